@@ -1,0 +1,65 @@
+"""The definition of every score and ranking, in plain NumPy. The engine is tested to equal it exactly."""
+
+import numpy as np
+
+from lookalike.search.results import Hits, Placement
+from lookalike.search.rules import OUTSIDER_PENALTY, Rule
+from lookalike.search.signatures import Codes, Descriptors, Signatures
+
+
+def code_similarity(query: Codes, gallery: Codes, rule: Rule) -> np.ndarray:
+    """H (N,) for one query: the share of equal bits. The adaptive rule weighs them, which gives Hw."""
+
+    def unpack(packed: np.ndarray) -> np.ndarray:
+        return np.unpackbits(packed, axis=-1, count=query.num_bits, bitorder="little")
+
+    weights = np.ones(query.num_bits, np.int64)
+    if rule.scoring == "adaptive" and query.bit_weights is not None:
+        low, high = unpack(query.bit_weights[0]).astype(np.int64)
+        weights = low + 2 * high
+    differing = unpack(gallery.bits) != unpack(query.bits)
+    return 1 - (differing @ weights) / max(weights.sum(), 1)
+
+
+def class_similarity(query: Codes, gallery: Codes, rule: Rule) -> np.ndarray:
+    """R (N,) for one query: the sum over classes of p(query) p(image), without terms below the threshold."""
+    if query.classes is None or query.probabilities is None or gallery.classes is None:
+        return np.zeros(len(gallery))
+    classes, probabilities = rule.spread(query.classes, query.probabilities)
+    by_class = np.zeros(2**16)
+    by_class[classes[0]] = probabilities[0]
+    terms = by_class[gallery.classes] * gallery.probabilities
+    return np.where(terms >= rule.threshold, terms, 0).sum(axis=1)
+
+
+def scores(query: Signatures, gallery: Signatures, rule: Rule) -> np.ndarray:
+    """One query's score for each gallery image, (N,). Higher is better."""
+    if isinstance(query, Descriptors) and isinstance(gallery, Descriptors):
+        return (query.vectors.astype(np.float64) * gallery.vectors).sum(axis=1).astype(np.float32)
+    assert isinstance(query, Codes) and isinstance(gallery, Codes)
+    h, r = code_similarity(query, gallery, rule), class_similarity(query, gallery, rule)
+    if rule.scoring == "hash":
+        return h
+    if rule.scoring == "adaptive":
+        assert query.confidence is not None
+        c = float(query.confidence[0])
+        return h + c * c * np.sqrt(np.minimum(r, class_similarity(query, query, rule)))
+    as_candidate = {"product": r * h, "filter": h, "class": r}[rule.scoring]
+    return np.where(r > 0, as_candidate, h - OUTSIDER_PENALTY)
+
+
+def search(queries: Signatures, gallery: Signatures, rule: Rule, k: int) -> Hits:
+    """The best k images for each query. Of equal scores, the lower position comes first."""
+    table = np.array([scores(queries[[row]], gallery, rule) for row in range(len(queries))])
+    table = table.reshape(len(queries), len(gallery))
+    positions = np.argsort(-table, axis=1, kind="stable")[:, :k]
+    return Hits(positions, np.take_along_axis(table, positions, axis=1))
+
+
+def locate(query: Signatures, gallery: Signatures, rule: Rule, targets: np.ndarray) -> Placement:
+    """Where the gallery positions `targets` stand in one query's ranking."""
+    costs = -scores(query, gallery, rule)
+    order = np.argsort(costs, kind="stable")
+    starts = costs[order].searchsorted(costs[targets], "left")
+    ends = costs[order].searchsorted(costs[targets], "right")
+    return Placement(np.argsort(order)[targets], starts, ends - starts)

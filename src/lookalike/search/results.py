@@ -1,0 +1,35 @@
+"""What a gallery answers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Hits(NamedTuple):
+    """Each query's best images, best first: int64 gallery `positions` and their `scores`, both (Q, k)."""
+
+    positions: np.ndarray
+    scores: np.ndarray
+
+
+class Placement(NamedTuple):
+    """Where one query's targets stand in its ranking of the whole gallery. All are int64 (T,).
+
+    Attributes:
+        ranks: each target's rank, from 0.
+        tie_starts: the rank at which its group of equal scores starts.
+        tie_sizes: the number of images in that group.
+    """
+
+    ranks: np.ndarray
+    tie_starts: np.ndarray
+    tie_sizes: np.ndarray
+
+    def without(self, ignored: np.ndarray) -> "Placement":
+        """The other targets' placement, as if those marked in `ignored` (T,) were not in the gallery."""
+        ignored = np.asarray(ignored, bool)
+        gone = np.sort(self.ranks[ignored])
+        ranks, starts, sizes = (array[~ignored] for array in self)
+        ends = starts + sizes
+        ranks, starts, ends = (rank - gone.searchsorted(rank) for rank in (ranks, starts, ends))
+        return Placement(ranks, starts, ends - starts)
