@@ -1,32 +1,89 @@
 """The signatures to search, and the questions that can be asked of them."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, Protocol
 
 import numpy as np
 
+from lookalike.errors import LookalikeError, require_count
 from lookalike.search import reference
+from lookalike.search.descriptor_engine import DescriptorEngine
 from lookalike.search.results import Hits, Placement
 from lookalike.search.rules import Rule
-from lookalike.search.signatures import Codes, Signatures
+from lookalike.search.signatures import Codes, Descriptors, Signatures
+from lookalike.search.threads import available_cores, map_lazily
+
+
+class _Engine(Protocol):
+    """Answers for a chunk of queries that `Gallery` has checked, with k from 1 to the gallery's size."""
+
+    queries_at_once: int
+
+    def search(self, queries: Any, k: int, threads: int) -> Hits: ...
+
+    def locate(self, queries: Any, targets: list[np.ndarray]) -> Iterator[Placement]: ...
 
 
 class Gallery:
+    """Ranks its images exactly for any query. Higher scores come first, and of equal ones the lower position.
+
+    One gallery may be used from several threads, and after a fork.
+
+    Args:
+        signatures: of the images. Their arrays must not change afterwards.
+        rule: how codes are scored, by default `hash`. Descriptors are always scored by dot product.
+        threads: by default one for each core that this process may use.
+    """
+
     def __init__(self, signatures: Signatures, rule: Rule | None = None, threads: int | None = None) -> None:
-        self.signatures = signatures
+        self.signatures = signatures.stored()
         self.rule = rule or Rule()
+        self.threads = available_cores() if threads is None else threads
+        require_count("threads", self.threads)
+        self._engine: _Engine
+        if isinstance(self.signatures, Descriptors):
+            self._engine = DescriptorEngine(self.signatures)
+        else:
+            from lookalike.search.code_engine import CodeEngine  # importing numba takes a moment
+
+            self.rule.require_fields(self.signatures, as_queries=False)
+            self._engine = self._code_engine = CodeEngine(self.signatures, self.rule)
 
     def __len__(self) -> int:
         return len(self.signatures)
 
     def search(self, queries: Signatures, k: int) -> Hits:
-        return reference.search(queries, self.signatures, self.rule, k)
+        """Each query's best min(k, N) images. Scores are float64 for codes and float32 for descriptors."""
+        self._check(queries)
+        require_count("k", int(k) if isinstance(k, np.integer) else k)
+        k = min(int(k), len(self))
+        if k == 0 or len(queries) == 0:
+            shape, dtype = (len(queries), k), np.float64 if isinstance(queries, Codes) else np.float32
+            return Hits(np.empty(shape, np.int64), np.empty(shape, dtype))
+        if len(queries) <= self._engine.queries_at_once:
+            return self._engine.search(queries, k, self.threads)
+        chunks = self._chunks(queries)
+        parts = map_lazily(lambda chunk: self._engine.search(chunk, k, 1), chunks, self.threads)
+        return Hits(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
     def locate(self, queries: Signatures, targets: Iterable[np.ndarray]) -> Iterator[Placement]:
-        for row, positions in enumerate(targets):
-            yield reference.locate(queries[[row]], self.signatures, self.rule, positions)
+        """For each query, where its targets (gallery positions) stand in its ranking of the whole gallery.
+
+        `targets` is read a few chunks of queries ahead of the results, so memory stays bounded.
+        """
+        self._check(queries)
+        remaining = (np.array(positions, np.int64) for positions in targets)
+        jobs = ((chunk, list(islice(remaining, len(chunk)))) for chunk in self._chunks(queries))
+        return chain.from_iterable(
+            map_lazily(lambda job: list(self._engine.locate(*job)), jobs, self.threads)
+        )
 
     def explain(self, query: Codes, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        assert isinstance(self.signatures, Codes)
+        """Both parts of one query's scores for some images: H (Hw under `adaptive`), and R (0 without classes)."""
+        self._check(query)
+        if len(query) != 1 or not isinstance(self.signatures, Codes):
+            raise ValueError("explain takes the code of one query")
         images = self.signatures[positions]
         return (
             reference.code_similarity(query, images, self.rule),
@@ -34,5 +91,26 @@ class Gallery:
         )
 
     def count_candidates(self, queries: Codes) -> np.ndarray:
-        everything = np.arange(len(self))
-        return np.array([np.count_nonzero(self.explain(queries[[row]], everything)[1]) for row in range(len(queries))])
+        """For each query, the number of images with R > 0. Under `hash`, every image is a candidate."""
+        self._check(queries)
+        counts = map_lazily(self._code_engine.count_candidates, self._chunks(queries), self.threads)
+        return np.fromiter(chain.from_iterable(counts), np.int64)
+
+    def _chunks(self, queries: Signatures) -> Iterator[Any]:
+        size = max(min(self._engine.queries_at_once, -(-len(queries) // self.threads)), 1)
+        return (queries[start : start + size] for start in range(0, len(queries), size))
+
+    def _check(self, queries: Signatures) -> None:
+        if _describe(queries) != _describe(self.signatures):
+            raise LookalikeError(
+                f"The queries are {_describe(queries)}, but the gallery holds {_describe(self.signatures)}. "
+                "Encode both with the same model."
+            )
+        if isinstance(queries, Codes):
+            self.rule.require_fields(queries, as_queries=True)
+
+
+def _describe(signatures: Signatures) -> str:
+    if isinstance(signatures, Codes):
+        return f"{signatures.num_bits}-bit codes"
+    return f"descriptors of length {signatures.vectors.shape[1]}"
