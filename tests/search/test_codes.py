@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from lookalike.search import RULES, Codes, Gallery, Rule, code_engine, concatenate, reference
+from lookalike.search import RULES, Codes, Gallery, Rule, concatenate, reference, scan
 
 LENGTHS = (1, 12, 48, 64, 100, 256, 512, 1000)
 NUM_CLASSES = 9
@@ -72,7 +72,7 @@ def test_small_galleries(scoring, num_bits, seed, size, k, threads, threshold, h
 @pytest.mark.parametrize(("num_bits", "k", "threads"), [(12, 100, 1), (100, 7, 2), (64, 40_000, 3)])
 @pytest.mark.parametrize("scoring", RULES)
 def test_galleries_of_several_blocks_shared_among_threads(monkeypatch, scoring, num_bits, k, threads):
-    monkeypatch.setattr(code_engine, "MIN_BITS_PER_THREAD", 1)
+    monkeypatch.setattr(scan, "MIN_BITS_PER_THREAD", 1)
     rng = np.random.default_rng(k)
     codes, queries = draw_codes(rng, 40_001, num_bits), draw_codes(rng, 4, num_bits)
     assert_equals_reference(rng, queries, codes, Rule(scoring, 0.1), k, threads)

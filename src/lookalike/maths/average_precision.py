@@ -57,5 +57,11 @@ def _expected_precisions(
     (before + 1 + j * slope) / (start + 1 + j). Summed over j, that needs only two harmonic numbers.
     """
     slope = (positives - 1) / np.maximum(size - 1, 1)
-    reciprocals = digamma(start + size + 1) - digamma(start + 1)
-    return positives / size * (size * slope + (before + 1 - slope * (start + 1)) * reciprocals)
+    first = np.asarray(start + 1, np.float64)
+    reciprocals = np.log1p(size / first) + _digamma_minus_log(first + size) - _digamma_minus_log(first)
+    return positives / size * (size * slope + (before + 1 - slope * first) * reciprocals)
+
+
+def _digamma_minus_log(x: np.ndarray) -> np.ndarray:
+    """Two harmonic numbers far down a ranking share most of their digits. This is the part that differs."""
+    return np.where(x < 1000, digamma(x) - np.log(x), -1 / (2 * x) - 1 / (12 * x**2) + 1 / (120 * x**4))

@@ -1,4 +1,7 @@
-"""The scores of a query's candidates, under each rule that reads classes."""
+"""The scores of a query's candidates, under each rule that reads classes.
+
+`rule` is an index into `RULES`, `rows` the gallery's codes, and `words` the queries' codes and weights.
+"""
 
 import math
 
@@ -6,41 +9,61 @@ import numpy as np
 
 from lookalike.search.class_lists import ClassLists, find_candidates
 from lookalike.search.distances import distance, total_weight
-from lookalike.search.heap import offer
-from lookalike.search.intrinsics import kernel, prefetch
+from lookalike.search.heap import offer, sort_heap
+from lookalike.search.intrinsics import kernel, prefetch, subroutine
 from lookalike.search.queries import QueryClasses
+from lookalike.search.results import Hits
 from lookalike.search.rules import RULES
 
-_ADAPTIVE, _PRODUCT, _FILTER, _CLASS = map(RULES.index, ("adaptive", "product", "filter", "class"))
+_ADAPTIVE, _PRODUCT, _FILTER = map(RULES.index, ("adaptive", "product", "filter"))
 
 # Candidates lie all over memory. Asking for codes this far ahead hides the wait for them.
-_LOOK_AHEAD = 24
+_LOOK_AHEAD = 32
+
+
+@subroutine
+def _score(rule: int, h: float, r: float, boost: float, cap: float) -> float:
+    if rule == _ADAPTIVE:
+        return h + boost * math.sqrt(r if r < cap else cap)
+    if rule == _PRODUCT:
+        return r * h
+    return h if rule == _FILTER else r
 
 
 @kernel
-def score_candidates(
+def all_candidates(
     rows: np.ndarray, lists: ClassLists, rule: int, words: np.ndarray, queries: QueryClasses, row: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions and scores of the candidates of query number `row`. `rule` is an index into `RULES`."""
+    """The positions and scores of the candidates of query number `row`."""
     positions, scores = find_candidates(lists, queries.classes[row], queries.probabilities[row])
-    if rule == _CLASS:
-        return positions, scores
-    query, boost, cap = words[row], queries.boosts[row], queries.caps[row]
-    total, code_words = total_weight(query), rows.shape[1]
+    query, total = words[row], total_weight(words[row])
     for index in range(len(positions)):
-        if index + _LOOK_AHEAD < len(positions):
-            prefetch(rows, positions[index + _LOOK_AHEAD] * code_words)
-        h, r = 1 - distance(rows, positions[index], query) / total, scores[index]
-        if rule == _ADAPTIVE:
-            scores[index] = h + boost * math.sqrt(r if r < cap else cap)
-        else:
-            scores[index] = r * h if rule == _PRODUCT else h
+        h = 1 - distance(rows, positions[index], query) / total
+        scores[index] = _score(rule, h, scores[index], queries.boosts[row], queries.caps[row])
     return positions, scores
 
 
 @kernel
-def keep_best(
-    positions: np.ndarray, scores: np.ndarray, heap_positions: np.ndarray, heap_scores: np.ndarray
+def best_candidates(
+    rows: np.ndarray, lists: ClassLists, rule: int, words: np.ndarray, queries: QueryClasses, hits: Hits
 ) -> None:
-    for index in range(len(positions)):
-        offer(heap_positions, heap_scores, positions[index], scores[index])
+    """Fill `hits` with each query's best candidates in order, and any places left with -1 and -inf."""
+    for row in range(len(words)):
+        positions, similarities = find_candidates(lists, queries.classes[row], queries.probabilities[row])
+        query, total, boost, cap = (
+            words[row],
+            total_weight(words[row]),
+            queries.boosts[row],
+            queries.caps[row],
+        )
+        best, scores = hits.positions[row], hits.scores[row]
+        best[:], scores[:] = -1, -np.inf
+        # The code is not even fetched where H = 1 would not be enough. The lists bring the highest R first.
+        for index in range(len(positions)):
+            ahead = index + _LOOK_AHEAD
+            if ahead < len(positions) and _score(rule, 1.0, similarities[ahead], boost, cap) >= scores[0]:
+                prefetch(rows, positions[ahead] * rows.shape[1])
+            if _score(rule, 1.0, similarities[index], boost, cap) >= scores[0]:
+                h = 1 - distance(rows, positions[index], query) / total
+                offer(best, scores, positions[index], _score(rule, h, similarities[index], boost, cap))
+        sort_heap(best, scores)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lookalike.search.intrinsics import subroutine
+from lookalike.search.intrinsics import kernel, subroutine
 
 _GOLDEN_RATIO = 0x9E3779B1  # 2^32 / phi: multiplying by it scatters neighbouring positions
 
@@ -46,7 +46,7 @@ def _counting_entries(lists: ClassLists, label: int, probability: float) -> tupl
     return start, low
 
 
-@subroutine
+@kernel
 def find_candidates(
     lists: ClassLists, classes: np.ndarray, probabilities: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -5,22 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from lookalike.search.candidates import keep_best, score_candidates
+from lookalike.search.candidates import all_candidates, best_candidates
 from lookalike.search.class_lists import ClassLists, make_class_lists
 from lookalike.search.counting import Ladder, place
 from lookalike.search.distances import all_distances
-from lookalike.search.heap import empty_heaps
-from lookalike.search.intrinsics import VECTOR_WORDS
 from lookalike.search.layout import to_planes, to_rows
 from lookalike.search.queries import is_weighted, query_classes, query_words
-from lookalike.search.results import Hits, Placement, best_first, merge
+from lookalike.search.results import Hits, Placement
 from lookalike.search.rules import OUTSIDER_PENALTY, RULES, Rule
 from lookalike.search.scan import nearest
 from lookalike.search.signatures import Codes
-from lookalike.search.threads import map_at_once
-
-# A thread's share of one scan is at least this many bits: less is done before the thread has woken.
-MIN_BITS_PER_THREAD = 2**25
 
 
 class CodeEngine:
@@ -31,6 +25,7 @@ class CodeEngine:
     def __init__(self, codes: Codes, rule: Rule) -> None:
         self._codes = codes
         self._rule = rule
+        self._rule_number = RULES.index(rule.scoring)
         self._penalty = 0.0 if rule.scoring in ("hash", "adaptive") else OUTSIDER_PENALTY
 
     @cached_property
@@ -49,19 +44,17 @@ class CodeEngine:
     def search(self, queries: Codes, k: int, threads: int) -> Hits:
         words, weighted = query_words(queries, self._rule), is_weighted(queries, self._rule)
         if self._rule.scoring == "hash":
-            return merge(self._scan(words, weighted, k, threads), k)
+            return self._nearest(words, weighted, k, threads)
 
-        heaps = empty_heaps(len(words), k)
-        for row, candidates in enumerate(self._candidates(queries, words)):
-            keep_best(*candidates, heaps.positions[row], heaps.scores[row])
-        hits = best_first(heaps, k)
+        hits = Hits(np.empty((len(words), k), np.int64), np.empty((len(words), k)))
+        classes = query_classes(queries, self._rule)
+        best_candidates(self._rows, self._lists, self._rule_number, words, classes, hits)
         # No other image scores above this, so a query whose k-th candidate does is finished.
-        unfinished = hits.scores[:, -1] <= 1 - self._penalty
-        if unfinished.any():
-            # The scan need not skip candidates: it can only underrate one, and the merge keeps the true score.
-            others = self._scan(words[unfinished], weighted, k, threads)
-            best = Hits(hits.positions[unfinished], hits.scores[unfinished])
-            hits.positions[unfinished], hits.scores[unfinished] = merge([best, *others], k)
+        unfinished = (hits.scores[:, -1] <= 1 - self._penalty).nonzero()[0]
+        if len(unfinished):
+            others = self._nearest(words[unfinished], weighted, k, threads)
+            for row, positions, scores in zip(unfinished, *others, strict=True):
+                _merge_into(hits.positions[row], hits.scores[row], positions, scores - self._penalty)
         return hits
 
     def locate(self, queries: Codes, targets: list[np.ndarray]) -> Iterator[Placement]:
@@ -89,20 +82,25 @@ class CodeEngine:
         return [len(positions) for positions, _ in self._candidates(queries, words)]
 
     def _candidates(self, queries: Codes, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        classes, rule = query_classes(queries, self._rule), RULES.index(self._rule.scoring)
+        classes = query_classes(queries, self._rule)
         for row in range(len(words)):
-            yield score_candidates(self._rows, self._lists, rule, words, classes, row)
+            yield all_candidates(self._rows, self._lists, self._rule_number, words, classes, row)
 
-    def _scan(self, words: np.ndarray, weighted: bool, k: int, threads: int) -> list[Hits]:
-        """The best k of each thread's share of the gallery, scored as if none were a candidate."""
-        planes, size, num_bits = self._planes, len(self._codes), self._codes.num_bits
+    def _nearest(self, words: np.ndarray, weighted: bool, k: int, threads: int) -> Hits:
+        return nearest(self._planes, len(self._codes), self._codes.num_bits, words, weighted, k, threads)
 
-        def scan(span: range) -> Hits:
-            positions, scores = nearest(planes, num_bits, span, words, weighted, min(k, len(span)))
-            return Hits(positions, scores - self._penalty)
 
-        shares = max(1, min(threads, len(words) * size * num_bits // MIN_BITS_PER_THREAD))
-        vector = 64 * VECTOR_WORDS
-        step = -(-size // (shares * vector)) * vector
-        spans = [range(start, min(start + step, size)) for start in range(0, size, step)]
-        return map_at_once(scan, spans, threads)
+def _merge_into(
+    positions: np.ndarray, scores: np.ndarray, scanned: np.ndarray, scanned_scores: np.ndarray
+) -> None:
+    """Let the scan's best k compete with the best k candidates.
+
+    The scan does not skip candidates, but scores them as outsiders. That can only underrate one: if it is
+    among the best candidates, its true score is kept, and if it is not, it loses to them all the more.
+    """
+    known = np.sort(positions)
+    new = known.take(known.searchsorted(scanned), mode="clip") != scanned
+    all_positions = np.concatenate([positions, scanned[new]])
+    all_scores = np.concatenate([scores, scanned_scores[new]])
+    best = np.lexsort((all_positions, -all_scores))[: len(positions)]
+    positions[:], scores[:] = all_positions[best], all_scores[best]

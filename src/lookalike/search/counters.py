@@ -59,9 +59,11 @@ def add_group(
 
 
 @subroutine
-def copy_plane(counters: np.ndarray, digit: int, block: np.ndarray, width: int, start: int) -> None:
+def copy_plane(
+    counters: np.ndarray, digit: int, block: np.ndarray, width: int, start: int, complement: int
+) -> None:
     for word in range(0, width, VECTOR_WORDS):
-        store(counters, digit * counters.shape[1] + word, load(block, start + word))
+        store(counters, digit * counters.shape[1] + word, load(block, start + word) ^ broadcast(-complement))
 
 
 @subroutine

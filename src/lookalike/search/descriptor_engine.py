@@ -9,10 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from lookalike.errors import LookalikeError
-from lookalike.search.results import Hits, Placement, best_first
+from lookalike.search.results import Hits, Placement
 from lookalike.search.signatures import Descriptors
 
 SCORES_AT_ONCE = 2**24  # for each thread
+_RESCORING_COST = 32  # of one pair on its own, in pairs of a matrix product
 _BLOCK_ELEMENTS = 2**17  # of the float64 arrays that should stay in the cache
 
 
@@ -25,12 +26,9 @@ class DescriptorEngine:
     def search(self, queries: Descriptors, k: int, threads: int) -> Hits:
         """`threads` goes unused: BLAS spreads one product over threads of its own."""
         hits = Hits(np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32))
-        # The k-th rough score may be too high and another too low, each by the error.
-        margins = 2 * self._error_bounds(queries.vectors, np.float32)
-        for row, rough in enumerate(queries.vectors @ self._vectors.T):
-            shortlist = np.flatnonzero(rough >= _kth_largest(rough, k) - margins[row])
-            scores = _dot_products(queries.vectors[[row]], self._vectors, np.zeros_like(shortlist), shortlist)
-            hits.positions[row], hits.scores[row] = best_first(Hits(shortlist[None], scores[None]), k)
+        for row, (shortlist, scores) in enumerate(self._shortlists(queries.vectors, k)):
+            best = np.argsort(-scores, kind="stable")[:k]
+            hits.positions[row], hits.scores[row] = shortlist[best], scores[best]
         return hits
 
     def locate(self, queries: Descriptors, targets: list[np.ndarray]) -> Iterator[Placement]:
@@ -39,6 +37,19 @@ class DescriptorEngine:
         for scores, wanted in zip(self._all_scores(queries.vectors), targets, strict=True):
             ladder = Ladder(scores[wanted])
             yield place(ladder.levels(scores), ladder.num_levels, wanted)
+
+    def _shortlists(self, queries: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each query, rising positions that include its best k, and their scores."""
+        if k * _RESCORING_COST > len(self._vectors):
+            for scores in self._all_scores(queries):
+                shortlist = np.flatnonzero(scores >= _kth_largest(scores, k))
+                yield shortlist, scores[shortlist]
+            return
+        # The k-th rough score may be too high and another too low, each by the error.
+        margins = 2 * self._error_bounds(queries, np.float32)
+        for row, rough in enumerate(queries @ self._vectors.T):
+            shortlist = np.flatnonzero(rough >= _kth_largest(rough, k) - margins[row])
+            yield shortlist, _dot_products(queries, self._vectors, np.full_like(shortlist, row), shortlist)
 
     def _all_scores(self, queries: np.ndarray) -> np.ndarray:
         """float32 (Q, N)."""
@@ -50,7 +61,7 @@ class DescriptorEngine:
             block, rounded = self._vectors[start : start + step], scores[:, start : start + step]
             products = precise @ block.astype(np.float64).T
             rounded[:] = products + errors
-            # About one product in 10,000 is so near the middle of two float32s that the order of summing matters.
+            # A few products are so near the middle of two float32s that the order of summing matters.
             unsure = np.flatnonzero(rounded != (products - errors).astype(np.float32))
             rows, columns = np.divmod(unsure, len(block))
             rounded[rows, columns] = _dot_products(queries, block, rows, columns)

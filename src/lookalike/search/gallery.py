@@ -80,7 +80,7 @@ class Gallery:
         )
 
     def explain(self, query: Codes, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Both parts of one query's scores for some images: H (Hw under `adaptive`), and R (0 without classes)."""
+        """Both parts of one query's scores: H (Hw under `adaptive`), and R (0 for codes without classes)."""
         self._check(query)
         if len(query) != 1 or not isinstance(self.signatures, Codes):
             raise ValueError("explain takes the code of one query")

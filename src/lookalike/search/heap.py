@@ -3,12 +3,6 @@
 import numpy as np
 
 from lookalike.search.intrinsics import subroutine
-from lookalike.search.results import Hits
-
-
-def empty_heaps(num_queries: int, k: int) -> Hits:
-    """One heap a query, filled with placeholders that any image beats."""
-    return Hits(np.full((num_queries, k), -1), np.full((num_queries, k), -np.inf))
 
 
 @subroutine
@@ -31,3 +25,12 @@ def offer(positions: np.ndarray, scores: np.ndarray, position: int, score: float
         positions[node], scores[node] = positions[child], scores[child]
         node = child
     positions[node], scores[node] = position, score
+
+
+@subroutine
+def sort_heap(positions: np.ndarray, scores: np.ndarray) -> None:
+    """Order a heap best first, in place."""
+    for last in range(len(scores) - 1, 0, -1):
+        position, score = positions[last], scores[last]
+        positions[last], scores[last] = positions[0], scores[0]
+        offer(positions[:last], scores[:last], position, score)

@@ -10,20 +10,23 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 VECTOR_WORDS = 8  # one cache line
 
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
 # Serial and without the GIL, to run in our own threads: numba's `parallel` does not survive a fork.
-kernel: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
-    nogil=True, cache=True, error_model="numpy"
+kernel: Decorator = numba.njit(nogil=True, cache=True, error_model="numpy")
+# For functions that only kernels call, and that allocate nothing. Without wrappers for Python they compile
+# sooner, and without `_nrt` they count no references to arrays, which takes atomic instructions.
+subroutine: Decorator = numba.njit(  # type: ignore[call-overload]
+    error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
-# For functions that only kernels call: leaving out the wrappers for Python shortens the first compilation.
-subroutine: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
-    error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+# Takes a typing context and the arguments' types, and returns a signature and a function that emits LLVM.
+intrinsic: Decorator = extending.intrinsic
 
 _INT32 = ir.IntType(32)
 _LLVM_VECTOR = ir.VectorType(ir.IntType(64), VECTOR_WORDS)
@@ -101,6 +104,11 @@ def any_set(_: Any, vector: Any) -> Any:
 @intrinsic
 def popcount(_: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@subroutine
+def lowest_set_bit(word: int) -> int:
+    return popcount(~word & (word - 1))
 
 
 def _define_operator(python_operator: Callable[[Any, Any], Any], instruction: str) -> None:

@@ -36,7 +36,7 @@ def query_words(queries: Codes, rule: Rule) -> np.ndarray:
     words = np.zeros((size, 3, -(-num_bytes // 8)), np.int64)
     packed = words.view(np.uint8)[:, :, :num_bytes]
     packed[:, BITS] = queries.bits
-    if is_weighted(queries, rule):
+    if rule.scoring == "adaptive" and queries.bit_weights is not None:
         packed[:, LOW_WEIGHT:] = queries.bit_weights
     else:
         packed[:, LOW_WEIGHT] = 0xFF

@@ -33,22 +33,3 @@ class Placement(NamedTuple):
         ends = starts + sizes
         ranks, starts, ends = (rank - gone.searchsorted(rank) for rank in (ranks, starts, ends))
         return Placement(ranks, starts, ends - starts)
-
-
-def best_first(hits: Hits, k: int) -> Hits:
-    """Each row's best k, in order. Of equal scores, the lower position comes first."""
-    order = np.lexsort((hits.positions, -hits.scores))[:, :k]
-    rows = np.arange(len(order))[:, None]
-    return Hits(hits.positions[rows, order], hits.scores[rows, order])
-
-
-def merge(parts: list[Hits], k: int) -> Hits:
-    """The best k of several lists a query, in order. An image in two of them keeps its first score."""
-    if len(parts) == 1:
-        return best_first(parts[0], k)
-    positions, scores = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
-    order = positions.argsort(axis=1, kind="stable")
-    rows = np.arange(len(order))[:, None]
-    positions, scores = positions[rows, order], scores[rows, order]
-    scores[:, 1:][positions[:, 1:] == positions[:, :-1]] = -np.inf
-    return best_first(Hits(positions, scores), k)

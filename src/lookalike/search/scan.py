@@ -3,57 +3,57 @@
 import numpy as np
 
 from lookalike.search.counters import GROUP_SIZE, add_group, below, copy_plane, read_counter
-from lookalike.search.heap import empty_heaps, offer
-from lookalike.search.intrinsics import VECTOR_WORDS, any_set, kernel, popcount, store, subroutine
-from lookalike.search.layout import aligned_zeros
+from lookalike.search.intrinsics import VECTOR_WORDS, any_set, kernel, lowest_set_bit, store, subroutine
 from lookalike.search.plan import Plan, make_plan
 from lookalike.search.results import Hits
+from lookalike.search.shortlist import Shortlists, admit, empty_shortlists, nearest_first
+from lookalike.search.signatures import MAX_BIT_WEIGHT
+from lookalike.search.threads import map_at_once
 
 # 16,384 codes. Their planes stay in the cache for a whole batch of queries, and their counters in L1.
-BLOCK_WORDS = 256
+BLOCK_WORDS = 128
+# A thread's share of a scan is at least this many bits: less is done before the thread has woken.
+MIN_BITS_PER_THREAD = 2**26
+_MOST_DIGITS = 32
 
 
 def nearest(
-    planes: np.ndarray, num_bits: int, span: range, queries: np.ndarray, weighted: bool, k: int
+    planes: np.ndarray, size: int, num_bits: int, queries: np.ndarray, weighted: bool, k: int, threads: int
 ) -> Hits:
-    """Each query's heap of the k best H among the positions in `span`, which starts on a vector."""
+    """For `queries` (Q, 3, words), the k of the `size` codes in `planes` that have the highest H."""
     plan = make_plan(planes, queries, num_bits, weighted, BLOCK_WORDS)
-    counters = aligned_zeros(int(plan.num_digits.max()), BLOCK_WORDS)
-    survivors = np.empty(VECTOR_WORDS, np.int64)
-    # Counters start from the planes that follow the bits', or from the zeros that come last.
-    first_digit = len(planes) - 1 if weighted else num_bits
-    positions, minus_distances = empty_heaps(len(queries), k)
-    _scan(planes, first_digit, span.start, span.stop, plan, counters, survivors, positions, minus_distances)
-    return Hits(positions, 1 + minus_distances / plan.totals[:, None])
+    shares = max(1, min(threads, len(queries) * size * num_bits // MIN_BITS_PER_THREAD))
+    vector = 64 * VECTOR_WORDS
+    step = -(-size // (shares * vector)) * vector
+    starts = range(0, size, step)
+    lists = [empty_shortlists(plan.totals, MAX_BIT_WEIGHT * num_bits + 1, k, step) for _ in starts]
+    jobs = [(planes, start, min(start + step, size), plan, lists[start // step]) for start in starts]
+    map_at_once(lambda job: _scan(*job), jobs, threads)
+    positions, distances = nearest_first(lists, k)
+    return Hits(positions, 1 - distances / plan.totals[:, None])
 
 
 @kernel
-def _scan(
-    planes: np.ndarray,
-    first_digit: int,
-    start: int,
-    stop: int,
-    plan: Plan,
-    all_counters: np.ndarray,
-    survivors: np.ndarray,
-    positions: np.ndarray,
-    scores: np.ndarray,
-) -> None:
+def _scan(planes: np.ndarray, start: int, stop: int, plan: Plan, lists: Shortlists) -> None:
     num_planes, plane_words = planes.shape
+    # The spare vector keeps the rows from sharing sets of the cache.
+    all_counters = np.empty((_MOST_DIGITS, BLOCK_WORDS + VECTOR_WORDS), np.int64)
+    survivors = np.empty((1, VECTOR_WORDS), np.int64)
     for first in range(start, stop, 64 * BLOCK_WORDS):
         block = planes.ravel()[first // 64 :]
         size = min(stop - first, 64 * BLOCK_WORDS)
         width = (size + 63) // 64
-        for row in range(len(positions)):
+        for row in range(len(plan.starts)):
             counters = all_counters[: plan.num_digits[row]]
             for digit in range(len(counters)):
+                plane = min(plan.first_digit + digit, num_planes - 1)
                 copy_plane(
-                    counters, digit, block, width, min(first_digit + digit, num_planes - 1) * plane_words
+                    counters, digit, block, width, plane * plane_words, plan.inverted[row] >> digit & 1
                 )
             for group in range(plan.num_groups[row]):
                 kind, starts = plan.kinds[row, group], plan.starts[row, group * GROUP_SIZE :]
                 add_group(counters[kind >> 1 :], block, width, starts, kind & 1)
-            _sift(counters, plan.offsets[row], first, size, survivors, positions[row], scores[row])
+            _sift(counters, plan.offsets[row], first, size, survivors[0], lists, row)
 
 
 @subroutine
@@ -63,21 +63,19 @@ def _sift(
     first: int,
     size: int,
     survivors: np.ndarray,
-    positions: np.ndarray,
-    scores: np.ndarray,
+    lists: Shortlists,
+    row: int,
 ) -> None:
-    """Offer the heap those codes of a block that are nearer than its worst. Few are, so few counts are read."""
+    """Admit the block's codes that are nearer than the limit. Few are, so few counters are read."""
     for start in range(0, (size + 63) // 64, VECTOR_WORDS):
-        is_full = positions[0] >= 0
-        nearer = below(counters, start, offset - int(scores[0]) if is_full else (1 << len(counters)) - 1)
+        nearer = below(counters, start, offset + lists.limits[row])
         if not any_set(nearer):
             continue
         store(survivors, 0, nearer)
         for word in range(start, start + VECTOR_WORDS):
             left = survivors[word - start]
             while left:
-                bit = popcount(~left & (left - 1))  # the lowest that is set
-                left &= left - 1
+                bit = lowest_set_bit(left)
                 if 64 * word + bit < size:
-                    minus_distance = float(offset - read_counter(counters, word, bit))
-                    offer(positions, scores, first + 64 * word + bit, minus_distance)
+                    admit(lists, row, read_counter(counters, word, bit) - offset, first + 64 * word + bit)
+                left &= left - 1

@@ -1,0 +1,55 @@
+"""Timing, checking and printing, for the search benchmarks."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Search = Callable[[Any], object]
+
+
+def race(contestants: dict[str, Search], queries: Sequence[Any], rounds: int = 5) -> dict[str, np.ndarray]:
+    """Each contestant's milliseconds for each of the queries.
+
+    They take turns, a share of the queries at a time, so that a change in the machine's load hits all alike.
+    """
+    for search in contestants.values():
+        search(queries[0])  # compiles, and builds what is built on first use
+    times: dict[str, list[float]] = {name: [] for name in contestants}
+    for turn in range(rounds):
+        for name, search in contestants.items():
+            for query in queries[turn::rounds]:
+                start = time.perf_counter()
+                search(query)
+                times[name].append(1000 * (time.perf_counter() - start))
+    return {name: np.array(each) for name, each in times.items()}
+
+
+def require_equal(found: np.ndarray, expected: np.ndarray, what: str) -> None:
+    if not np.array_equal(found, expected):
+        raise SystemExit(f"Wrong answer: {what}.")
+
+
+def show(figures: dict[str, Any], as_json: bool) -> None:
+    """One JSON object, or a line for each figure."""
+    if as_json:
+        print(json.dumps(_rounded(figures)))
+    else:
+        _print_lines(_rounded(figures), "")
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(each) for key, each in value.items()}
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def _print_lines(figures: dict[str, Any], indent: str) -> None:
+    for name, value in figures.items():
+        if isinstance(value, dict):
+            print(indent + name)
+            _print_lines(value, indent + "  ")
+        else:
+            print(f"{indent + name:<40}{value}")

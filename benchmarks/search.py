@@ -1,0 +1,164 @@
+"""Search at ImageNet's size beside IndexBinaryFlat. The first six figures are faiss's time over ours."""
+
+import argparse
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import approximate
+import faiss
+import numpy as np
+from measuring import race, require_equal, show
+from synthetic import IMAGENET_SIZE, TRAINED, Model, Statistics, measure
+
+from lookalike.search import Codes, Gallery, Rule, concatenate, reference
+from lookalike.search.threads import available_cores
+
+K = 100
+NUM_CLASSES = 1000
+NUM_QUERIES = 200  # half of seen classes and half of unseen ones
+SEEN_EARLY_STOPS = 0.7  # the most of the seen queries that may finish without a scan under `adaptive`
+
+
+def mixed_queries(model: Model, adaptive: Gallery) -> Codes:
+    """Seen and unseen queries, shuffled.
+
+    Classes of a thousand images make early stops easier than they are on the real data at hand, so the
+    seen queries past that share lose their confidence, and must scan.
+    """
+    half = NUM_QUERIES // 2
+    seen, unseen = model.queries(half)[0], model.queries(half, seen=False)[0]
+    seen.confidence[np.flatnonzero(stops_early(adaptive, seen))[round(SEEN_EARLY_STOPS * half) :]] = 0
+    return concatenate([seen, unseen])[model.rng.permutation(NUM_QUERIES)]
+
+
+def stops_early(adaptive: Gallery, queries: Codes) -> np.ndarray:
+    return adaptive.search(queries, K).scores[:, -1] > 1
+
+
+def one_by_one(queries: Codes) -> list[Codes]:
+    return [queries[[row]] for row in range(len(queries))]
+
+
+def against_faiss(gallery: Gallery, calls: list[Codes]) -> dict[str, float]:
+    """The times of `calls`, each one query or a batch, after checking the first one's answers."""
+    codes = gallery.signatures
+    index = faiss.IndexBinaryFlat(codes.num_bits)
+    index.add(codes.bits)
+    alone = Gallery(codes, gallery.rule, threads=1)
+    if gallery.rule.scoring == "hash":
+        queries = concatenate(calls)[:1000]
+        expected = 1 - index.search(queries.bits, K)[0] / codes.num_bits
+        require_equal(gallery.search(queries, K).scores, expected, "the distances differ from faiss's")
+    for query in one_by_one(concatenate(calls)[:4]):
+        parts = (codes[start : start + 4096] for start in range(0, len(codes), 4096))
+        scores = np.concatenate([reference.scores(query, part, gallery.rule) for part in parts])
+        expected = np.argsort(-scores, kind="stable")[:K]
+        require_equal(
+            gallery.search(query, K).positions[0], expected, "the ranking differs from the reference's"
+        )
+    times = race(
+        {
+            "faiss": lambda queries: index.search(queries.bits, K),
+            "ours": lambda queries: gallery.search(queries, K),
+            "ours_one_thread": lambda queries: alone.search(queries, K),
+        },
+        calls,
+    )
+    return {name: each.mean() for name, each in times.items()} | {"ours_median": np.median(times["ours"])}
+
+
+def read_once(codes: Codes, threads: int) -> float:
+    """Milliseconds to read every byte of the codes: the limit for a scan that looks at all their bits."""
+    with ThreadPoolExecutor(threads) as pool:
+        shares = np.array_split(codes.bits.ravel(), threads)
+        return race({"read": lambda _: list(pool.map(np.max, shares))}, range(50))["read"].mean()
+
+
+def at_size(statistics: Statistics, size: int, num_classes: int, threads: int) -> dict[str, Any]:
+    """Time and memory for one query under each of three rules, on 256-bit codes."""
+    model = Model(statistics, 256, num_classes)
+    codes = model.gallery(size)[0]
+    queries = concatenate([model.queries(NUM_QUERIES // 2, seen=seen)[0] for seen in (True, False)])
+    figures: dict[str, Any] = {"size": size, "signatures_mb": size * codes.bytes_per_image / 1e6}
+    for scoring in ("product", "adaptive", "hash"):
+        tracemalloc.start()
+        start = time.perf_counter()
+        gallery = Gallery(codes, Rule(scoring), threads)
+        for query in one_by_one(queries[-10:]):
+            gallery.search(query, K)
+        build_s, held = time.perf_counter() - start, tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        times = race({"ours": lambda query, gallery=gallery: gallery.search(query, K)}, one_by_one(queries))
+        figures[scoring] = {"ms": times["ours"].mean(), "build_s": build_s, "engine_mb": held / 1e6}
+    return figures
+
+
+def run(statistics: Statistics, size: int, threads: int, extras: bool) -> dict[str, Any]:
+    faiss.omp_set_num_threads(threads)
+    model = Model(statistics, 256, NUM_CLASSES)
+    codes = model.gallery(size)[0]
+    product, adaptive, flat = (
+        Gallery(codes, Rule(rule), threads) for rule in ("product", "adaptive", "hash")
+    )
+    queries = mixed_queries(model, adaptive)
+    ms = {
+        "hierarchical_256": against_faiss(product, one_by_one(queries)),
+        "adaptive_256": against_faiss(adaptive, one_by_one(queries)),
+        "flat_256": against_faiss(flat, one_by_one(queries)),
+        "batch_256": against_faiss(flat, [model.queries(1000)[0] for _ in range(3)]),
+    }
+    read_ms = {"256": read_once(codes, threads)}
+    for num_bits in (64, 512):
+        other = Model(statistics, num_bits, NUM_CLASSES)
+        gallery = Gallery(other.gallery(size)[0], threads=threads)
+        ms[f"flat_{num_bits}"] = against_faiss(gallery, one_by_one(other.queries(NUM_QUERIES)[0]))
+        read_ms[str(num_bits)] = read_once(gallery.signatures, threads)
+
+    likely_classes = np.mean(np.sum(queries.probabilities >= product.rule.threshold, axis=1))
+    figures = {name: times["faiss"] / times["ours"] for name, times in ms.items()} | {
+        "setting": {
+            "size": size,
+            "classes": NUM_CLASSES,
+            "k": K,
+            "threads": threads,
+            "faiss": faiss.__version__,
+        },
+        "ms": ms,
+        "read_once_ms": read_ms,
+        "adaptive_queries": {"seen": 0.5, "stop_early": stops_early(adaptive, queries).mean()},
+        "class_lists": {
+            "likely_classes": likely_classes,
+            "predicted_speedup": NUM_CLASSES / likely_classes,
+            "fewer_codes_compared": size / product.count_candidates(queries).mean(),
+            "speedup_over_our_scan": ms["flat_256"]["ours"] / ms["hierarchical_256"]["ours"],
+        },
+        "paper_ms": {"holidays": 0.15, "imagenet": 53.92},
+        "holidays_size": at_size(statistics, 1491, 500, threads),
+    }
+    if extras:
+        figures["ten_times_the_size"] = at_size(statistics, 10 * size, NUM_CLASSES, threads)
+        figures["faiss_ivf"] = approximate.ivf(codes, queries, K, threads)
+        figures["faiss_hnsw"] = approximate.hnsw(codes, queries, K, threads)
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--extras", action="store_true", help="add faiss's IVF and HNSW, and ten times the size"
+    )
+    parser.add_argument("--threads", type=int, default=available_cores(), help="for faiss and for us")
+    parser.add_argument(
+        "--match", type=Path, metavar="FILE.npz", help="real signatures to imitate: see synthetic.py"
+    )
+    options = parser.parse_args()
+    statistics = measure(options.match) if options.match else TRAINED
+    show(run(statistics, IMAGENET_SIZE, options.threads, options.extras), options.json)
+
+
+if __name__ == "__main__":
+    main()
