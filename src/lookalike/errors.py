@@ -8,11 +8,17 @@ class LookalikeError(Exception):
     """Bad input. The message names the cause and the fix, and commands print it without a traceback."""
 
 
+def suggestion(typed: object, choices: Collection[str]) -> str:
+    """A sentence to end a message with, or nothing where no choice is close."""
+    close = difflib.get_close_matches(str(typed), choices, n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
-    if value not in choices:
-        close = difflib.get_close_matches(str(value), choices, n=1)
-        hint = f" Did you mean {close[0]}?" if close else ""
-        raise LookalikeError(f"{name}={value} is not one of {', '.join(choices)}.{hint}")
+    if not isinstance(value, str) or value not in choices:
+        raise LookalikeError(
+            f"{name}={value} is not one of: {', '.join(choices)}.{suggestion(value, choices)}"
+        )
 
 
 def require_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:

@@ -1,0 +1,1 @@
+"""Records, ground truth, image loading, sampling and DataModules."""

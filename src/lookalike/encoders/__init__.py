@@ -1,0 +1,1 @@
+"""Plain modules from image to signature, and how they are stored."""

@@ -1,0 +1,86 @@
+"""What every reader returns: images, their roles, and the ground truth."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from lookalike.data.records import UNLABELLED, Records, id_array
+from lookalike.data.truth import Judgement, SameLabel, ScoringRules, Task
+
+
+@dataclass(frozen=True)
+class RetrievalSet:
+    """Roles are arrays of ids into `records`, and may overlap.
+
+    Attributes:
+        fit: other photos, to fit whitening and codebooks on.
+        listed_truth: for each setting, each query's judgement. Without it, labels decide.
+        parents: the class hierarchy, from child to parents.
+        skipped: unreadable files, with the reason.
+        notes: what a reader of the figures should know.
+    """
+
+    name: str
+    records: Records
+    train: np.ndarray = field(default_factory=id_array)
+    val: np.ndarray = field(default_factory=id_array)
+    query: np.ndarray = field(default_factory=id_array)
+    gallery: np.ndarray = field(default_factory=id_array)
+    fit: np.ndarray = field(default_factory=id_array)
+    rules: ScoringRules = field(default_factory=ScoringRules)
+    listed_truth: Mapping[str, Mapping[int, Judgement]] | None = None
+    parents: Mapping[str, Collection[str]] = field(default_factory=dict)
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    @cached_property
+    def labelled_train(self) -> np.ndarray:
+        return self.train[self.records.labels[self.train] != UNLABELLED]
+
+    @cached_property
+    def validation(self) -> Task | None:
+        """Held-out images search the training and validation images."""
+        gallery = self.records.shuffled(np.union1d(self.train, self.val))
+        truths = {"": SameLabel(self.records.labels, gallery)}
+        task = Task(self.val, gallery, truths, ScoringRules(), self._in_classes_of(self.train, self.val))
+        return task if any(len(truths[""][query].positives) > 1 for query in self.val) else None
+
+    @cached_property
+    def test(self) -> Task | None:
+        if not len(self.query) or not len(self.gallery):
+            return None
+        gallery = self.records.shuffled(self.gallery)
+        if self.listed_truth is not None:
+            return Task(self.query, gallery, self.listed_truth, self.rules)
+        truths = {"": SameLabel(self.records.labels, gallery)}
+        return Task(self.query, gallery, truths, self.rules, self._in_classes_of(self.train, self.query))
+
+    def overlaps_test(self, ids: np.ndarray) -> bool:
+        names = self.records.names
+        tested = set(names[np.union1d(self.query, self.gallery)].tolist())
+        return not tested.isdisjoint(names[ids].tolist())
+
+    @cached_property
+    def split_digest(self) -> str:
+        """Equal for two sets only if the same images, with the same labels, have the same roles."""
+        records, digest = self.records, hashlib.sha256()
+        label_names = np.array([*records.class_names, ""], dtype=object)
+        for role in (np.union1d(self.train, self.val), self.query, self.gallery):
+            ordered = role[np.argsort(records.names[role], kind="stable")]
+            digest.update(b"\0".join(records.names[ordered].tolist()))
+            digest.update(ascii(label_names[records.labels[ordered]].tolist()).encode())
+        changed = (records.boxes, records.clockwise_turns)
+        digest.update(
+            ascii([sorted((records.name(i), how) for i, how in c.items()) for c in changed]).encode()
+        )
+        return digest.hexdigest()[:16]
+
+    @cached_property
+    def validation_digest(self) -> str:
+        return hashlib.sha256(b"\0".join(sorted(self.records.names[self.val].tolist()))).hexdigest()[:16]
+
+    def _in_classes_of(self, images: np.ndarray, queries: np.ndarray) -> np.ndarray:
+        return np.isin(self.records.labels[queries], self.records.labels[images])

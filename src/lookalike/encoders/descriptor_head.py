@@ -1,0 +1,29 @@
+"""The head of every method that ends in a float descriptor, or in the signs of one's projection."""
+
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from lookalike.encoders.encoder import Head
+from lookalike.encoders.transforms import Projection
+from lookalike.search import Codes, Descriptors, Signatures
+
+
+class DescriptorHead(Head):
+    """Aggregate, whiten, scale to unit length; with `hashing`, project and keep the signs."""
+
+    def __init__(
+        self, aggregation: nn.Module, whitening: Projection, hashing: Projection | None = None
+    ) -> None:
+        super().__init__()
+        self.aggregation = aggregation
+        self.whitening = whitening
+        self.hashing = hashing
+
+    def forward(self, features: Tensor) -> Tensor:
+        return normalize(self.whitening(self.aggregation(features)), dim=-1)
+
+    def sign(self, features: Tensor) -> Signatures:
+        descriptors = self(features)
+        if self.hashing is None:
+            return Descriptors(descriptors.cpu().numpy())
+        return Codes.from_margins(self.hashing(descriptors).cpu().numpy())

@@ -1,0 +1,115 @@
+"""Readouts take from a backbone's activations what a method needs. They hold nothing that is fitted."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d, interpolate, normalize
+
+from lookalike.backbones import Activations
+from lookalike.errors import require_choice
+from lookalike.maths import pooling
+from lookalike.maths.regions import channel_masks, pyramid_masks, pyramid_squares
+
+CHANNEL_REGIONS = 25
+
+
+class Readout(Protocol):
+    def __call__(self, activations: Activations) -> Tensor: ...
+
+
+def pooling_names() -> list[str]:
+    return [name.removesuffix("_pool") for name in vars(pooling) if name.endswith("_pool")]
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The last two levels, side by side: (batch, size of fc6 + size of fc7)."""
+
+    def __call__(self, activations: Activations) -> Tensor:
+        return torch.cat(activations.levels, dim=1).float()
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Each stage's map pooled to a unit vector, side by side: (batch, their channels)."""
+
+    pooling: str = "sum"
+    stages: Sequence[int] = (-1,)
+    options: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_choice("model.pooling", self.pooling, pooling_names())
+        _, *parameters = inspect.signature(getattr(pooling, f"{self.pooling}_pool")).parameters
+        for option in self.options:
+            require_choice("model.pooling_options", option, parameters)
+
+    def __call__(self, activations: Activations) -> Tensor:
+        return self.pool([activations.stage(stage) for stage in self.stages])
+
+    def pool(self, maps: Sequence[Tensor]) -> Tensor:
+        function = getattr(pooling, f"{self.pooling}_pool")
+        return torch.cat([normalize(function(of_stage, **self.options)) for of_stage in maps], dim=1)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A stage's local features at unit length: (batch, cells, channels). A row of zeros is no feature."""
+
+    stage: int = -1
+
+    def __call__(self, activations: Activations) -> Tensor:
+        return normalize(activations.stage(self.stage).flatten(2).mT, dim=2)
+
+
+@dataclass(frozen=True)
+class RegionMaxima:
+    """Each channel's maximum in each of R-MAC's squares, at unit length: (batch, squares, channels)."""
+
+    stage: int = -1
+    levels: int = 3
+
+    def __call__(self, activations: Activations) -> Tensor:
+        maps = activations.stage(self.stage)
+        squares = pyramid_squares(maps.shape[2], maps.shape[3], self.levels)
+        return normalize(
+            torch.stack([pooling.max_pool(maps[:, :, *square]) for square in squares], dim=1), dim=2
+        )
+
+
+@dataclass(frozen=True)
+class Grids:
+    """Several stages' maps, max-pooled to one size and stacked: (batch, their channels, side, side)."""
+
+    stages: Sequence[int]
+    side: int
+
+    def __call__(self, activations: Activations) -> Tensor:
+        return torch.cat(
+            [adaptive_max_pool2d(activations.stage(stage), self.side) for stage in self.stages], dim=1
+        )
+
+
+@dataclass(frozen=True)
+class BaseRegions:
+    """What `pooled` gives for the whole image, and then for each of its regions: (batch, regions, size)."""
+
+    pooled: Pooled
+    kind: str  # "pyramid" or "channels"
+
+    def __call__(self, activations: Activations) -> Tensor:
+        stages = [activations.stage(stage) for stage in self.pooled.stages]
+        return torch.stack([self._of_image(maps) for maps in zip(*stages, strict=True)])
+
+    def _of_image(self, maps: Sequence[Tensor]) -> Tensor:
+        last = maps[-1]
+        masks = (
+            channel_masks(last, CHANNEL_REGIONS)
+            if self.kind == "channels"
+            else pyramid_masks(*last.shape[1:])[1:]
+        )
+        masks = torch.cat([torch.ones_like(masks[:1]), masks]).to(last)[:, None]
+        return self.pooled.pool([of_stage * interpolate(masks, of_stage.shape[1:]) for of_stage in maps])

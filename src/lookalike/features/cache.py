@@ -1,0 +1,108 @@
+"""Features on disk, under a key that covers everything they depend on."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lookalike.backbones import Backbone
+from lookalike.cache import remembered, size_limit, store
+from lookalike.data.images import ImageSource
+from lookalike.encoders.description import describe
+from lookalike.encoders.extractor import Extractor
+from lookalike.encoders.readouts import Levels, Pooled, Readout, pooling_names
+from lookalike.files import file_digest, json_digest
+
+# Raise this when the loader or a readout starts to give other values for the same settings.
+_VERSION = 1
+_MEMORY_BYTES = 256_000_000
+
+
+def weights_digest(backbone: Backbone) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in backbone.state_dict().items():
+        digest.update(name.encode())
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:16]
+
+
+class Shelf:
+    """The cached output of one readout. It holds no network, so loader workers can take it along."""
+
+    def __init__(self, key: str, shape: Sequence[int]) -> None:
+        self.key = key
+        self.shape = tuple(shape)
+        # Training asks for the same images in every epoch.
+        self._in_memory: dict[ImageSource, np.ndarray] = {}
+
+    def get(self, source: ImageSource) -> np.ndarray | None:
+        if source in self._in_memory:
+            return self._in_memory[source]
+        try:
+            stored = store().get(self.key + _image_key(source), retry=True)
+        except OSError:
+            return None  # the loader will say what is wrong with the file
+        if stored is None:
+            return None
+        features = np.frombuffer(stored, np.float32).reshape(self.shape)
+        if len(self._in_memory) * features.nbytes < _MEMORY_BYTES:
+            self._in_memory[source] = features
+        return features
+
+
+class FeatureCache:
+    """Runs a frozen extractor, and keeps what it gives.
+
+    The backbone is nearly all of the cost. So while the cache is less than half full, a pass also
+    keeps the levels and every plain pooling, and another model finds its features ready.
+    """
+
+    def __init__(self, extractor: Extractor, device: torch.device) -> None:
+        self._extractor = extractor
+        backbone = extractor.backbone
+        precision = str(extractor.dtype_on(device))
+        self._key = json_digest(
+            [_VERSION, describe(backbone), weights_digest(backbone), extractor.scales, precision]
+        )
+        self.shelf = Shelf(self._readout_key(extractor.readout), extractor.feature_shape())
+
+    @torch.no_grad()
+    def extract(self, images: Tensor, sources: Sequence[ImageSource]) -> Tensor:
+        readouts = self._readouts()
+        started = time.perf_counter()
+        outputs = self._extractor.read(images, list(readouts.values()))
+        arrays = [output.cpu().numpy() for output in outputs]
+        seconds = time.perf_counter() - started
+        image_keys = [_image_key(source) for source in sources]
+        with store().transact(retry=True):
+            for key, array in zip(readouts, arrays, strict=True):
+                for image_key, features in zip(image_keys, array, strict=True):
+                    store().set(key + image_key, features.tobytes())
+            store().incr(f"{self._key} images", len(images))
+            store().incr(f"{self._key} seconds", seconds)
+        return outputs[0]
+
+    def seconds_per_image(self) -> float | None:
+        """What the backbone took when the cache was filled."""
+        images, seconds = (store().get(f"{self._key} {count}", retry=True) for count in ("images", "seconds"))
+        return seconds / images if images and seconds else None
+
+    def _readouts(self) -> dict[str, Readout]:
+        """The extractor's own comes first."""
+        readouts = [self._extractor.readout]
+        if self._extractor.backbone.has_maps and store().volume() < size_limit() / 2:
+            readouts += [Levels(), *map(Pooled, pooling_names())]
+        return {self._readout_key(readout): readout for readout in readouts}
+
+    def _readout_key(self, readout: Readout) -> str:
+        return json_digest([self._key, describe(readout)])[:24]
+
+
+def _image_key(source: ImageSource) -> str:
+    assert isinstance(source.content, Path)
+    content = remembered(source.content, "digest", file_digest)[:32]
+    return f" {content} {source.as_viewed} {source.box} {source.clockwise_turns}"

@@ -1,0 +1,58 @@
+"""Results go to standard output, notes and progress to standard error. Users' text is never markup."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.box import SIMPLE_HEAD
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
+
+results = Console(markup=False, highlight=False, emoji=False)
+notes = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+_PIPE_WIDTH = 10_000
+_MOST_SKIPPED = 20
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file name cannot drive the terminal."""
+    return "".join(
+        letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text
+    )
+
+
+def say(text: str) -> None:
+    results.print(printable(text), soft_wrap=True)
+
+
+def note(text: str) -> None:
+    notes.print(printable(text), soft_wrap=True)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    columns = (Column(printable(name), overflow="fold") for name in header)
+    table = Table(*columns, box=SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    # A pipe has no width, and a folded path could not be searched for.
+    width = None if results.is_terminal else _PIPE_WIDTH
+    Console(markup=False, highlight=False, emoji=False, width=width).print(table)
+
+
+def progress_bar() -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=notes,
+        transient=True,
+        disable=not notes.is_terminal,
+    )
+
+
+def show_skipped(reasons: Mapping[str, str], whole_list: str) -> None:
+    for name, reason in list(reasons.items())[:_MOST_SKIPPED]:
+        note(f"Skipped {name}: {reason}.")
+    if len(reasons) > _MOST_SKIPPED:
+        note(f"Skipped {len(reasons) - _MOST_SKIPPED} more files: see {whole_list}.")
