@@ -1,0 +1,1 @@
+"""Scoring rankings: the torchmetrics Metric, and the Lightning callbacks around it."""

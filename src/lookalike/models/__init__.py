@@ -1,0 +1,1 @@
+"""LightningModules. Each fits an encoder."""

@@ -1,0 +1,1 @@
+"""Tables, plots and contact sheets, made from plain data."""

@@ -1,0 +1,1 @@
+"""One run from start to finish: its folder, status and provenance."""

@@ -1,0 +1,66 @@
+"""Ranking a task's gallery for each of its queries, and scoring that by the task's rules."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from lookalike.data.truth import Task, Truth
+from lookalike.evaluation.measures import DEPTHS, Outcome, Summary, summarise
+from lookalike.evaluation.ranking import Ranking
+from lookalike.search import Codes
+
+_BY_SETTING = ("map", *(f"precision_at_{depth}" for depth in DEPTHS))
+_HITS_AT_ONCE = 1_000_000
+
+
+class Evaluation:
+    """A task's figures, with the ranking that gave them."""
+
+    def __init__(self, task: Task, ranking: Ranking) -> None:
+        self.task = task
+        self.ranking = ranking
+        self.summary = _summary(task, ranking)
+
+    def hits(self, rows: np.ndarray, depth: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For the queries in these rows, the ids and scores of what a user would be shown."""
+        for chunk in np.array_split(rows, min(len(rows), len(rows) * depth // _HITS_AT_ONCE + 1)):
+            hits = self.ranking.search(chunk, depth + 1)
+            for query, positions, scores in zip(
+                self.task.queries[chunk], hits.positions, hits.scores, strict=True
+            ):
+                ids = self.task.gallery[positions]
+                shown = (ids != query) | self.task.rules.finds_itself
+                yield ids[shown][:depth], scores[shown][:depth]
+
+
+def _summary(task: Task, ranking: Ranking) -> Summary:
+    ties = isinstance(ranking.queries, Codes)
+    summaries = {
+        setting: summarise(_outcomes(task, truth, ranking), task.rules, task.seen, ties=ties)
+        for setting, truth in task.truths.items()
+    }
+    headline = next(iter(summaries.values()))
+    for setting, summary in summaries.items():
+        if setting and summary.figures["num_queries"]:
+            headline.figures.update({f"{name}_{setting}": summary.figures[name] for name in _BY_SETTING})
+    headline.figures.update(gallery_size=len(task.gallery), bytes_per_image=ranking.queries.bytes_per_image)
+    return headline
+
+
+def _outcomes(task: Task, truth: Truth, ranking: Ranking) -> Iterator[Outcome]:
+    position = np.full(task.images.max() + 1, -1)
+    position[task.gallery] = np.arange(len(task.gallery))
+
+    def judge(query: int) -> tuple[np.ndarray, np.ndarray]:
+        positives, ignored = truth[query]
+        if position[query] >= 0 and not task.rules.finds_itself:
+            positives, ignored = positives[positives != query], np.union1d(ignored, [query])
+        return position[positives], position[ignored]
+
+    # The engine reads ahead by one chunk of queries, and only that many judgements are held.
+    judgements, ahead = itertools.tee(map(judge, task.queries.tolist()))
+    placements = ranking.locate(map(np.concatenate, ahead))
+    for (positives, ignored), placement in zip(judgements, placements, strict=True):
+        is_ignored = np.arange(len(positives) + len(ignored)) >= len(positives)
+        yield Outcome(placement.without(is_ignored), len(positives), len(task.gallery) - len(ignored))

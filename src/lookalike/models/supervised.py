@@ -1,0 +1,106 @@
+"""What the methods that learn from labels share: the optimiser, its schedule and the training step."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor
+
+from lookalike.backbones import Backbone
+from lookalike.data.batches import Batch
+from lookalike.data.retrieval_set import RetrievalSet
+from lookalike.encoders.encoder import Encoder
+from lookalike.errors import LookalikeError, require_number
+from lookalike.models.base import RetrievalModel
+from lookalike.models.survey import Survey
+
+_WARMUP_SHARE = 0.05
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SupervisedModel(RetrievalModel):
+    trainable_stages: int | str = 0
+    augment: bool | None = None
+    learning_rate: float = 1e-3
+    backbone_learning_rate: float = 3e-4
+    weight_decay: float = 1e-4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.class_of_label: Tensor
+        self.seed = 0
+        for name in ("learning_rate", "backbone_learning_rate", "weight_decay"):
+            require_number(f"model.{name}", getattr(self, name))
+
+    def build_for_classes(self, backbone: Backbone, class_names: list[str], dataset: RetrievalSet) -> Encoder:
+        raise NotImplementedError
+
+    def losses(self, features: Tensor, classes: Tensor) -> dict[str, Tensor]:
+        """The weighted terms of the loss, by name."""
+        raise NotImplementedError
+
+    def build(self, backbone: Backbone, dataset: RetrievalSet) -> Encoder:
+        method, records = type(self).__name__, dataset.records
+        backbone.require_maps(method)
+        backbone.unfreeze(self.trainable_stages)  # to refuse a wrong number now
+        backbone.unfreeze(0)
+        labels = np.unique(records.labels[dataset.labelled_train])
+        if len(labels) < 2:
+            raise LookalikeError(
+                f"{method} needs labels: training images of two classes or more, and these have {len(labels)}. "
+                "Put the photos in class sub-folders or give a manifest with labels. "
+                "Without labels, use model=spoc or model=itq."
+            )
+        class_of_label = torch.full((len(records.class_names),), -1)
+        class_of_label[labels] = torch.arange(len(labels))
+        self.register_buffer("class_of_label", class_of_label, persistent=False)
+        return self.build_for_classes(backbone, [records.class_names[label] for label in labels], dataset)
+
+    def fitting_images(self, dataset: RetrievalSet) -> np.ndarray:
+        return np.union1d(dataset.train, dataset.fit)
+
+    def sample_with_classes(self, survey: Survey) -> tuple[Tensor, Tensor]:
+        """Features of a sample of the fitting images, and the class of each training image; -1 for the others."""
+        dataset = survey.data.dataset
+        size = self.source.extractor.feature_shape().numel()
+        ids = survey.sampled_ids(size)
+        classes = self.class_of_label.cpu()[dataset.records.labels[ids]]
+        classes[~np.isin(ids, dataset.labelled_train)] = -1
+        return survey.sample(lambda features: features, size), classes
+
+    @property
+    def augments(self) -> bool:
+        """By default only while fine-tuning: an augmented image cannot come from the cache."""
+        return self.trainable_stages != 0 if self.augment is None else self.augment
+
+    def on_train_epoch_start(self) -> None:
+        """Each process augments differently, and a resumed run draws what an unbroken one would."""
+        seeds = np.random.SeedSequence([self.seed, self.current_epoch, self.global_rank])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
+
+    def training_step(self, batch: Batch) -> Tensor:
+        features = self.features_of(batch)
+        assert features is not None
+        terms = self.losses(features, self.class_of_label[batch.labels])
+        terms["loss"] = torch.stack(list(terms.values())).sum()
+        logged = {f"train/{name}": term for name, term in terms.items()}
+        self.log_dict(logged, on_step=False, on_epoch=True, batch_size=len(features), sync_dist=True)
+        return terms["loss"]
+
+    def parameter_groups(self) -> list[dict[str, object]]:
+        return [{"params": list(self.encoder.head.parameters())}]
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        groups = self.parameter_groups()
+        if learning := [weight for weight in self.encoder.extractor.parameters() if weight.requires_grad]:
+            groups.append({"params": learning, "lr": self.backbone_learning_rate})
+        optimizer = torch.optim.AdamW(groups, lr=self.learning_rate, weight_decay=self.weight_decay)
+        steps = max(self.trainer.estimated_stepping_batches, 1)
+
+        def warm_then_cosine(step: int) -> float:
+            return min((step + 1) / (_WARMUP_SHARE * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_then_cosine)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -1,0 +1,67 @@
+"""From a run's evaluations to its metrics.json and its report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lookalike.data.retrieval_set import RetrievalSet
+from lookalike.evaluation.examples import bit_shares, code_figures, example_strips
+from lookalike.evaluation.measures import RECALLS
+from lookalike.evaluation.scoring import Evaluation
+from lookalike.files import write_json
+from lookalike.reports.plots import Line
+from lookalike.reports.run_report import RunReport
+from lookalike.runs.folder import RunFolder
+from lookalike.runs.outputs import title, write_queries, write_rankings
+from lookalike.runs.provenance import PARTIAL
+
+_NOTHING_SCORED = "No test query has another image of its class to find, so there is no test figure."
+
+
+@dataclass(frozen=True)
+class Results:
+    dataset: RetrievalSet
+    test: Evaluation | None
+    validation: Evaluation | None
+
+    def metrics(
+        self, costs: Mapping[str, float | None], provenance: Mapping[str, Any], notes: Sequence[str]
+    ) -> dict[str, Any]:
+        figures = self.test.summary.figures | code_figures(self.test) if self.test else {}
+        if self.validation:
+            validated = self.validation.summary.figures
+            figures |= {
+                f"val_{name}": validated[name]
+                for name in ("map", "map_seen", "map_unseen")
+                if name in validated
+            }
+            figures["bytes_per_image"] = validated["bytes_per_image"]
+        partial = self.dataset.rules.partial
+        return {
+            **figures,
+            **{name: cost for name, cost in costs.items() if cost is not None},
+            "partial": partial,
+            "marks": [*([PARTIAL] if partial else []), *provenance["marks"]],
+            "notes": [*self.dataset.notes, *notes, *([] if "map" in figures else [_NOTHING_SCORED])],
+            "skipped": dict(self.dataset.skipped),
+            "provenance": provenance,
+        }
+
+    def write(
+        self,
+        folder: RunFolder,
+        metrics: Mapping[str, Any],
+        epochs: Sequence[Mapping[str, float]],
+        ranking_depth: int | str | None,
+    ) -> RunReport:
+        report, test, records = RunReport(title(metrics), metrics, epochs), self.test, self.dataset.records
+        if test and ranking_depth:
+            write_rankings(folder, test, records, ranking_depth)
+        if test and "map" in metrics:
+            write_queries(folder, test, records)
+            curve = Line(RECALLS.tolist(), test.summary.precisions.tolist())
+            shares = bit_shares(test).tolist() if "num_bits" in metrics else []
+            report = RunReport(report.title, metrics, epochs, curve, example_strips(test, records), shares)
+        report.write(folder.report)
+        write_json(folder.metrics, metrics)
+        return report

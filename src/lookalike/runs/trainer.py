@@ -1,0 +1,91 @@
+"""From the `trainer.*` keys to a Lightning Trainer."""
+
+import inspect
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.loggers import Logger
+
+from lookalike.errors import LookalikeError, first_line, require_choice, suggestion
+
+_DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+_PRECISION_ALIASES = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
+_FIXED = {
+    "use_distributed_sampler": False,  # it repeats images to even out the processes
+    "inference_mode": False,  # what a pass fits may be trained afterwards
+    "enable_model_summary": False,
+    "enable_progress_bar": False,
+}
+_REFUSED = ("limit_val_batches", "limit_test_batches", "fast_dev_run", "overfit_batches")
+
+
+def quieten_lightning() -> None:
+    """Its advice is about choices that are made here on purpose, such as frozen stages and no workers."""
+    for package in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(package).setLevel(logging.ERROR)
+        warnings.filterwarnings("ignore", module=package)
+    warnings.filterwarnings("ignore", module="torchmetrics")
+
+
+def make_trainer(
+    settings: Mapping[str, Any], callbacks: Sequence[Callback] = (), logger: Logger | None = None
+) -> Trainer:
+    known = inspect.signature(Trainer).parameters
+    for key, value in settings.items():
+        if key not in known:
+            raise LookalikeError(f"Lightning's Trainer has no setting trainer.{key}.{suggestion(key, known)}")
+        if key in _REFUSED and value:
+            raise LookalikeError(
+                f"trainer.{key} would score a part of the gallery as if it were all. "
+                "For a quick trial use trainer.max_epochs=1 trainer.limit_train_batches=2, or data=demo."
+            )
+    arguments = {**settings, **_FIXED, "logger": logger or False}
+    arguments["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
+    try:
+        trainer = Trainer(callbacks=list(callbacks), **arguments)
+        if trainer.world_size > 1:
+            # A backbone may hold weights that its maps do not use, such as DINOv2's mask token.
+            arguments["strategy"] = "ddp_find_unused_parameters_true"
+            trainer = Trainer(callbacks=list(callbacks), **arguments)
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
+        raise LookalikeError(f"The trainer.* settings do not work here: {first_line(error)}.") from error
+    if (
+        settings.get("sync_batchnorm")
+        and trainer.world_size > 1
+        and trainer.strategy.root_device.type != "cuda"
+    ):
+        raise LookalikeError("trainer.sync_batchnorm needs GPUs. Leave it out on a CPU.")
+    return trainer
+
+
+def backbone_dtype(settings: Mapping[str, Any]) -> torch.dtype | None:
+    """None leaves the choice to the extractor."""
+    if settings.get("precision") is None:
+        return None
+    precision = _PRECISION_ALIASES.get(str(settings["precision"]), str(settings["precision"]))
+    require_choice("trainer.precision", precision, _DTYPES)
+    return _DTYPES[precision]
+
+
+def join_cluster(settings: Mapping[str, Any]) -> Fabric | None:
+    """Where torchrun or SLURM has started several processes, connect to the others."""
+    launchers = [launcher() for launcher in (TorchElasticEnvironment, SLURMEnvironment) if launcher.detect()]
+    if not launchers or launchers[0].world_size() == 1:
+        return None
+    trainer, started = make_trainer(settings), launchers[0].world_size()
+    if trainer.num_devices * trainer.num_nodes != started:
+        raise LookalikeError(
+            f"{started} processes were started, but trainer.devices times trainer.num_nodes is "
+            f"{trainer.num_devices * trainer.num_nodes}. Make them agree."
+        )
+    cluster = Fabric(settings["accelerator"], "ddp", settings["devices"], trainer.num_nodes)
+    cluster.launch()
+    return cluster
