@@ -1,0 +1,29 @@
+defaults:
+  - _run
+  - _self_
+  - data: demo
+  - trainer: default
+  - logger: csv
+  - rerank: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+checkpoint: ???
+model: # HDSH only; null keeps what the checkpoint was trained with
+  scoring: null
+  threshold: null
+
+hydra:
+  help:
+    template: |
+      Score a checkpoint on any data. `lookalike eval` is the same program.
+
+        python eval.py checkpoint=runs/b/model.ckpt data=holidays data.path=holidays/ output_dir=runs/c
+        python eval.py checkpoint=runs/b/model.ckpt data=folder data.path=photos/ rerank=qam save_rankings=100
+        python eval.py -m checkpoint=runs/a/model.ckpt data=manifest data.path=photos.csv model.scoring=adaptive,product,hash
+
+      `data`, `trainer`, `logger` and `rerank` have the choices that `python train.py --help` lists.
+
+      Keys, as key=value:
+
+      $CONFIG

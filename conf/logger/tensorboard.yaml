@@ -1,0 +1,1 @@
+_target_: lookalike.runs.trackers.TensorBoardTracker

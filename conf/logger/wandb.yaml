@@ -1,0 +1,7 @@
+_target_: lookalike.runs.wandb_tracker.WandbTracker
+project: lookalike
+entity: null
+group: null # in a sweep, the name of its folder
+offline: false # also chosen when there is no login
+log_images: true # false keeps your photos on your machine
+log_model: false # upload model.ckpt as an artifact

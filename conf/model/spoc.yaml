@@ -1,0 +1,9 @@
+defaults:
+  - _descriptor
+  - _self_
+
+_target_: lookalike.models.spoc.SPoC
+pooling: spoc # a function of lookalike.maths.pooling, or `levels` for the features that HDSH reads
+stage: -1 # -1 is the backbone's last stage; a list joins several
+weights: null # one for each stage
+scales: [1] # the image's sizes, as shares of backbone.image_size

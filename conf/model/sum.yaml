@@ -1,0 +1,5 @@
+defaults:
+  - spoc
+  - _self_
+
+pooling: sum

@@ -1,0 +1,7 @@
+# Every GPU of the machine, unless trainer.devices says how many.
+defaults:
+  - default
+  - _self_
+
+accelerator: gpu
+devices: auto

@@ -1,0 +1,8 @@
+# Any other argument of Lightning's Trainer can be set too, as trainer.NAME=VALUE.
+accelerator: auto
+devices: 1
+num_nodes: 1
+max_epochs: 10
+precision: null # 32, bf16-mixed or 16-mixed; null runs the backbone in bfloat16 where the device has it
+sync_batchnorm: false
+num_sanity_val_steps: 0

@@ -1,0 +1,49 @@
+"""Turning what can go wrong into a line or two and an exit status."""
+
+import os
+import signal
+import sqlite3
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from lookalike.cache import cache_folder
+from lookalike.errors import LookalikeError
+from lookalike.terminal import note
+
+INTERRUPTED = 130
+
+
+def explain(error: BaseException) -> str | None:
+    """What to tell the user. None for a bug, which deserves its traceback."""
+    if isinstance(error, LookalikeError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        place = f": {error.filename}" if error.filename else ""
+        return f"{error.strerror}{place}. Check the path, its permissions and the free space, and run this again."
+    if isinstance(error, sqlite3.DatabaseError):
+        return f"The cache in {cache_folder()} failed ({error}). Free some space, or run: lookalike info --clear-cache"
+    return None
+
+
+def stop_on_sigterm() -> None:
+    """A scheduler's SIGTERM then ends a run as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def exit_after(command: Callable[[], int | None]) -> NoReturn:
+    stop_on_sigterm()
+    try:
+        status = command()
+    except KeyboardInterrupt:
+        note("Stopped. Run the same command again to go on from the work done.")
+        status = INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        note(f"error: {message}")
+        status = 1
+    sys.exit(status or 0)
