@@ -1,4 +1,4 @@
-"""Whole-gallery mAP by counting: its speed beside a sort for each query, and its memory at ImageNet's size."""
+"""Whole-gallery mAP by counting: speed beside a sort for each query, and memory at ImageNet's size."""
 
 import argparse
 import resource
@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 import numpy as np
-from measuring import race, require_equal, show
+from measuring import require_equal, show
 from synthetic import IMAGENET_SIZE, TRAINED, Model
 
 from lookalike.maths.average_precision import step_ap
@@ -61,10 +61,13 @@ def speed(threads: int) -> dict[str, Any]:
         "argsort": lambda some: by_sorting(some, gallery),
         "radix_argsort": lambda some: by_radix_sorting(some, gallery),
     }
-    answers = {name: way(queries) for name, way in ways.items()}
-    for name in ("argsort", "radix_argsort"):
+    answers, seconds = {}, {}
+    for name, way in ways.items():
+        way((queries[0][:10], queries[1][:10]))  # compiles
+        start = time.perf_counter()
+        answers[name] = way(queries)
+        seconds[name] = time.perf_counter() - start
         require_equal(answers["counting"], answers[name], f"the APs differ from those by {name}")
-    seconds = {name: ms.mean() / 1000 for name, ms in race(ways, [queries] * 2, rounds=2).items()}
     return {
         "speedup_over_argsort": seconds["argsort"] / seconds["counting"],
         "speedup_over_radix_argsort": seconds["radix_argsort"] / seconds["counting"],

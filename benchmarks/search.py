@@ -18,20 +18,24 @@ from lookalike.search.threads import available_cores
 
 K = 100
 NUM_CLASSES = 1000
-NUM_QUERIES = 200  # half of seen classes and half of unseen ones
+NUM_QUERIES = 200
 SEEN_EARLY_STOPS = 0.7  # the most of the seen queries that may finish without a scan under `adaptive`
+
+
+def half_unseen(model: Model) -> Codes:
+    return concatenate([model.queries(NUM_QUERIES // 2, seen=seen)[0] for seen in (True, False)])
 
 
 def mixed_queries(model: Model, adaptive: Gallery) -> Codes:
     """Seen and unseen queries, shuffled.
 
-    Classes of a thousand images make early stops easier than they are on the real data at hand, so the
-    seen queries past that share lose their confidence, and must scan.
+    Classes of a thousand images make early stops easier than they are on small real data, so the seen
+    queries past `SEEN_EARLY_STOPS` lose their confidence, and must scan.
     """
-    half = NUM_QUERIES // 2
-    seen, unseen = model.queries(half)[0], model.queries(half, seen=False)[0]
-    seen.confidence[np.flatnonzero(stops_early(adaptive, seen))[round(SEEN_EARLY_STOPS * half) :]] = 0
-    return concatenate([seen, unseen])[model.rng.permutation(NUM_QUERIES)]
+    queries = half_unseen(model)
+    seen = queries[: NUM_QUERIES // 2]
+    queries.confidence[np.flatnonzero(stops_early(adaptive, seen))[round(SEEN_EARLY_STOPS * len(seen)) :]] = 0
+    return queries[model.rng.permutation(NUM_QUERIES)]
 
 
 def stops_early(adaptive: Gallery, queries: Codes) -> np.ndarray:
@@ -80,8 +84,7 @@ def read_once(codes: Codes, threads: int) -> float:
 def at_size(statistics: Statistics, size: int, num_classes: int, threads: int) -> dict[str, Any]:
     """Time and memory for one query under each of three rules, on 256-bit codes."""
     model = Model(statistics, 256, num_classes)
-    codes = model.gallery(size)[0]
-    queries = concatenate([model.queries(NUM_QUERIES // 2, seen=seen)[0] for seen in (True, False)])
+    codes, queries = model.gallery(size)[0], half_unseen(model)
     figures: dict[str, Any] = {"size": size, "signatures_mb": size * codes.bytes_per_image / 1e6}
     for scoring in ("product", "adaptive", "hash"):
         tracemalloc.start()
@@ -96,8 +99,7 @@ def at_size(statistics: Statistics, size: int, num_classes: int, threads: int) -
     return figures
 
 
-def run(statistics: Statistics, size: int, threads: int, extras: bool) -> dict[str, Any]:
-    faiss.omp_set_num_threads(threads)
+def headline(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
     model = Model(statistics, 256, NUM_CLASSES)
     codes = model.gallery(size)[0]
     product, adaptive, flat = (
@@ -118,7 +120,7 @@ def run(statistics: Statistics, size: int, threads: int, extras: bool) -> dict[s
         read_ms[str(num_bits)] = read_once(gallery.signatures, threads)
 
     likely_classes = np.mean(np.sum(queries.probabilities >= product.rule.threshold, axis=1))
-    figures = {name: times["faiss"] / times["ours"] for name, times in ms.items()} | {
+    return {name: times["faiss"] / times["ours"] for name, times in ms.items()} | {
         "setting": {
             "size": size,
             "classes": NUM_CLASSES,
@@ -138,18 +140,23 @@ def run(statistics: Statistics, size: int, threads: int, extras: bool) -> dict[s
         "paper_ms": {"holidays": 0.15, "imagenet": 53.92},
         "holidays_size": at_size(statistics, 1491, 500, threads),
     }
-    if extras:
-        figures["ten_times_the_size"] = at_size(statistics, 10 * size, NUM_CLASSES, threads)
-        figures["faiss_ivf"] = approximate.ivf(codes, queries, K, threads)
-        figures["faiss_hnsw"] = approximate.hnsw(codes, queries, K, threads)
-    return figures
+
+
+def extras(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
+    model = Model(statistics, 256, NUM_CLASSES)
+    codes, queries = model.gallery(size)[0], half_unseen(model)
+    return {
+        "ten_times_the_size": at_size(statistics, 10 * size, NUM_CLASSES, threads),
+        "faiss_ivf": approximate.ivf(codes, queries, K, threads),
+        "faiss_hnsw": approximate.hnsw(codes, queries, K, threads),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
-        "--extras", action="store_true", help="add faiss's IVF and HNSW, and ten times the size"
+        "--extras", action="store_true", help="instead: faiss's IVF and HNSW, and ten times the size"
     )
     parser.add_argument("--threads", type=int, default=available_cores(), help="for faiss and for us")
     parser.add_argument(
@@ -157,7 +164,9 @@ def main() -> None:
     )
     options = parser.parse_args()
     statistics = measure(options.match) if options.match else TRAINED
-    show(run(statistics, IMAGENET_SIZE, options.threads, options.extras), options.json)
+    faiss.omp_set_num_threads(options.threads)
+    run = extras if options.extras else headline
+    show(run(statistics, IMAGENET_SIZE, options.threads), options.json)
 
 
 if __name__ == "__main__":

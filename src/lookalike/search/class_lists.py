@@ -1,79 +1,118 @@
-"""For each class, the images that may belong to it. They give a query's candidates: the images with R > 0."""
+"""For each class, the images that may belong to it. They give a query's candidates: the images with R > 0.
+
+A search walks the lists of the query's classes in turn, and scores an image in the first that names it.
+It keeps a `ledger` with the query's probability for each class, negated once that class's list is done.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from lookalike.search.intrinsics import kernel, subroutine
+from lookalike.search.intrinsics import prefetch, subroutine
+from lookalike.search.layout import to_rows
+from lookalike.search.signatures import Codes
 
-_GOLDEN_RATIO = 0x9E3779B1  # 2^32 / phi: multiplying by it scatters neighbouring positions
+# Images listed under a further class lie all over memory. Asking for them this far ahead hides the wait.
+_LOOK_AHEAD = 16
 
 
 class ClassLists(NamedTuple):
-    """Class c's images are `positions[starts[c] : starts[c + 1]]`, by falling `probabilities`."""
+    """Class c's entries run from `starts[c]` to `starts[c + 1]`, by falling probability.
+
+    Images are stored in *slots*, in the order in which the lists of their first classes name them.
+    So a query's best candidates lie side by side in memory.
+
+    Attributes:
+        entry_slots: uint32 (entries,).
+        entry_probabilities: float32 (entries,).
+        positions: uint32 (N,), the gallery position of the image in each slot.
+        rows: int64 (N, words), its code.
+        classes: uint16 (N, M), its classes.
+        probabilities: float32 (N, M), their probabilities.
+        mass: the greatest sum of an image's probabilities: about 1.
+        threshold: the least term of R that counts, above 0.
+    """
 
     starts: np.ndarray
+    entry_slots: np.ndarray
+    entry_probabilities: np.ndarray
     positions: np.ndarray
+    rows: np.ndarray
+    classes: np.ndarray
     probabilities: np.ndarray
+    mass: float
     threshold: float
 
 
-def make_class_lists(classes: np.ndarray, probabilities: np.ndarray, threshold: float) -> ClassLists:
-    """The lists for a gallery's `classes` and `probabilities`, both (N, M)."""
-    exact = probabilities.astype(np.float32)
-    # No query's probability exceeds 1, so one below the threshold never counts.
-    kept = (exact > 0) & (exact >= np.float64(threshold))
-    positions, classes = np.nonzero(kept)[0].astype(np.uint32), classes[kept]
+def make_class_lists(codes: Codes, threshold: float) -> ClassLists:
+    assert codes.classes is not None and codes.probabilities is not None
+    least = np.float64(max(threshold, np.finfo(np.float64).tiny))
+    positions = _list_order(codes.classes[:, 0], codes.probabilities[:, 0]).astype(np.uint32)
+    classes, halves = codes.classes.take(positions, axis=0), codes.probabilities.take(positions, axis=0)
+    probabilities = halves.astype(np.float32)
+    listed = probabilities >= least  # no query's probability exceeds 1, so the others never count
+    order = _list_order(classes[listed], halves[listed])
+    sizes = np.bincount(classes[listed], minlength=int(classes.max(initial=0)) + 1)
+    return ClassLists(
+        starts=np.concatenate([[0], sizes.cumsum()]),
+        entry_slots=np.nonzero(listed)[0].astype(np.uint32)[order],
+        entry_probabilities=probabilities[listed][order],
+        positions=positions,
+        rows=to_rows(codes.bits.take(positions, axis=0)),
+        classes=classes,
+        probabilities=probabilities,
+        mass=float(probabilities.sum(axis=1, dtype=np.float64, where=listed).max(initial=0)),
+        threshold=float(least),
+    )
+
+
+def _list_order(classes: np.ndarray, halves: np.ndarray) -> np.ndarray:
     # Positive floats sort as their bit patterns do, and 16-bit integers sort in linear time.
-    order = np.lexsort((~probabilities[kept].view(np.uint16), classes))
-    starts = np.concatenate([[0], np.bincount(classes).cumsum()])
-    return ClassLists(starts, positions[order], exact[kept][order], float(threshold))
+    return np.lexsort((~halves.view(np.uint16), classes))
 
 
 @subroutine
-def _counting_entries(lists: ClassLists, label: int, probability: float) -> tuple[int, int]:
-    """The start and end of the entries of a class whose product with `probability` counts."""
-    if label + 1 >= len(lists.starts) or not probability > 0:
-        return 0, 0
+def open_ledger(ledger: np.ndarray, classes: np.ndarray, probabilities: np.ndarray) -> None:
+    ledger[:] = 0
+    for place, label in enumerate(classes):
+        if label < len(ledger):
+            ledger[label] = probabilities[place]
+
+
+@subroutine
+def close_list(ledger: np.ndarray, label: int) -> None:
+    if label < len(ledger):
+        ledger[label] = -ledger[label]
+
+
+@subroutine
+def counting_entries(lists: ClassLists, label: int, probability: float) -> range:
+    """The entries of a class whose product with the query's `probability` counts."""
+    if label + 1 >= len(lists.starts):
+        return range(0, 0)
     start = low = lists.starts[label]
     high = lists.starts[label + 1]
     while low < high:
         middle = (low + high) >> 1
-        if probability * lists.probabilities[middle] >= lists.threshold:
+        if probability * lists.entry_probabilities[middle] >= lists.threshold:
             low = middle + 1
         else:
             high = middle
-    return start, low
+    return range(start, low)
 
 
-@kernel
-def find_candidates(
-    lists: ClassLists, classes: np.ndarray, probabilities: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of one query's candidates, in no particular order, and their R."""
-    num_entries = 0
-    for place in range(len(classes)):
-        start, end = _counting_entries(lists, classes[place], probabilities[place])
-        num_entries += end - start
-    positions, similarities = np.empty(num_entries, np.int64), np.empty(num_entries, np.float64)
+@subroutine
+def visit(lists: ClassLists, entry: int, ledger: np.ndarray) -> tuple[int, float]:
+    """An entry's slot and R. R is 0 if an earlier list has named the image."""
+    ahead = lists.entry_slots[min(entry + _LOOK_AHEAD, len(lists.entry_slots) - 1)]
+    places = lists.classes.shape[1]
+    prefetch(lists.classes, ahead * places)
+    prefetch(lists.probabilities, ahead * places)
+    prefetch(lists.rows, ahead * lists.rows.shape[1])
 
-    # An image may be in several lists. A hash table, at most a quarter full, gives its place in the result.
-    table_bits = 1
-    while 1 << table_bits < 4 * num_entries:
-        table_bits += 1
-    table = np.empty(1 << table_bits, np.int32)
-    table[:] = -1
-    found = 0
-    for place in range(len(classes)):
-        start, end = _counting_entries(lists, classes[place], probabilities[place])
-        for entry in range(start, end):
-            position, term = lists.positions[entry], probabilities[place] * lists.probabilities[entry]
-            slot = (position * _GOLDEN_RATIO & 0xFFFFFFFF) >> (32 - table_bits)
-            while table[slot] >= 0 and positions[table[slot]] != position:
-                slot = (slot + 1) & (len(table) - 1)
-            if table[slot] >= 0:
-                similarities[table[slot]] += term
-            else:
-                table[slot], positions[found], similarities[found] = found, position, term
-                found += 1
-    return positions[:found], similarities[:found]
+    slot, similarity, is_new = lists.entry_slots[entry], 0.0, True
+    for place in range(places):
+        term = ledger[lists.classes[slot, place]] * lists.probabilities[slot, place]
+        similarity += term if term >= lists.threshold else 0.0
+        is_new &= not -term >= lists.threshold
+    return slot, similarity if is_new else 0.0

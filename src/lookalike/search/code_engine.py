@@ -8,7 +8,7 @@ import numpy as np
 from lookalike.search.candidates import all_candidates, best_candidates
 from lookalike.search.class_lists import ClassLists, make_class_lists
 from lookalike.search.counting import Ladder, place
-from lookalike.search.distances import all_distances
+from lookalike.search.distances import look_up_distances, total_weight
 from lookalike.search.layout import to_planes, to_rows
 from lookalike.search.queries import is_weighted, query_classes, query_words
 from lookalike.search.results import Hits, Placement
@@ -38,8 +38,7 @@ class CodeEngine:
 
     @cached_property
     def _lists(self) -> ClassLists:
-        assert self._codes.classes is not None and self._codes.probabilities is not None
-        return make_class_lists(self._codes.classes, self._codes.probabilities, self._rule.threshold)
+        return make_class_lists(self._codes, self._rule.threshold)
 
     def search(self, queries: Codes, k: int, threads: int) -> Hits:
         words, weighted = query_words(queries, self._rule), is_weighted(queries, self._rule)
@@ -48,7 +47,7 @@ class CodeEngine:
 
         hits = Hits(np.empty((len(words), k), np.int64), np.empty((len(words), k)))
         classes = query_classes(queries, self._rule)
-        best_candidates(self._rows, self._lists, self._rule_number, words, classes, hits)
+        best_candidates(self._lists, self._rule_number, words, classes, hits)
         # No other image scores above this, so a query whose k-th candidate does is finished.
         unfinished = (hits.scores[:, -1] <= 1 - self._penalty).nonzero()[0]
         if len(unfinished):
@@ -60,18 +59,20 @@ class CodeEngine:
     def locate(self, queries: Codes, targets: list[np.ndarray]) -> Iterator[Placement]:
         words = query_words(queries, self._rule)
         candidates = self._candidates(queries, words)
-        distances = np.empty(len(self._codes), np.uint32)
+        levels = np.empty(len(self._codes), np.uint32)
         for query, wanted in zip(words, targets, strict=True):
-            total = all_distances(self._rows, query, distances)
+            total = total_weight(query)
+            distances = np.arange(total + 1, dtype=np.uint32)
             if self._rule.scoring == "hash":
-                yield place(distances, total + 1, wanted)
+                look_up_distances(self._rows, query, distances, levels)
+                yield place(levels, len(distances), wanted)
                 continue
             positions, scores = next(candidates)
-            by_distance = 1 - np.arange(total + 1) / total - self._penalty
-            is_target = np.zeros(len(distances), bool)
+            outsider_scores = 1 - distances / total - self._penalty
+            is_target = np.zeros(len(levels), bool)
             is_target[wanted] = True
-            ladder = Ladder(np.concatenate([by_distance, scores[is_target[positions]]]))
-            levels = ladder.levels(by_distance).take(distances)
+            ladder = Ladder(np.concatenate([outsider_scores, scores[is_target[positions]]]))
+            look_up_distances(self._rows, query, ladder.levels(outsider_scores), levels)
             levels[positions] = ladder.levels(scores)
             yield place(levels, ladder.num_levels, wanted)
 
@@ -84,7 +85,7 @@ class CodeEngine:
     def _candidates(self, queries: Codes, words: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         classes = query_classes(queries, self._rule)
         for row in range(len(words)):
-            yield all_candidates(self._rows, self._lists, self._rule_number, words, classes, row)
+            yield all_candidates(self._lists, self._rule_number, words, classes, row)
 
     def _nearest(self, words: np.ndarray, weighted: bool, k: int, threads: int) -> Hits:
         return nearest(self._planes, len(self._codes), self._codes.num_bits, words, weighted, k, threads)

@@ -5,10 +5,8 @@ import numpy as np
 from lookalike.search.intrinsics import kernel, popcount, subroutine
 from lookalike.search.queries import BITS, HIGH_WEIGHT, LOW_WEIGHT
 
-_ROWS_AT_ONCE = 512
 
-
-@subroutine
+@kernel
 def total_weight(query: np.ndarray) -> int:
     """The greatest possible distance, and at least 1: H is 1 - distance / this."""
     total = 0
@@ -28,17 +26,7 @@ def distance(rows: np.ndarray, position: int, query: np.ndarray) -> int:
 
 
 @kernel
-def all_distances(rows: np.ndarray, query: np.ndarray, distances: np.ndarray) -> int:
-    """Fill `distances` (N,), and return the query's total weight."""
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        block, sums = rows[start : start + _ROWS_AT_ONCE], distances[start : start + _ROWS_AT_ONCE]
-        sums[:] = 0
-        # The long loop goes innermost, so that no code length needs a kernel of its own.
-        for word in range(query.shape[1]):
-            bits, low, high = query[BITS, word], query[LOW_WEIGHT, word], query[HIGH_WEIGHT, word]
-            for row in range(len(block)):
-                sums[row] += popcount((block[row, word] ^ bits) & low)
-            if high:
-                for row in range(len(block)):
-                    sums[row] += 2 * popcount((block[row, word] ^ bits) & high)
-    return total_weight(query)
+def look_up_distances(rows: np.ndarray, query: np.ndarray, table: np.ndarray, values: np.ndarray) -> None:
+    """Set `values` (N,) to the entry of `table` at each code's distance."""
+    for position in range(len(rows)):
+        values[position] = table[np.uint64(distance(rows, position, query))]

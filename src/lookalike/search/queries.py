@@ -57,4 +57,8 @@ def query_classes(queries: Codes, rule: Rule) -> QueryClasses:
             of_own_classes = np.take_along_axis(probabilities, queries.classes, axis=1)
         terms = of_own_classes * queries.probabilities
         caps = terms.sum(axis=1, where=terms >= rule.threshold)
+    if rule.class_similarity is not None:
+        # Any order is right, but with the likeliest class first, as models give them, lists end soonest.
+        order = np.argsort(-probabilities, axis=1)
+        classes, probabilities = order.astype(np.uint16), np.take_along_axis(probabilities, order, axis=1)
     return QueryClasses(classes.copy(), probabilities, boosts, caps)

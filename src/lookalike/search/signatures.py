@@ -20,9 +20,6 @@ class _Rows:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
-    def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
-
     def __getitem__(self, rows: slice | np.ndarray | Sequence[int]) -> Self:
         index = rows if isinstance(rows, slice | np.ndarray) else list(rows)
         return replace(self, **{name: array[index] for name, array in self.arrays().items()})
@@ -56,6 +53,9 @@ class Descriptors(_Rows):
     def __post_init__(self) -> None:
         self._require("vectors", np.float32, None, None)
 
+    def __len__(self) -> int:
+        return len(self.vectors)
+
 
 @dataclass(frozen=True, eq=False)
 class Codes(_Rows):
@@ -87,6 +87,9 @@ class Codes(_Rows):
         self._require("confidence", np.float32, size)
         if getattr(self.classes, "shape", None) != getattr(self.probabilities, "shape", None):
             raise ValueError("classes and probabilities must come together, in one shape")
+
+    def __len__(self) -> int:
+        return len(self.bits)
 
     @classmethod
     def from_margins(
