@@ -32,7 +32,7 @@ def size_limit() -> int:
 
 
 def store() -> diskcache.Cache:
-    """Keys are text and values are text or bytes, so nothing is pickled. The oldest entries leave first."""
+    """Keys are text and values are bytes or numbers, so nothing is pickled. The oldest entries leave first."""
     return _open(part_folder("store"), size_limit())
 
 
@@ -40,11 +40,11 @@ def remembered(path: Path, question: str, answer: Callable[[Path], str]) -> str:
     """`answer(path)`, worked out once for each state of the file."""
     stat = path.stat()
     key = f"{question} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {str(path.absolute())!a}"
-    known: str | None = store().get(key, retry=True)
+    known: bytes | None = store().get(key, retry=True)
     if known is None:
-        known = answer(path)
+        known = os.fsencode(answer(path))
         store().set(key, known, retry=True)
-    return known
+    return os.fsdecode(known)
 
 
 def describe() -> dict[str, object]:

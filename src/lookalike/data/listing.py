@@ -26,12 +26,15 @@ _SYSTEM_NAMES = {
 _JPEG_START = b"\xff\xd8\xff"
 
 
-def list_images(folder: Path) -> list[str]:
-    """The sorted paths, relative to `folder` and with forward slashes, of all images below it."""
+def list_images(folder: Path, *, remember: bool = False) -> list[str]:
+    """The sorted paths, relative to `folder` and with forward slashes, of all images below it.
+
+    With `remember`, a folder that has not changed since an earlier call is not read again.
+    """
     if not folder.is_dir():
         problem = "is a file, not a folder" if folder.exists() else "does not exist"
         raise LookalikeError(f"{folder} {problem}. Give a folder of photos.")
-    return sorted(_walk(folder, prefix="", above=frozenset()))
+    return sorted(_walk(folder, prefix="", above=frozenset(), remember=remember))
 
 
 def unreadable_files(paths: Sequence[Path]) -> dict[int, str]:
@@ -52,19 +55,31 @@ def _verdict(path: Path) -> str:
     return remembered(path, "readable", decode) if path.exists() else decode(path)
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+def _walk(folder: Path, prefix: str, above: frozenset[Path], remember: bool) -> Iterator[str]:
     place = folder.resolve()
     if place in above:  # a link back up the tree
         return
+    entries = remembered(folder, "entries", _entries) if remember else _entries(folder)
+    for entry in filter(None, entries.split("\0")):
+        if entry.endswith("/"):
+            yield from _walk(folder / entry, prefix + entry, above | {place}, remember)
+        else:
+            yield prefix + entry
+
+
+def _entries(folder: Path) -> str:
+    """The images in one folder and, with a slash, its sub-folders: as one text, which the cache can hold."""
+    names = []
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name.lower()
             if name.startswith(".") or name in _SYSTEM_NAMES:
                 continue
             if entry.is_dir():
-                yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {place})
+                names.append(f"{entry.name}/")
             elif name.endswith(IMAGE_SUFFIXES) or _is_jpeg(entry):
-                yield prefix + entry.name
+                names.append(entry.name)
+    return "\0".join(names)
 
 
 def _is_jpeg(entry: os.DirEntry[str]) -> bool:

@@ -68,10 +68,10 @@ class RetrievalDataModule(LightningDataModule):
             )
             dataset = replace(dataset, train=np.setdiff1d(dataset.train, val), val=val)
         if self.fit_path is not None:
-            dataset, fit = _with_photos(dataset, "data.fit_path", self.fit_path)
+            dataset, fit = with_photos(dataset, "data.fit_path", self.fit_path)
             dataset = replace(dataset, fit=fit)
         if self.distractors is not None:
-            dataset, distractors = _with_photos(dataset, "data.distractors", self.distractors)
+            dataset, distractors = with_photos(dataset, "data.distractors", self.distractors)
             dataset = replace(dataset, gallery=np.concatenate([dataset.gallery, distractors]))
         if self.fit_on_gallery:
             dataset = replace(dataset, fit=np.union1d(dataset.fit, dataset.gallery))
@@ -113,7 +113,7 @@ class RetrievalDataModule(LightningDataModule):
         return DataLoader(batches, batch_size=None, sampler=sampler, num_workers=workers)
 
 
-def _with_photos(dataset: RetrievalSet, key: str, path: str) -> tuple[RetrievalSet, np.ndarray]:
+def with_photos(dataset: RetrievalSet, key: str, path: str) -> tuple[RetrievalSet, np.ndarray]:
     """The set with the readable photos of another folder among its records, and their ids."""
     folder = Path(str(path)).expanduser()
     names = list_images(folder)

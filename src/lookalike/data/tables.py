@@ -44,8 +44,12 @@ def read_table(
                     f"Put quotes around a value that contains {separator!r}."
                 )
             if any(cells) and [cell.lower() for cell in cells] != header:
-                named = dict(zip(header, cells, strict=False))
-                yield number, {name: named.get(name, "") for name in wanted}
+                named = dict.fromkeys(wanted, "") | dict(zip(header, cells, strict=False))
+                if any("\n" in named[name] for name in wanted):
+                    raise LookalikeError(
+                        f"{path}, row {number} has a cell of several lines. Check its quotes."
+                    )
+                yield number, {name: named[name] for name in wanted}
     except csv.Error as error:
         raise LookalikeError(
             f"{path}, row {start + 1 + rows.line_num}: {error}. Check its quotes."

@@ -1,35 +1,70 @@
 """INRIA Holidays (Jégou, Douze and Schmid, 2008)."""
 
-import re
-from pathlib import PurePosixPath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from lookalike.data.listing import list_images
 from lookalike.data.readers.benchmark import Benchmark
-from lookalike.data.records import Records
+from lookalike.data.records import Records, id_array
 from lookalike.data.retrieval_set import RetrievalSet
+from lookalike.data.tables import read_table
 from lookalike.data.truth import ScoringRules
+from lookalike.errors import LookalikeError
 
 NUM_IMAGES = 1491
+_TURNS = {"0": 0, "90": 1, "180": 2, "270": 3, "-90": 3}
 
 
+@dataclass(kw_only=True, eq=False)
 class Holidays(Benchmark):
     """An image whose number is divisible by 100 is a query; the rest of its hundred are its positives."""
 
+    name = "holidays"
+    rotations: str | None = None
+    query_groups: Sequence[int] | None = None
+
     def read(self) -> RetrievalSet:
-        names = [
-            name
-            for name in list_images(self.location)
-            if re.search(r"(^|/)1\d{5}\.jpg$", name, re.IGNORECASE)
-        ]
-        partial = self.is_partial("Holidays", expected=NUM_IMAGES, found=len(names))
-        numbers = np.array([int(PurePosixPath(name).stem) for name in names])
+        found = self.find_images(r"1\d{5}")
+        ids = self.by_stem(found)
+        partial = self.is_partial(NUM_IMAGES, len(found))
+        groups, members = np.divmod(id_array(map(int, ids)), 100)
+        records = Records.of(self.location, [match.string for match in found], list(map(str, groups)))
+        turns = self._read_turns(ids) if self.rotations else {}
+        if self.query_groups is not None and (
+            not isinstance(self.query_groups, list) or len(self.query_groups) != 2
+        ):
+            raise LookalikeError(
+                "Give data.query_groups as the first and the last: 'data.query_groups=[1000,1149]'."
+            )
+        first, last = self.query_groups or (groups.min(), groups.max())
         return RetrievalSet(
-            "holidays",
-            Records.of(self.location, names, [str(number // 100) for number in numbers]),
-            train=np.flatnonzero(numbers % 100 != 0),
-            query=np.flatnonzero(numbers % 100 == 0),
-            gallery=np.arange(len(names)),
-            rules=ScoringRules(ap="trapezoid", partial=partial),
+            self.name,
+            replace(records, clockwise_turns=turns),
+            train=np.flatnonzero(members != 0),
+            query=np.flatnonzero((members == 0) & (first <= groups) & (groups <= last)),
+            gallery=np.arange(len(found)),
+            rules=ScoringRules(
+                ap="trapezoid",
+                partial=partial or self.query_groups is not None,
+                options={"rotated_images": len(turns), "query_groups": self.query_groups},
+            ),
+            notes=[f"{len(turns)} images are turned upright, by the list in {self.rotations}."]
+            if turns
+            else [],
         )
+
+    def _read_turns(self, ids: Mapping[str, int]) -> dict[int, int]:
+        turns = {}
+        for row, cells in read_table(Path(str(self.rotations)).expanduser(), ["name", "clockwise"]):
+            stem, degrees = PureWindowsPath(cells["name"]).stem, cells["clockwise"].removesuffix(".0")
+            if degrees not in _TURNS:
+                raise LookalikeError(
+                    f"{self.rotations}, row {row}: clockwise is {degrees}, not 90, 180 or 270."
+                )
+            if stem not in ids and not (self.allow_partial and stem.isdigit()):
+                raise LookalikeError(f"{self.rotations}, row {row}: Holidays has no image {cells['name']}.")
+            if stem in ids and _TURNS[degrees]:
+                turns[ids[stem]] = _TURNS[degrees]
+        return turns

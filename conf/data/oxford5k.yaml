@@ -1,0 +1,6 @@
+defaults:
+  - _shared
+  - _self_
+
+_target_: lookalike.data.readers.oxford_paris.Oxford5k
+crop_queries: true # false searches with the whole query image

@@ -1,0 +1,94 @@
+"""CIFAR-10 (Krizhevsky, 2009): the official batches, or a copy as image files in class folders."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from PIL import Image
+
+from lookalike.cache import part_folder
+from lookalike.data.pickles import read_pickle
+from lookalike.data.readers.benchmark import Benchmark
+from lookalike.data.records import Records
+from lookalike.data.retrieval_set import RetrievalSet
+from lookalike.data.splits import by_class
+from lookalike.data.truth import ScoringRules
+from lookalike.errors import LookalikeError
+from lookalike.files import file_digest, json_digest
+from lookalike.terminal import progress_bar
+
+NUM_IMAGES = 60_000
+CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+LOSSY = "These are JPEG copies of CIFAR-10, not the official batches: not comparable with published figures."
+
+_rebuild_array = np.empty(0).__reduce__()[0]
+_ARRAYS = {
+    ("numpy.core.multiarray", "_reconstruct"): _rebuild_array,
+    ("numpy._core.multiarray", "_reconstruct"): _rebuild_array,
+    ("numpy", "ndarray"): np.ndarray,
+    ("numpy", "dtype"): np.dtype,
+    ("_codecs", "encode"): codecs.encode,
+}
+
+
+class Cifar10(Benchmark):
+    """Of each class, 100 images are queries, 500 train, and the other 5,400 are the gallery."""
+
+    name = "cifar10"
+
+    def read(self) -> RetrievalSet:
+        if self.given_names is None and (batch := self.find_file("data_batch_1*")):
+            root, names = _unpack(sorted(batch.parent.glob("*_batch*")))
+        else:
+            root, names = (
+                self.location,
+                [match.string for match in self.find_images(f"(?:{'|'.join(CLASSES)})/[^/]+")],
+            )
+        partial = self.is_partial(NUM_IMAGES, len(names))
+        records = Records.of(root, names, [name.split("/")[-2].lower() for name in names])
+        by_role = zip(
+            *(
+                np.split(members, np.cumsum([max(len(members) // 60, 1), max(len(members) // 12, 1)]))
+                for members in by_class(records, np.arange(len(names)), f"test {self.split_seed}")
+            ),
+            strict=True,
+        )
+        query, train, gallery = (np.sort(np.concatenate(parts)) for parts in by_role)
+        lossy = not names[0].endswith(".png")
+        rules = ScoringRules(partial=partial, options={"lossy_copy": lossy})
+        notes = [LOSSY] if lossy else []
+        return RetrievalSet(self.name, records, train, query=query, gallery=gallery, rules=rules, notes=notes)
+
+
+def _unpack(batches: list[Path]) -> tuple[Path, list[str]]:
+    """Writes the batches once, without loss, as PNG files in the cache: from there on they are like any photos."""
+    root = part_folder(f"cifar10-{json_digest(list(map(file_digest, batches)))[:12]}")
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / ".lock"), progress_bar() as bar:
+        images, done = dict(pair for batch in batches for pair in _read_batch(batch)), root / ".done"
+        if not done.exists():
+            for name, pixels in bar.track(images.items(), description="Unpacking CIFAR-10"):
+                (root / name).parent.mkdir(exist_ok=True)
+                Image.fromarray(pixels.transpose(1, 2, 0)).save(root / name, compress_level=1)
+            done.touch()
+    return root, sorted(images)
+
+
+def _read_batch(file: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """The binary version has a label byte before each image; the Python version is a pickle."""
+    try:
+        if file.suffix == ".bin":
+            rows = np.fromfile(file, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
+            labels, pixels = rows[:, 0], rows[:, 1:]
+        else:
+            batch = {
+                key.decode() if isinstance(key, bytes) else key: value
+                for key, value in read_pickle(file, _ARRAYS).items()
+            }
+            labels, pixels = batch["labels"], batch["data"]
+        names = [f"{CLASSES[label]}/{file.stem}_{row:04}.png" for row, label in enumerate(labels)]
+        return zip(names, pixels.reshape(len(names), 3, 32, 32), strict=True)
+    except (ValueError, KeyError, IndexError, AttributeError) as error:
+        raise LookalikeError(f"{file} is not a whole CIFAR-10 batch. Download it again.") from error
