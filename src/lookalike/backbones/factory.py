@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lookalike.backbones.base import Backbone
+from lookalike.backbones.sift import SiftBackbone
 from lookalike.backbones.timm_models import TimmBackbone
 from lookalike.backbones.torchvision_models import GoogLeNetBackbone, TorchvisionBackbone
 from lookalike.backbones.transformers_models import TransformersBackbone
@@ -10,7 +11,7 @@ from lookalike.backbones.weights import PRETRAINED
 from lookalike.errors import LookalikeError
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
-BACKBONE_CLASSES = (TimmBackbone, TransformersBackbone, TorchvisionBackbone, GoogLeNetBackbone)
+BACKBONE_CLASSES = (TimmBackbone, TransformersBackbone, TorchvisionBackbone, GoogLeNetBackbone, SiftBackbone)
 
 
 def create_backbone(

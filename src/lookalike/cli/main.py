@@ -3,12 +3,13 @@
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from lookalike.cli import photo_commands, research_commands
 from lookalike.cli.guard import exit_after
+from lookalike.data.sources import SOURCES
 
 _EXAMPLES = """examples:
   lookalike demo
@@ -28,8 +29,15 @@ def dispatch(arguments: Sequence[str]) -> int | None:
         from lookalike.cli.experiments import run
 
         return run(arguments[0], arguments[1:])
-    options = vars(_parser().parse_args(arguments or ["--help"]))
-    status: int | None = options.pop("command")(**options)
+    parser = _parser()
+    parsed, others = parser.parse_known_args(arguments or ["--help"])
+    if "overrides" in parsed:  # they may stand on either side of the flags
+        parsed.overrides += others
+    elif others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    options = vars(parsed)
+    module, _, function = options.pop("command").partition(".")
+    status: int | None = getattr(import_module(f"lookalike.cli.{module}"), function)(**options)
     return status
 
 
@@ -43,7 +51,8 @@ def _parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=version("lookalike"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
-    def command(function: object, name: str, summary: str, example: str) -> ArgumentParser:
+    def command(function: str, summary: str, example: str) -> ArgumentParser:
+        name = function.partition(".")[2]
         epilog = f"example:\n  lookalike {name} {example}"
         added = commands.add_parser(
             name,
@@ -55,18 +64,47 @@ def _parser() -> ArgumentParser:
         added.set_defaults(command=function)
         return added
 
-    demo = command(research_commands.demo, "demo", "train HDSH and SPoC on bundled photographs", "runs/demo")
+    demo = command("research_commands.demo", "train HDSH and SPoC on bundled photographs", "runs/demo")
     demo.add_argument("folder", type=Path, nargs="?", default=Path("runs/demo"), help="default: %(default)s")
 
     commands.add_parser("train", help="train a model, or a sweep of them")
     commands.add_parser("eval", help="score a checkpoint")
 
-    report = command(research_commands.report, "report", "compare the runs below a folder", "runs/sweep")
+    report = command("research_commands.report", "compare the runs below a folder", "runs/sweep")
     report.add_argument("folder", type=Path)
 
-    index = command(
-        photo_commands.index, "index", "make or update an index of photos", "photos/ photos.index"
+    download = command("research_commands.download", "fetch a benchmark", "oxford5k data/oxford5k")
+    download.add_argument("name", choices=SOURCES)
+    download.add_argument("folder", type=Path, nargs="?", help="default: data/NAME")
+    download.add_argument("--mirror", metavar="URL", help="fetch the same file names from here instead")
+
+    score = command("score.score", "score another tool's work", "vectors.npy --names names.txt data=holidays")
+    score.add_argument("file", type=Path, help="descriptors or codes as .npy, or a Holidays result file")
+    score.add_argument(
+        "overrides", nargs="*", metavar="data.KEY=VALUE", help="data=NAME and its keys, as for eval"
     )
+    score.add_argument("--names", type=Path, help="one image name for each row; default: FILE with .txt")
+    score.add_argument("--queries", type=Path, help="the queries' own signatures, as for cropped queries")
+    score.add_argument("--query-names", type=Path, help="default: QUERIES with .txt")
+    score.add_argument("--json", dest="as_json", action="store_true")
+
+    match = command(
+        "match.match", "draw the closest local features of two photos", "a.jpg b.jpg -o matches.png"
+    )
+    match.add_argument("first", type=Path)
+    match.add_argument("second", type=Path)
+    match.add_argument("-o", "--output", type=Path, default=Path("matches.png"), help="default: %(default)s")
+    match.add_argument(
+        "-n", "--count", type=int, default=20, help="matches of each kind (default: %(default)s)"
+    )
+    match.add_argument(
+        "--backbone", metavar="NAME", help="a timm or Hugging Face name; default: DINOv2-small"
+    )
+    match.add_argument(
+        "--weights", default="pretrained", metavar="FILE", help="a local file of the backbone's weights"
+    )
+
+    index = command("photo_commands.index", "make or update an index of photos", "photos/ photos.index")
     index.add_argument("photos", type=Path, help="a folder or a manifest")
     index.add_argument("index", type=Path)
     index.add_argument("--checkpoint", type=Path, help="a trained model; without one, no labels are needed")
@@ -75,7 +113,7 @@ def _parser() -> ArgumentParser:
     )
 
     search = command(
-        photo_commands.search, "search", "find the photos most like a query", "photos.index query.jpg -k 5"
+        "photo_commands.search", "find the photos most like a query", "photos.index query.jpg -k 5"
     )
     search.add_argument("index", type=Path)
     search.add_argument("queries", nargs="+", metavar="query", help="an image file")
@@ -89,7 +127,7 @@ def _parser() -> ArgumentParser:
     search.add_argument("--rerank", choices=["aqe", "qam", "qam-channels"], help="for float descriptors")
 
     duplicates = command(
-        photo_commands.duplicates, "duplicates", "list near-identical photos; deletes nothing", "photos.index"
+        "photo_commands.duplicates", "list near-identical photos; deletes nothing", "photos.index"
     )
     duplicates.add_argument("index", type=Path)
     duplicates.add_argument(
@@ -98,17 +136,14 @@ def _parser() -> ArgumentParser:
     duplicates.add_argument("--json", dest="as_json", action="store_true", help="one list of paths a line")
 
     export = command(
-        photo_commands.export,
-        "export",
+        "photo_commands.export",
         "write an index's signatures for faiss",
         "photos.index signatures.npy",
     )
     export.add_argument("index", type=Path)
     export.add_argument("file", type=Path)
 
-    info = command(
-        photo_commands.info, "info", "describe an index, a checkpoint or the cache", "runs/a/model.ckpt"
-    )
+    info = command("photo_commands.info", "describe an index, a checkpoint or the cache", "runs/a/model.ckpt")
     info.add_argument("path", type=Path, nargs="?", help="an index or a checkpoint; without it, the cache")
     info.add_argument("--json", dest="as_json", action="store_true")
     info.add_argument("--clear-cache", action="store_true", help="empty the cache")

@@ -1,6 +1,10 @@
 """The commands around experiments, other than `train` and `eval` themselves."""
 
+import shlex
 from pathlib import Path
+
+from lookalike.data.sources import SOURCES
+from lookalike.terminal import note, say
 
 
 def demo(folder: Path) -> int:
@@ -13,3 +17,17 @@ def report(folder: Path) -> None:
     from lookalike.cli import experiments
 
     experiments.report(folder)
+
+
+def download(name: str, folder: Path | None, mirror: str | None) -> int:
+    """The exit status is 1 while a step is left for the user."""
+    from lookalike.data import download
+
+    source, folder = SOURCES[name], folder or Path("data", name)
+    note(f"The terms of use are at {source.page}")
+    if source.files:
+        download.download(source, folder, mirror)
+    if source.manual_steps:
+        say(source.manual_steps.format(folder=folder))
+    say(f"Use it with: data={name} data.path={shlex.quote(str(folder))}")
+    return int(source.manual_steps is not None)

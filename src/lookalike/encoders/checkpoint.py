@@ -10,12 +10,21 @@ from typing import Any, BinaryIO
 import torch
 
 from lookalike.backbones import BACKBONE_CLASSES, Preprocessing
+from lookalike.encoders.aggregations import (
+    BagOfFeatures,
+    FisherVector,
+    LayerFusion,
+    RegionSum,
+    Triangulation,
+    Vlad,
+)
+from lookalike.encoders.code_head import CodeHead
 from lookalike.encoders.description import class_name, describe, rebuild
 from lookalike.encoders.descriptor_head import DescriptorHead
 from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.extractor import Extractor
 from lookalike.encoders.hdsh_head import HdshHead
-from lookalike.encoders.readouts import Levels, Pooled
+from lookalike.encoders.readouts import Cells, Grids, Levels, Pooled, RegionMaxima
 from lookalike.encoders.transforms import Projection, WeightedParts
 from lookalike.errors import LookalikeError, first_line
 
@@ -27,8 +36,9 @@ _PARTS = {
     class_name(cls): cls
     for cls in (
         *(Encoder, Extractor, Preprocessing, *BACKBONE_CLASSES),
-        *(Levels, Pooled),
-        *(DescriptorHead, HdshHead, Projection, WeightedParts),
+        *(Levels, Pooled, Cells, RegionMaxima, Grids),
+        *(DescriptorHead, HdshHead, CodeHead, Projection, WeightedParts),
+        *(BagOfFeatures, Vlad, FisherVector, Triangulation, RegionSum, LayerFusion),
     )
 }
 _BACKBONE, _HEAD = "encoder.extractor.backbone.network.", "encoder.head."

@@ -43,9 +43,12 @@ class Pooled:
 
     def __post_init__(self) -> None:
         require_choice("model.pooling", self.pooling, pooling_names())
-        _, *parameters = inspect.signature(getattr(pooling, f"{self.pooling}_pool")).parameters
+        _, *parameters = inspect.signature(getattr(pooling, f"{self.pooling}_pool")).parameters.values()
+        defaults = {parameter.name: parameter.default for parameter in parameters}
         for option in self.options:
-            require_choice("model.pooling_options", option, parameters)
+            require_choice("model.pooling_options", option, defaults)
+        # Spelt out, so that a default and the same value typed in share one place in the cache.
+        object.__setattr__(self, "options", defaults | dict(self.options))
 
     def __call__(self, activations: Activations) -> Tensor:
         return self.pool([activations.stage(stage) for stage in self.stages])

@@ -74,9 +74,17 @@ class History(Callback):
 
     def __init__(self) -> None:
         self.epochs: list[dict[str, float]] = []
+        self._validated_in: int | None = None
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated_in = trainer.current_epoch if trainer.state.fn == "fit" else None
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        figures = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        # Lightning keeps the last validation's figures through the epochs that have none.
+        fresh = ("train/", "val/") if self._validated_in == trainer.current_epoch else ("train/",)
+        figures = {
+            name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith(fresh)
+        }
         self.epochs.append({"epoch": trainer.current_epoch + 1, **figures})
         if trainer.is_global_zero:
             shown = "".join(

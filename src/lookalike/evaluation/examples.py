@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lookalike.data.records import Records
+from lookalike.data.records import Records, shuffle_keys
 from lookalike.evaluation.scoring import Evaluation
 from lookalike.reports.pictures import Strip, Tile, thumbnail
 from lookalike.search import Codes
@@ -14,7 +14,8 @@ HITS_SHOWN = 8
 def example_strips(evaluation: Evaluation, records: Records) -> list[Strip]:
     """The best, the median and the worst queries."""
     precisions = evaluation.summary.average_precisions
-    order = np.argsort(-precisions, kind="stable")[: np.isfinite(precisions).sum()]
+    among_equals = shuffle_keys(records.names[evaluation.task.queries])  # or all would be of one class
+    order = np.lexsort((among_equals, -precisions))[: np.isfinite(precisions).sum()]
     count = min(QUERIES_OF_EACH_KIND, max(len(order) // 3, 1))
     middle = max(len(order) - count, 0) // 2
     kinds = {"Best": order[:count], "Median": order[middle : middle + count], "Worst": order[-count:]}

@@ -111,10 +111,10 @@ class QueryAdaptiveMatching(Reranker):
     def _region_describer(self, encoder: Encoder, cached: bool) -> Callable[[ImageSource], np.ndarray]:
         """Gives an image's (regions, dim) descriptors, the whole image first."""
         backbone, pooled = encoder.extractor.backbone, encoder.extractor.readout
-        assert isinstance(pooled, Pooled)
+        assert isinstance(pooled, Pooled) and isinstance(encoder.head, DescriptorHead)
         extractor = Extractor(backbone, BaseRegions(pooled, self.regions))
         extractor.precision = encoder.extractor.precision
-        device = next(backbone.parameters()).device
+        device = encoder.head.whitening.mean.device
         cache = FeatureCache(extractor, device) if cached else None
 
         @torch.no_grad()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lookalike.data.truth import Task, Truth
+from lookalike.data.truth import Judgement, Task, Truth
 from lookalike.evaluation.measures import DEPTHS, Outcome, Summary, summarise
 from lookalike.evaluation.ranking import Ranking
 from lookalike.search import Codes
@@ -48,19 +48,22 @@ def _summary(task: Task, ranking: Ranking) -> Summary:
     return headline
 
 
-def _outcomes(task: Task, truth: Truth, ranking: Ranking) -> Iterator[Outcome]:
-    position = np.full(task.images.max() + 1, -1)
-    position[task.gallery] = np.arange(len(task.gallery))
-
-    def judge(query: int) -> tuple[np.ndarray, np.ndarray]:
+def judgements(task: Task, truth: Truth) -> Iterator[Judgement]:
+    """Each query's positives and ignored images. A query that is in the gallery is usually one of the latter."""
+    in_gallery = np.isin(task.queries, task.gallery)
+    for query, is_in_gallery in zip(task.queries.tolist(), in_gallery.tolist(), strict=True):
         positives, ignored = truth[query]
-        if position[query] >= 0 and not task.rules.finds_itself:
+        if is_in_gallery and not task.rules.finds_itself:
             positives, ignored = positives[positives != query], np.union1d(ignored, [query])
-        return position[positives], position[ignored]
+        yield Judgement(positives, ignored)
 
-    # The engine reads ahead by one chunk of queries, and only that many judgements are held.
-    judgements, ahead = itertools.tee(map(judge, task.queries.tolist()))
-    placements = ranking.locate(map(np.concatenate, ahead))
-    for (positives, ignored), placement in zip(judgements, placements, strict=True):
+
+def _outcomes(task: Task, truth: Truth, ranking: Ranking) -> Iterator[Outcome]:
+    position = np.zeros(task.gallery.max() + 1, np.int64)
+    position[task.gallery] = np.arange(len(task.gallery))
+    # The engine reads ahead by a few chunks of queries, and only that many judgements are held.
+    behind, ahead = itertools.tee(judgements(task, truth))
+    placements = ranking.locate(position[np.concatenate(judgement)] for judgement in ahead)
+    for (positives, ignored), placement in zip(behind, placements, strict=True):
         is_ignored = np.arange(len(positives) + len(ignored)) >= len(positives)
         yield Outcome(placement.without(is_ignored), len(positives), len(task.gallery) - len(ignored))

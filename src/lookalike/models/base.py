@@ -40,7 +40,9 @@ class RetrievalModel(LightningModule):
         raise NotImplementedError
 
     def fitting_images(self, dataset: RetrievalSet) -> np.ndarray:
-        return next(ids for ids in (dataset.fit, dataset.train, dataset.gallery, dataset.val) if len(ids))
+        """Other photos if there are some; else the training images, unless the gallery holds those anyway."""
+        apart = dataset.train[:0] if np.isin(dataset.train, dataset.gallery).all() else dataset.train
+        return next(ids for ids in (dataset.fit, apart, dataset.gallery, dataset.val) if len(ids))
 
     def fit_statistics(self, survey: "Survey") -> None:
         """Fit what needs no gradient, such as a whitening, a codebook or a head's starting point."""

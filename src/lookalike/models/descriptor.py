@@ -8,6 +8,7 @@ from lookalike.encoders.descriptor_head import DescriptorHead
 from lookalike.encoders.transforms import Projection
 from lookalike.errors import require_choice, require_count, require_number
 from lookalike.maths.hashing import MAX_BITS, itq, lsh
+from lookalike.maths.spectrum import Spectrum
 from lookalike.models.base import RetrievalModel
 from lookalike.models.survey import Survey
 
@@ -41,9 +42,11 @@ class DescriptorModel(RetrievalModel):
     def fit_descriptor(self, survey: Survey) -> None:
         if self.whiten:
             whitening = self.head.whitening
-            spectrum = survey.spectrum(self.head.aggregation, whitening.size)
-            if note := whitening.whiten(spectrum, self.dim, self.shrinkage):
-                self.notes.append(note)
+            self.fit_whitening(whitening, survey.spectrum(self.head.aggregation, whitening.size))
+
+    def fit_whitening(self, whitening: Projection, spectrum: Spectrum) -> None:
+        if note := whitening.whiten(spectrum, self.dim, self.shrinkage):
+            self.notes.append(note)
 
     def _fit_hashing(self, survey: Survey, num_bits: int) -> Projection:
         size = self.head.whitening.output_size

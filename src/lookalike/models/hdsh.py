@@ -76,6 +76,7 @@ class HDSH(SupervisedModel):
 
     @torch.no_grad()
     def fit_statistics(self, survey: Survey) -> None:
+        super().fit_statistics(survey)
         features, classes = self.sample_with_classes(survey)
         self._start_class_head(self.head.fc7(features[classes >= 0]), classes[classes >= 0])
         # ITQ is the better start only if it has seen photos like the gallery's, beyond the training classes.

@@ -61,6 +61,11 @@ class SupervisedModel(RetrievalModel):
     def fitting_images(self, dataset: RetrievalSet) -> np.ndarray:
         return np.union1d(dataset.train, dataset.fit)
 
+    def fit_statistics(self, survey: Survey) -> None:
+        """Nothing to fit. The pass fills the cache, each image on one process, before training repeats them."""
+        if not self.trainable_stages and not self.augments:
+            survey.visit()
+
     def sample_with_classes(self, survey: Survey) -> tuple[Tensor, Tensor]:
         """Features of a sample of the fitting images, and the class of each training image; -1 for the others."""
         dataset = survey.data.dataset

@@ -21,7 +21,7 @@ from lookalike.models.statistics import Moments, Rows
 
 Transform = Callable[[Tensor], Tensor]
 
-_LONGEST_FOR_COVARIANCE = 2048
+_LONGEST_FOR_COVARIANCE = 2048  # a ResNet-50's channels
 _SAMPLE_NUMBERS = 100_000_000
 _SAMPLE_IMAGES = 10_000
 
@@ -39,7 +39,7 @@ class Survey:
     def spectrum(self, transform: Transform, size: int) -> Spectrum:
         """Streamed over all images or, for very long vectors, from a sample."""
         if size > _LONGEST_FOR_COVARIANCE:
-            return Spectrum.from_vectors(self.sample(transform, size))
+            return Spectrum.from_vectors(self.sample(transform, size).flatten(0, -2))
         device = self.trainer.strategy.root_device
         moments = Moments(size).to("cpu" if device.type == "mps" else device)  # MPS has no float64
         self._run(self.ids, lambda _, features: moments.update(transform(features)))
@@ -50,6 +50,9 @@ class Survey:
         rows = Rows()
         self._run(self.sampled_ids(size), lambda ids, features: rows.update(ids, transform(features).cpu()))
         return rows.compute()
+
+    def visit(self) -> None:
+        self._run(self.ids, lambda ids, features: None)
 
     def sampled_ids(self, size: int) -> np.ndarray:
         """The images behind `sample`'s rows. Labelled training images take turns by class, so that none is missed."""

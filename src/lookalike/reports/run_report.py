@@ -45,7 +45,7 @@ class RunReport:
 
     def _curves(self, prefix: str, y_label: str) -> Panel:
         lines = {}
-        for name in (name for name in self.epochs[-1] if name.startswith(prefix)):
+        for name in sorted({name for epoch in self.epochs for name in epoch if name.startswith(prefix)}):
             logged = [epoch for epoch in self.epochs if name in epoch]
             lines[name] = Line([epoch["epoch"] for epoch in logged], [epoch[name] for epoch in logged])
         return Panel(y_label, lines)

@@ -25,7 +25,7 @@ class Results:
     validation: Evaluation | None
 
     def metrics(
-        self, costs: Mapping[str, float | None], provenance: Mapping[str, Any], notes: Sequence[str]
+        self, more_figures: Mapping[str, float | None], provenance: Mapping[str, Any], notes: Sequence[str]
     ) -> dict[str, Any]:
         figures = self.test.summary.figures | code_figures(self.test) if self.test else {}
         if self.validation:
@@ -36,10 +36,10 @@ class Results:
                 if name in validated
             }
             figures["bytes_per_image"] = validated["bytes_per_image"]
+        figures |= {name: value for name, value in more_figures.items() if value is not None}
         partial = self.dataset.rules.partial
         return {
             **figures,
-            **{name: cost for name, cost in costs.items() if cost is not None},
             "partial": partial,
             "marks": [*([PARTIAL] if partial else []), *provenance["marks"]],
             "notes": [*self.dataset.notes, *notes, *([] if "map" in figures else [_NOTHING_SCORED])],

@@ -1,0 +1,6 @@
+defaults:
+  - _local
+  - _self_
+
+encoding: bof
+num_centres: 2048

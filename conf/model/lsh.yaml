@@ -1,0 +1,5 @@
+defaults:
+  - itq
+  - _self_
+
+hashing: lsh

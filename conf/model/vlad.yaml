@@ -1,0 +1,6 @@
+defaults:
+  - _local
+  - _self_
+
+encoding: vlad
+num_centres: 64

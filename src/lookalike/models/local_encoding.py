@@ -1,0 +1,92 @@
+"""Bag of features, VLAD, Fisher vectors and triangulation embedding, over a map's cells or over SIFT."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lookalike.backbones import Backbone
+from lookalike.data.retrieval_set import RetrievalSet
+from lookalike.encoders.aggregations import BagOfFeatures, FisherVector, Triangulation, Vlad, without_padding
+from lookalike.encoders.descriptor_head import DescriptorHead
+from lookalike.encoders.encoder import Encoder
+from lookalike.encoders.extractor import Extractor
+from lookalike.encoders.readouts import Cells
+from lookalike.encoders.transforms import Projection
+from lookalike.errors import LookalikeError, require_choice, require_count
+from lookalike.maths.codebooks import gaussian_mixture, k_means
+from lookalike.maths.encodings import inverse_document_frequency, triangulate
+from lookalike.maths.spectrum import Spectrum
+from lookalike.models.descriptor import DescriptorModel
+from lookalike.models.survey import Survey
+
+ENCODINGS = {"bof": BagOfFeatures, "vlad": Vlad, "fisher": FisherVector, "triangulation": Triangulation}
+_SAMPLE_FEATURES = 100_000
+_LONGEST_TRIANGULATION = 8192  # its whitening is a square matrix, applied to every local feature
+_TRIANGULATION_SHRINKAGE = 0.01
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LocalEncoding(DescriptorModel):
+    encoding: str = "vlad"
+    stage: int = -1
+    num_centres: int = 64
+    local_dim: int = 128
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("model.encoding", self.encoding, ENCODINGS)
+        require_count("model.num_centres", self.num_centres, most=_SAMPLE_FEATURES)
+        require_count("model.local_dim", self.local_dim)
+        if self.encoding == "triangulation" and self.num_centres * self.local_dim > _LONGEST_TRIANGULATION:
+            raise LookalikeError(
+                f"For triangulation, model.num_centres times model.local_dim can be {_LONGEST_TRIANGULATION} at most."
+            )
+
+    def build(self, backbone: Backbone, dataset: RetrievalSet) -> Encoder:
+        extractor = Extractor(backbone, Cells(self.stage))
+        aggregation = ENCODINGS[self.encoding](Projection(extractor.feature_shape()[-1]), num_centres=1)
+        return Encoder(extractor, DescriptorHead(aggregation, Projection(aggregation.dim)))
+
+    def fit_descriptor(self, survey: Survey) -> None:
+        features = self._sample_local_features(survey)
+        spectrum, reduction = Spectrum.from_vectors(features), Projection(features.shape[1])
+        if spectrum.rank == 0 or len(features) < self.num_centres:
+            raise LookalikeError(
+                f"{len(features):,} local features, or too uniform ones, cannot make {self.num_centres:,} centres. "
+                "Give more photos with data.fit_path, or a smaller model.num_centres."
+            )
+        reduction.assign(spectrum.mean, spectrum.axes[: self.local_dim])
+        features = reduction(features)
+
+        self.head.aggregation = aggregation = ENCODINGS[self.encoding](reduction, self.num_centres)
+        if isinstance(aggregation, FisherVector):
+            mixture = gaussian_mixture(features, self.num_centres, survey.seed)
+            aggregation.weights, aggregation.centres, aggregation.deviations = mixture
+        else:
+            aggregation.centres = k_means(features, self.num_centres, survey.seed)
+        if isinstance(aggregation, BagOfFeatures):
+            aggregation.word_weights = inverse_document_frequency(survey.sample(aggregation, aggregation.dim))
+        if isinstance(aggregation, Triangulation):
+            _whiten_directions(aggregation, features)
+        self.head.whitening = Projection(aggregation.dim)
+        super().fit_descriptor(survey)
+
+    def _sample_local_features(self, survey: Survey) -> Tensor:
+        """The same number from each sampled image, at seeded places among its cells or keypoints."""
+        cells, channels = self.encoder.extractor.feature_shape()
+        each = min(cells, -(-_SAMPLE_FEATURES // len(survey.sampled_ids(size=1))))
+        chosen = torch.randperm(cells, generator=torch.Generator().manual_seed(survey.seed))[:each]
+        return without_padding(survey.sample(lambda features: features[:, chosen], each * channels))
+
+
+def _whiten_directions(aggregation: Triangulation, features: Tensor) -> None:
+    size = aggregation.whitening.size
+    total, outer_products = torch.zeros(size).double(), torch.zeros(size, size).double()
+    for chunk in features.split(4096):
+        directions = triangulate(chunk, aggregation.centres).double()
+        total, outer_products = total + directions.sum(dim=0), outer_products + directions.T @ directions
+    spectrum = Spectrum.from_sums(len(features), total, outer_products)
+    matrix = torch.zeros(size, size)
+    matrix[: spectrum.rank] = spectrum.whitening(size, _TRIANGULATION_SHRINKAGE)
+    aggregation.whitening.assign(spectrum.mean, matrix)

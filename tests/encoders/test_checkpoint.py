@@ -1,0 +1,80 @@
+import json
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import folder_data
+
+from lookalike.encoders.checkpoint import read_checkpoint
+from lookalike.errors import LookalikeError
+
+
+@pytest.fixture
+def checkpoint(lookalike, photos):
+    lookalike.train("run", "model.num_bits=12", *folder_data(photos))
+    return Path("run/model.ckpt")
+
+
+def rewrite(path, change):
+    content = torch.load(path, weights_only=True)
+    header = json.loads(content["lookalike"])
+    change(header, content["state_dict"])
+    torch.save(content | {"lookalike": json.dumps(header)}, "changed.ckpt")
+    return Path("changed.ckpt")
+
+
+def test_both_checkpoints_open_with_weights_only_and_without_the_network(checkpoint, monkeypatch):
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it went online"))
+    for path in (checkpoint, checkpoint.with_name("last.ckpt")):
+        assert "state_dict" in torch.load(path, weights_only=True)
+        assert read_checkpoint(path).encoder(torch.zeros(1, 3, 64, 64)).num_bits == 12
+
+
+def test_hdshs_signature_follows_the_formulas(checkpoint):
+    head = read_checkpoint(checkpoint).encoder.head.requires_grad_(False)
+    features = torch.rand(5, sum(head.levels.sizes))
+    units, signature = torch.sigmoid(head.hasher(head.hash_input(features))), head.sign(features)
+    bits = np.unpackbits(signature.bits, axis=1, count=12, bitorder="little")
+    assert (bits == (units > units.mean(dim=1, keepdim=True)).numpy()).all()
+    assert signature.bytes_per_image == 2 + 4 * 4
+
+    features[:, : head.levels.sizes[0]] = (
+        torch.rand(5, head.levels.sizes[0]) ** 8
+    )  # another fc6, the same fc7
+    assert (head.sign(features).probabilities == signature.probabilities).all()
+    assert (head.sign(features).bits != signature.bits).any()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda header, _: header.update(format_version=2), "newer.*Upgrade"),
+        (
+            lambda header, _: header["encoder"].update({"class": "pathlib.Path"}),
+            "pathlib.Path, which is no part",
+        ),
+        (lambda header, _: header["encoder"].update({"class": "lookalike.update_index"}), "no part"),
+        (
+            lambda header, _: header["encoder"]["arguments"]["extractor"]["arguments"]["backbone"][
+                "arguments"
+            ].update(name="local-dir:x"),
+            "no network",
+        ),
+        (lambda _, tensors: tensors.pop("encoder.head.prototypes"), "damaged"),
+        (lambda _, tensors: tensors.pop("encoder.extractor.backbone.network.conv1.0.weight"), "damaged"),
+    ],
+)
+def test_a_changed_checkpoint_is_refused(checkpoint, change, message):
+    with pytest.raises(LookalikeError, match=message):
+        read_checkpoint(rewrite(checkpoint, change))
+
+
+def test_a_flipped_byte_is_noticed(checkpoint):
+    content = bytearray(checkpoint.read_bytes())
+    weights = read_checkpoint(checkpoint).encoder.head.prototypes.detach().numpy().tobytes()
+    content[content.index(weights) + 5] ^= 1
+    checkpoint.write_bytes(content)
+    with pytest.raises(LookalikeError, match="damaged"):
+        read_checkpoint(checkpoint)

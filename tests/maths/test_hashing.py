@@ -1,0 +1,66 @@
+import math
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from lookalike.maths import losses
+from lookalike.maths.hashing import class_centres, itq, lsh, open_planes, random_rotation
+
+
+def seeded():
+    return torch.Generator().manual_seed(0)
+
+
+def clusters():
+    centres = torch.randn(20, 32, generator=seeded()) * torch.linspace(2, 0.2, 32)
+    points = normalize(centres.repeat(50, 1) + 0.3 * torch.randn(1000, 32, generator=seeded())).double()
+    return points - points.mean(dim=0)
+
+
+def closeness_to_signs(projected):
+    return float(np.abs(projected).sum() / np.linalg.norm(projected) / math.sqrt(projected.size))
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="faiss crashes beside torch there")
+def test_itq_quantises_as_well_as_faiss_and_better_than_a_random_rotation():
+    faiss = pytest.importorskip("faiss")
+    data = clusters()
+    projected = data @ itq(data, 8, seeded()).T
+    shuffled = (projected @ random_rotation(8, torch.Generator().manual_seed(1))).float().numpy()
+    theirs = faiss.ITQMatrix(8)
+    theirs.train(shuffled)
+    assert closeness_to_signs(projected.numpy()) > closeness_to_signs(theirs.apply(shuffled)) - 0.01
+    assert closeness_to_signs(projected.numpy()) > closeness_to_signs(shuffled) + 0.03
+
+
+@pytest.mark.parametrize("method", [itq, open_planes])
+@pytest.mark.parametrize("count", [1, 5, 1000])
+def test_codes_can_be_longer_than_the_datas_rank(method, count):
+    planes = method(clusters()[:count], 100, seeded())
+    assert planes.shape == (100, 32)
+    assert len(normalize(planes).round(decimals=4).unique(dim=0)) == 100
+
+
+def test_lsh_bits_differ_as_often_as_the_angle_says():
+    bits = torch.tensor([[1.0, 0.0], [0.5, 0.75**0.5]]).double() @ lsh(2, 20_000, seeded()).T > 0
+    assert (bits[0] != bits[1]).float().mean() == pytest.approx(1 / 3, abs=0.01)
+
+
+def test_class_centres_are_hadamard_rows_where_they_can_be():
+    centres = class_centres(20, 16, seeded())
+    assert set((centres @ centres.T)[~torch.eye(20, dtype=torch.bool)].tolist()) == {0, -16}
+    assert (class_centres(50, 12, seeded()).sum(dim=1) == 0).all()
+
+
+def test_losses_by_hand():
+    codes, centres = torch.tensor([[1.0, 1.0], [1.0, -1.0]]), torch.tensor([[1.0, 1.0], [1.0, -1.0]])
+    assert losses.quantisation_loss(codes) == pytest.approx(0, abs=1e-6)
+    assert losses.quantisation_loss(torch.eye(2)) == pytest.approx(1 - 0.5**0.5)
+    assert losses.balance_loss(codes) == pytest.approx(0.5)
+    assert losses.similarity_loss(codes, torch.ones(2, 3)) == pytest.approx(0.5)
+    assert losses.csq_loss(torch.zeros(2, 2), centres, 0.1) == pytest.approx(math.log(2) + 0.1)
+    orthohash = losses.orthohash_loss(codes, centres, torch.tensor([0, 1]), margin=0.2)
+    assert orthohash == pytest.approx(math.log(1 + math.exp(-0.8 * 2**0.5)))
