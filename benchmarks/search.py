@@ -18,7 +18,7 @@ from lookalike.search.threads import available_cores
 
 K = 100
 NUM_CLASSES = 1000
-NUM_QUERIES = 200
+NUM_QUERIES = 500
 SEEN_EARLY_STOPS = 0.7  # the most of the seen queries that may finish without a scan under `adaptive`
 
 

@@ -37,20 +37,21 @@ class Statistics:
     bit_weights: tuple[float, ...]  # the shares of a query's bits that weigh 0, 1, 2 and 3
 
 
+# Measured on HDSH with dinov2_small and 256 bits, on a part of Caltech-101.
 TRAINED = Statistics(
     seen=ClassHead(
-        top_probability=(0.1, 0.5, 0.7, 0.82, 0.89, 0.93, 0.96, 0.98, 0.99, 0.995, 1.0),
-        confidence=(0.1, 0.5, 0.7, 0.82, 0.89, 0.93, 0.96, 0.98, 0.99, 0.995, 1.0),
-        runners_up=(0.3, 0.12, 0.07),
+        top_probability=(0.149, 0.831, 0.943, 0.993, 0.999, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0),
+        confidence=(0.149, 0.831, 0.943, 0.993, 0.999, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0),
+        runners_up=(0.712, 0.059, 0.032),
     ),
     unseen=ClassHead(
-        top_probability=(0.04, 0.09, 0.12, 0.15, 0.18, 0.22, 0.27, 0.34, 0.43, 0.58, 0.95),
-        confidence=(0.04, 0.09, 0.12, 0.15, 0.18, 0.22, 0.27, 0.34, 0.43, 0.58, 0.95),
-        runners_up=(0.18, 0.1, 0.07),
+        top_probability=(0.058, 0.116, 0.155, 0.202, 0.292, 0.425, 0.579, 0.79, 0.952, 0.998, 1.0),
+        confidence=(0.058, 0.116, 0.155, 0.202, 0.292, 0.425, 0.579, 0.79, 0.952, 0.998, 1.0),
+        runners_up=(0.188, 0.088, 0.063),
     ),
-    within_class=0.25,
-    between_classes=0.5,
-    bit_weights=(0.38, 0.48, 0.13, 0.01),
+    within_class=0.374,
+    between_classes=0.501,
+    bit_weights=(0.314, 0.48, 0.184, 0.022),
 )
 
 

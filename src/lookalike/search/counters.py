@@ -31,11 +31,11 @@ def _add_four(block: np.ndarray, starts: np.ndarray, word: int, flip: Any, ones:
 
 @subroutine
 def add_group(
-    counters: np.ndarray, block: np.ndarray, width: int, starts: np.ndarray, complement: int
+    counters: np.ndarray, block: np.ndarray, width: int, starts: np.ndarray, complement: bool
 ) -> None:
     """Add the planes at the first 16 `starts`, or their complements, and meanwhile fetch the next 16."""
     num_digits, row = counters.shape
-    flip = broadcast(-complement)
+    flip = broadcast(-1 if complement else 0)
     for word in range(0, width, VECTOR_WORDS):
         for upcoming in range(GROUP_SIZE, 2 * GROUP_SIZE):
             prefetch(block, starts[upcoming] + word)
@@ -63,6 +63,7 @@ def copy_plane(
     counters: np.ndarray, digit: int, block: np.ndarray, width: int, start: int, complement: int
 ) -> None:
     for word in range(0, width, VECTOR_WORDS):
+        prefetch(block, start + width + word)  # the next block's
         store(counters, digit * counters.shape[1] + word, load(block, start + word) ^ broadcast(-complement))
 
 

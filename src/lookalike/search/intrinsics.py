@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
@@ -104,6 +105,12 @@ def any_set(_: Any, vector: Any) -> Any:
 @intrinsic
 def popcount(_: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@numba.njit("int64[:, ::1](int64, int64, int64)", nogil=True, cache=True)
+def filled(rows: int, columns: int, value: int) -> np.ndarray:
+    """`np.full` for kernels, compiled once and not for each constant that it is called with."""
+    return np.full((rows, columns), value)
 
 
 @subroutine

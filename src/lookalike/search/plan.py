@@ -13,7 +13,7 @@ import numpy as np
 
 from lookalike.search.counters import GROUP_DIGITS, GROUP_SIZE
 from lookalike.search.distances import total_weight
-from lookalike.search.intrinsics import kernel, lowest_set_bit, popcount, subroutine
+from lookalike.search.intrinsics import filled, kernel, lowest_set_bit, popcount, subroutine
 from lookalike.search.queries import BITS, LOW_WEIGHT
 
 
@@ -41,42 +41,31 @@ class Plan(NamedTuple):
     first_digit: int
 
 
+@kernel
 def make_plan(planes: np.ndarray, queries: np.ndarray, num_bits: int, weighted: bool, step: int) -> Plan:
     """The plan for `queries` (Q, 3, words), in a scan that moves on by `step` words from block to block."""
-    size, zeros = len(queries), len(planes) - 1
+    size, zeros, plane_words = len(queries), len(planes) - 1, planes.shape[1]
+    all_digits = (1 << (zeros - num_bits)) - 1
     # A bit of weight 3 is in two groups, each of 4 kinds may end in a part-filled one, and 1 is prefetched.
     most_groups = 2 * num_bits // GROUP_SIZE + 5
+    numbers = filled(5, size, 0)
     plan = Plan(
-        starts=np.full((size, most_groups * GROUP_SIZE), zeros * planes.shape[1]),
-        kinds=np.empty((size, most_groups), np.int64),
-        num_groups=np.zeros(size, np.int64),
-        num_digits=np.empty(size, np.int64),
-        inverted=np.zeros(size, np.int64),
-        offsets=np.zeros(size, np.int64),
-        totals=np.empty(size, np.int64),
+        starts=filled(size, most_groups * GROUP_SIZE, zeros * plane_words),
+        kinds=filled(size, most_groups, 0),
+        num_groups=numbers[0],
+        num_digits=numbers[1],
+        inverted=numbers[2],
+        offsets=numbers[3],
+        totals=numbers[4],
         first_digit=zeros if weighted else num_bits,
     )
-    _fill(plan, queries, num_bits, weighted, planes.shape[1], (1 << (zeros - num_bits)) - 1, step)
-    return plan
-
-
-@kernel
-def _fill(
-    plan: Plan,
-    queries: np.ndarray,
-    num_bits: int,
-    weighted: bool,
-    plane_words: int,
-    all_digits: int,
-    step: int,
-) -> None:
     for row in range(len(queries)):
         query, ones = queries[row], 0
         for word in query[BITS]:
             ones += popcount(word)
         if weighted:
             kinds = range(4)
-        elif 2 * ones <= num_bits:
+        elif 2 * ones < num_bits:
             kinds, plan.offsets[row] = range(3, 4), ones
         else:
             kinds, plan.offsets[row], plan.inverted[row] = range(2, 3), all_digits - ones, all_digits
@@ -87,6 +76,7 @@ def _fill(
         plan.totals[row], plan.num_digits[row] = total_weight(query), 1 + GROUP_DIGITS
         while (plan.totals[row] + plan.offsets[row] + 1) >> plan.num_digits[row]:
             plan.num_digits[row] += 1
+    return plan
 
 
 @subroutine

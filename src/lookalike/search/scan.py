@@ -4,13 +4,13 @@ import numpy as np
 
 from lookalike.search.counters import GROUP_SIZE, add_group, below, copy_plane, read_counter
 from lookalike.search.intrinsics import VECTOR_WORDS, any_set, kernel, lowest_set_bit, store, subroutine
-from lookalike.search.plan import Plan, make_plan
+from lookalike.search.plan import make_plan
 from lookalike.search.results import Hits
-from lookalike.search.shortlist import Shortlists, admit, empty_shortlists, nearest_first
+from lookalike.search.shortlist import Shortlists, admit, empty_shortlists, unpack
 from lookalike.search.signatures import MAX_BIT_WEIGHT
 from lookalike.search.threads import map_at_once
 
-# 16,384 codes. Their planes stay in the cache for a whole batch of queries, and their counters in L1.
+# 8,192 codes. Their planes stay in the cache for a whole batch of queries, and their counters in L1.
 BLOCK_WORDS = 128
 # A thread's share of a scan is at least this many bits: less is done before the thread has woken.
 MIN_BITS_PER_THREAD = 2**26
@@ -21,20 +21,31 @@ def nearest(
     planes: np.ndarray, size: int, num_bits: int, queries: np.ndarray, weighted: bool, k: int, threads: int
 ) -> Hits:
     """For `queries` (Q, 3, words), the k of the `size` codes in `planes` that have the highest H."""
-    plan = make_plan(planes, queries, num_bits, weighted, BLOCK_WORDS)
-    shares = max(1, min(threads, len(queries) * size * num_bits // MIN_BITS_PER_THREAD))
-    vector = 64 * VECTOR_WORDS
-    step = -(-size // (shares * vector)) * vector
-    starts = range(0, size, step)
-    lists = [empty_shortlists(plan.totals, MAX_BIT_WEIGHT * num_bits + 1, k, step) for _ in starts]
-    jobs = [(planes, start, min(start + step, size), plan, lists[start // step]) for start in starts]
-    map_at_once(lambda job: _scan(*job), jobs, threads)
-    positions, distances = nearest_first(lists, k)
-    return Hits(positions, 1 - distances / plan.totals[:, None])
+    shares = min(threads, len(queries) * size * num_bits // MIN_BITS_PER_THREAD)
+    if shares > 1:
+        vector = 64 * VECTOR_WORDS
+        step = -(-size // (shares * vector)) * vector
+        parts = map_at_once(
+            lambda start: _scan(planes, start, min(start + step, size), num_bits, queries, weighted, k),
+            list(range(0, size, step)),
+            threads,
+        )
+        keys, totals = np.hstack([keys for keys, _ in parts]), parts[0][1]
+    else:
+        keys, totals = _scan(planes, 0, size, num_bits, queries, weighted, k)
+    keys.sort()
+    hits = Hits(np.empty((len(queries), k), np.int64), np.empty((len(queries), k)))
+    unpack(keys, totals, *hits)
+    return hits
 
 
 @kernel
-def _scan(planes: np.ndarray, start: int, stop: int, plan: Plan, lists: Shortlists) -> None:
+def _scan(
+    planes: np.ndarray, start: int, stop: int, num_bits: int, queries: np.ndarray, weighted: bool, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shortlists' keys for the codes from `start` to `stop`, and the queries' total weights."""
+    plan = make_plan(planes, queries, num_bits, weighted, BLOCK_WORDS)
+    lists = empty_shortlists(plan.totals, MAX_BIT_WEIGHT * num_bits + 1, k, stop - start)
     num_planes, plane_words = planes.shape
     # The spare vector keeps the rows from sharing sets of the cache.
     all_counters = np.empty((_MOST_DIGITS, BLOCK_WORDS + VECTOR_WORDS), np.int64)
@@ -52,8 +63,12 @@ def _scan(planes: np.ndarray, start: int, stop: int, plan: Plan, lists: Shortlis
                 )
             for group in range(plan.num_groups[row]):
                 kind, starts = plan.kinds[row, group], plan.starts[row, group * GROUP_SIZE :]
-                add_group(counters[kind >> 1 :], block, width, starts, kind & 1)
+                if kind & 1:  # as a constant, so that plain planes are added without any flipping
+                    add_group(counters[kind >> 1 :], block, width, starts, True)
+                else:
+                    add_group(counters[kind >> 1 :], block, width, starts, False)
             _sift(counters, plan.offsets[row], first, size, survivors[0], lists, row)
+    return lists.keys, plan.totals
 
 
 @subroutine

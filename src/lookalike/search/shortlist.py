@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lookalike.search.intrinsics import subroutine
+from lookalike.search.intrinsics import filled, kernel, subroutine
 
 _POSITION_BITS = 32
 _UNUSED = np.iinfo(np.int64).max
@@ -33,14 +33,16 @@ class Shortlists(NamedTuple):
     k: int
 
 
+@kernel
 def empty_shortlists(greatest_distances: np.ndarray, num_distances: int, k: int, size: int) -> Shortlists:
     """For a scan of `size` codes."""
     num_queries = len(greatest_distances)
     # Fewer than k codes are nearer than the limit and at most k are at it, so a clear-out frees half.
-    keys = np.full((num_queries, min(4 * k, size)), _UNUSED)
-    histograms = np.zeros((num_queries, num_distances), np.int64)
-    num_nearer, num_keys = np.zeros(num_queries, np.int64), np.zeros(num_queries, np.int64)
-    return Shortlists(keys, histograms, greatest_distances + 1, num_nearer, num_keys, k)
+    keys = filled(num_queries, min(4 * k, size), _UNUSED)
+    numbers = filled(3, num_queries, 0)
+    for row in range(num_queries):
+        numbers[0, row] = greatest_distances[row] + 1
+    return Shortlists(keys, filled(num_queries, num_distances, 0), numbers[0], numbers[1], numbers[2], k)
 
 
 @subroutine
@@ -64,8 +66,10 @@ def admit(lists: Shortlists, row: int, distance: int, position: int) -> None:
         lists.num_nearer[row] -= lists.histograms[row, lists.limits[row]]
 
 
-def nearest_first(parts: list[Shortlists], k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The positions and distances (Q, k) of the nearest codes in the scans of all parts of a gallery."""
-    keys = np.concatenate([part.keys for part in parts], axis=1)
-    keys.sort()
-    return keys[:, :k] & (2**_POSITION_BITS - 1), keys[:, :k] >> _POSITION_BITS
+@kernel
+def unpack(keys: np.ndarray, totals: np.ndarray, positions: np.ndarray, scores: np.ndarray) -> None:
+    """Fill `positions` and their H, both (Q, k), from each query's first keys and its total weight."""
+    for row in range(len(positions)):
+        for rank in range(positions.shape[1]):
+            positions[row, rank] = keys[row, rank] & ((1 << _POSITION_BITS) - 1)
+            scores[row, rank] = 1 - (keys[row, rank] >> _POSITION_BITS) / totals[row]
