@@ -29,18 +29,14 @@ def by_sorting(queries: Labelled, gallery: Labelled) -> np.ndarray:
     """As hashing papers' code does it. The sort is stable, so that ties fall as ours do."""
     signs = _signs(gallery[0])
     orders = (np.argsort(-(signs @ query), kind="stable") for query in _signs(queries[0]))
-    return np.array(
-        [_ap(gallery[1][order] == label) for order, label in zip(orders, queries[1], strict=True)]
-    )
+    return np.array([_ap(gallery[1][order] == label) for order, label in zip(orders, queries[1], strict=True)])
 
 
 def by_radix_sorting(queries: Labelled, gallery: Labelled) -> np.ndarray:
     """The same, tuned: one product for many queries, and one-byte keys, which NumPy sorts in linear time."""
     signs, chunks = _signs(gallery[0]), np.array_split(-_signs(queries[0]), 10)
     orders = (row.astype(np.int8).argsort(kind="stable") for chunk in chunks for row in chunk @ signs.T)
-    return np.array(
-        [_ap((gallery[1] == label)[order]) for order, label in zip(orders, queries[1], strict=True)]
-    )
+    return np.array([_ap((gallery[1] == label)[order]) for order, label in zip(orders, queries[1], strict=True)])
 
 
 def _signs(codes: Codes) -> np.ndarray:

@@ -60,9 +60,7 @@ def against_faiss(gallery: Gallery, calls: list[Codes]) -> dict[str, float]:
         parts = (codes[start : start + 4096] for start in range(0, len(codes), 4096))
         scores = np.concatenate([reference.scores(query, part, gallery.rule) for part in parts])
         expected = np.argsort(-scores, kind="stable")[:K]
-        require_equal(
-            gallery.search(query, K).positions[0], expected, "the ranking differs from the reference's"
-        )
+        require_equal(gallery.search(query, K).positions[0], expected, "the ranking differs from the reference's")
     times = race(
         {
             "faiss": lambda queries: index.search(queries.bits, K),
@@ -102,9 +100,7 @@ def at_size(statistics: Statistics, size: int, num_classes: int, threads: int) -
 def headline(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
     model = Model(statistics, 256, NUM_CLASSES)
     codes = model.gallery(size)[0]
-    product, adaptive, flat = (
-        Gallery(codes, Rule(rule), threads) for rule in ("product", "adaptive", "hash")
-    )
+    product, adaptive, flat = (Gallery(codes, Rule(rule), threads) for rule in ("product", "adaptive", "hash"))
     queries = mixed_queries(model, adaptive)
     ms = {
         "hierarchical_256": against_faiss(product, one_by_one(queries)),
@@ -155,13 +151,9 @@ def extras(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument(
-        "--extras", action="store_true", help="instead: faiss's IVF and HNSW, and ten times the size"
-    )
+    parser.add_argument("--extras", action="store_true", help="instead: faiss's IVF and HNSW, and ten times the size")
     parser.add_argument("--threads", type=int, default=available_cores(), help="for faiss and for us")
-    parser.add_argument(
-        "--match", type=Path, metavar="FILE.npz", help="real signatures to imitate: see synthetic.py"
-    )
+    parser.add_argument("--match", type=Path, metavar="FILE.npz", help="real signatures to imitate: see synthetic.py")
     options = parser.parse_args()
     statistics = measure(options.match) if options.match else TRAINED
     faiss.omp_set_num_threads(options.threads)

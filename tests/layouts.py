@@ -59,9 +59,7 @@ def paris6k(folder):
 
 
 def revisited(folder, name, stems):
-    lists = [
-        {"bbx": [10, 2, 900, 60], "easy": [at, at + 1], "hard": [at + 2], "junk": [at + 3]} for at in (0, 4)
-    ]
+    lists = [{"bbx": [10, 2, 900, 60], "easy": [at, at + 1], "hard": [at + 2], "junk": [at + 3]} for at in (0, 4)]
     gallery = [f"{stem}_{number:06}" for stem in stems for number in range(1, 5)]
     truth = {"imlist": gallery, "qimlist": [f"{stem}_000000" for stem in stems], "gnd": lists}
     (folder / f"gnd_{name}.pkl").write_bytes(pickle.dumps(truth, protocol=2))
@@ -119,10 +117,7 @@ def imagenet(folder, labels_from="devkit"):
         for number in range(4):
             picture(folder / f"train/{wnid}/{wnid}_{number}.JPEG", kind, number)
         picture(
-            folder
-            / "val"
-            / (wnid if labels_from == "folders" else "")
-            / f"ILSVRC2012_val_{kind + 1:08}.JPEG",
+            folder / "val" / (wnid if labels_from == "folders" else "") / f"ILSVRC2012_val_{kind + 1:08}.JPEG",
             kind,
             9,
         )
@@ -145,9 +140,5 @@ def imagenet100(folder):
         "test": lambda kind: [f"val_image/ILSVRC2012_val_{kind + 1:08}"],
     }
     for name, stems in lists.items():
-        lines = [
-            f"/elsewhere/{stem}.JPEG {flags}"
-            for kind, flags in enumerate(["1 0", "0 1"])
-            for stem in stems(kind)
-        ]
+        lines = [f"/elsewhere/{stem}.JPEG {flags}" for kind, flags in enumerate(["1 0", "0 1"]) for stem in stems(kind)]
         (folder / f"{name}.txt").write_text("\n".join(lines))

@@ -65,6 +65,5 @@ def _open(folder: Path, limit: int) -> diskcache.Cache:
         return diskcache.Cache(folder, size_limit=limit)
     except (OSError, sqlite3.Error) as error:
         raise LookalikeError(
-            f"The cache in {folder} cannot be opened ({error}). "
-            "Delete that folder, or set LOOKALIKE_CACHE to another."
+            f"The cache in {folder} cannot be opened ({error}). Delete that folder, or set LOOKALIKE_CACHE to another."
         ) from error

@@ -16,9 +16,7 @@ def suggestion(typed: object, choices: Collection[str]) -> str:
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise LookalikeError(
-            f"{name}={value} is not one of: {', '.join(choices)}.{suggestion(value, choices)}"
-        )
+        raise LookalikeError(f"{name}={value} is not one of: {', '.join(choices)}.{suggestion(value, choices)}")
 
 
 def require_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:

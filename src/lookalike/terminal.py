@@ -23,9 +23,7 @@ _MOST_SKIPPED = 20
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a file name cannot drive the terminal."""
-    return "".join(
-        letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text
-    )
+    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
 
 
 def say(text: str) -> None:

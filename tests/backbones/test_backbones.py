@@ -31,9 +31,7 @@ def hub_folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("hub")
     for name, model in models.items():
         model.save_pretrained(root / name)
-        (root / name / "preprocessor_config.json").write_text(
-            '{"image_mean": [0.1, 0.2, 0.3], "image_std": [1, 1, 1]}'
-        )
+        (root / name / "preprocessor_config.json").write_text('{"image_mean": [0.1, 0.2, 0.3], "image_std": [1, 1, 1]}')
     return root
 
 
@@ -69,13 +67,9 @@ def test_every_backbone_keeps_the_contract(name, hub_folders):
     backbone.unfreeze(1)
     learning = backbone.train()(IMAGES)
     assert learning.maps[-1].requires_grad
-    assert not learning.maps[-2].grad_fn or name.endswith(
-        ("vit", "dinov2")
-    )  # their last norm serves every stage
+    assert not learning.maps[-2].grad_fn or name.endswith(("vit", "dinov2"))  # their last norm serves every stage
     assert not next(backbone.parameters()).requires_grad
-    torch.testing.assert_close(
-        learning.maps[-2], activations.maps[-2]
-    )  # no batch statistics in frozen stages
+    torch.testing.assert_close(learning.maps[-2], activations.maps[-2])  # no batch statistics in frozen stages
     backbone.unfreeze("all")
     assert all(weight.requires_grad for weight in backbone.parameters())
 

@@ -10,9 +10,7 @@ from support import naive_ap
 LANDMARKS = ["oxford5k", "paris6k", "roxford5k", "rparis6k"]
 
 
-@pytest.mark.parametrize(
-    ("file", "expected"), [("perfect_result.dat", 1.0), ("he_wgc_result_200806.dat", 0.74626)]
-)
+@pytest.mark.parametrize(("file", "expected"), [("perfect_result.dat", 1.0), ("he_wgc_result_200806.dat", 0.74626)])
 def test_holidays_official_result_files(lookalike, real_data, file, expected):
     folder = real_data / "holidays"
     (result,) = lookalike(
@@ -23,9 +21,7 @@ def test_holidays_official_result_files(lookalike, real_data, file, expected):
 
 def ground_truth(real_data, name):
     """All image names, the gallery's, and for each query its image and each setting's positives and junk."""
-    truth = pickle.loads(
-        (real_data / f"r{name.removeprefix('r')}/gnd_r{name.removeprefix('r')}.pkl").read_bytes()
-    )
+    truth = pickle.loads((real_data / f"r{name.removeprefix('r')}/gnd_r{name.removeprefix('r')}.pkl").read_bytes())
     everything, queries = truth["imlist"] + truth["qimlist"], {}
     if name.startswith("r"):
         for image, lists in zip(truth["qimlist"], truth["gnd"], strict=True):
@@ -82,14 +78,8 @@ def test_random_rankings_agree_with_a_naive_scorer(lookalike, real_data, name):
 
     rankings = [[gallery[i] for i in np.argsort(-row[: len(gallery)])] for row in preferences]
     for figure in next(iter(queries.values())):
-        judged = [
-            (ranking, *q[figure])
-            for ranking, q in zip(rankings, queries.values(), strict=True)
-            if q[figure][0]
-        ]
-        assert result[figure] == pytest.approx(
-            np.mean([naive_ap(*row, trapezoid=True) for row in judged]), abs=1e-9
-        )
+        judged = [(ranking, *q[figure]) for ranking, q in zip(rankings, queries.values(), strict=True) if q[figure][0]]
+        assert result[figure] == pytest.approx(np.mean([naive_ap(*row, trapezoid=True) for row in judged]), abs=1e-9)
     if name.startswith("r"):
         precisions = []
         for ranking, positives, junk in judged:

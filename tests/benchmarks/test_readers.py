@@ -29,9 +29,7 @@ EXPECTED = {
     "imagenet": (16, 4, 16, "step", "1,281,167"),
     "imagenet100": (4, 2, 8, "at 1000", "13,000"),
 }
-EXPERIMENTS = sorted(
-    file.stem for file in ROOT.glob("conf/experiment/*.yaml") if file.stem.split("_")[1] in EXPECTED
-)
+EXPERIMENTS = sorted(file.stem for file in ROOT.glob("conf/experiment/*.yaml") if file.stem.split("_")[1] in EXPECTED)
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -112,8 +110,7 @@ def test_holidays_turns_the_listed_images_and_records_it(tmp_path):
     layouts.holidays(tmp_path)
     (tmp_path / "turn.csv").write_text("Name;Clockwise\n100001.jpg;90\n")
     plain, turned = (
-        Holidays(path=tmp_path, allow_partial=True, rotations=file).dataset
-        for file in (None, tmp_path / "turn.csv")
+        Holidays(path=tmp_path, allow_partial=True, rotations=file).dataset for file in (None, tmp_path / "turn.csv")
     )
     assert (np.asarray(turned.records.source(1).load()) == np.rot90(plain.records.source(1).load(), -1)).all()
     assert turned.rules.options["rotated_images"] == 1

@@ -10,9 +10,7 @@ PARTIAL_UKBENCH = "data=ukbench", "data.allow_partial=true"
 
 @pytest.fixture
 def names(lookalike):
-    Path("rows.txt").write_text(
-        "".join(f"C:\\full\\ukbench{number:05}.jpg\r\n" for number in range(12)) + "\r\n"
-    )
+    Path("rows.txt").write_text("".join(f"C:\\full\\ukbench{number:05}.jpg\r\n" for number in range(12)) + "\r\n")
 
 
 @pytest.mark.usefixtures("names")
@@ -48,8 +46,6 @@ def test_a_result_files_gaps_are_negatives_and_its_query_takes_no_rank(lookalike
     Path("names.txt").write_text("100000.jpg\n100001.jpg\n100002.jpg\n100101.jpg\n")
     command = "score", "result.dat", "--names", "names.txt", "data=holidays", "data.allow_partial=true"
     Path("result.dat").write_text("100000.jpg 0 100000.jpg 2 100001.jpg\n")
-    assert lookalike(*command, "--json").json_lines()[0]["map"] == pytest.approx(
-        1 / 8
-    )  # 1/4, and one never found
+    assert lookalike(*command, "--json").json_lines()[0]["map"] == pytest.approx(1 / 8)  # 1/4, and one never found
     Path("result.dat").write_text("100000.jpg 0 100002.jpg 0 100001.jpg\n")
     assert "line 1" in lookalike.refuses(*command)

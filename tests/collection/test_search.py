@@ -27,9 +27,7 @@ def test_search_and_eval_rank_alike(lookalike, own_photos, model):
     data = "data=manifest", f"data.path={own_photos / 'all.csv'}"
     lookalike("eval", "checkpoint=run/model.ckpt", *data, "save_rankings=10", "output_dir=scored")
     lookalike("index", own_photos, "index", "--checkpoint", "run/model.ckpt")
-    answers = lookalike(
-        "search", "index", *(own_photos / name for name in names), "-k", 11, "--json"
-    ).json_lines()
+    answers = lookalike("search", "index", *(own_photos / name for name in names), "-k", 11, "--json").json_lines()
     rows = read_csv("scored/rankings.csv")
     for name, answer in zip(names, answers, strict=True):
         itself, *others = answer["hits"]
@@ -88,9 +86,7 @@ def test_faiss_reads_the_exported_codes(lookalike, photos):
     )
     flat.add(codes)
     (distances,), (rows,) = flat.search(codes[:1], 48)
-    ours = {
-        hit.name: round(48 * (1 - hit.score)) for hit in PhotoIndex("index").search(photos / names[0], 48)
-    }
+    ours = {hit.name: round(48 * (1 - hit.score)) for hit in PhotoIndex("index").search(photos / names[0], 48)}
     assert ours == {names[row]: distance for row, distance in zip(rows, distances, strict=True)}
     assert "exists" in lookalike.refuses("export", "index", "codes.npy")
 
@@ -107,9 +103,6 @@ def test_duplicates_are_grouped_and_nothing_is_deleted(lookalike, tmp_path):
         quality=40,
     )
     lookalike("index", "photos", "index")
-    groups = [
-        [Path(path).name for path in group]
-        for group in lookalike("duplicates", "index", "--json").json_lines()
-    ]
+    groups = [[Path(path).name for path in group] for group in lookalike("duplicates", "index", "--json").json_lines()]
     assert groups == [["coffee.png", "small.jpg"], ["rocket copy.png", "rocket.png"]]
     assert len(list(Path("photos").iterdir())) == 10

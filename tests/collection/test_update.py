@@ -51,10 +51,7 @@ def test_an_update_encodes_only_new_and_changed_photos(own_photos, monkeypatch, 
 def test_a_tiny_index_works_says_what_was_done_and_grows_into_a_fresh_one(tmp_path, count):
     photos = write_photos(tmp_path / "photos", count, ["astronaut"])
     assert "not whitened" in update_index(photos, "index").notes[0]
-    assert (
-        PhotoIndex("index").search(crop("astronaut", count - 1, (90, 75)))[0].name
-        == f"astronaut/{count - 1:02}.jpg"
-    )
+    assert PhotoIndex("index").search(crop("astronaut", count - 1, (90, 75)))[0].name == f"astronaut/{count - 1:02}.jpg"
     assert update_index(write_photos(photos, 20, ["coffee", "rocket"]), "index").encoded == 40
     update_index(photos, "fresh")
     assert ranking("index") == ranking("fresh")

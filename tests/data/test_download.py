@@ -61,9 +61,7 @@ def server(monkeypatch):
 
 def data_in(folder):
     return [
-        str(path.relative_to(folder))
-        for path in folder.rglob("*")
-        if path.is_file() and ".download" not in path.parts
+        str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file() and ".download" not in path.parts
     ]
 
 
@@ -96,9 +94,7 @@ def test_a_broken_off_download_is_not_kept_as_data_and_resumes(server, tmp_path,
     ],
     ids=["404", "page", "half a tar", "half a zip", "half a pickle", "checksum", "escaping member"],
 )
-def test_a_bad_download_is_never_kept_and_the_manual_route_is_given(
-    server, tmp_path, name, served, md5, cause
-):
+def test_a_bad_download_is_never_kept_and_the_manual_route_is_given(server, tmp_path, name, served, md5, cause):
     if served:
         server.files[f"/{name}"] = served
     with pytest.raises(LookalikeError, match=f"{cause}.*get {name} from the page"):
@@ -118,10 +114,7 @@ def test_zip_members_stay_inside_and_inner_archives_are_opened(server, tmp_path)
 
 def test_the_command_fetches_from_a_mirror_and_says_how_to_use_the_data(server, lookalike, tmp_path):
     server.files = {"/jpg1.tar.gz": tarred("jpg/100000.jpg"), "/jpg2.tar.gz": tarred("jpg/100001.jpg")}
-    assert (
-        "data=holidays data.path=data/holidays"
-        in lookalike("download", "holidays", "--mirror", server.url).out
-    )
+    assert "data=holidays data.path=data/holidays" in lookalike("download", "holidays", "--mirror", server.url).out
     assert sorted(data_in(tmp_path / "data/holidays")) == ["jpg/100000.jpg", "jpg/100001.jpg"]
 
 

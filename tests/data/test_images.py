@@ -17,7 +17,7 @@ GREY = PICTURE.convert("L")
 STORED = dict(
     zip(
         range(2, 9),
-        "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_90 TRANSVERSE ROTATE_270".split(),
+        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_90", "TRANSVERSE", "ROTATE_270"],
         strict=True,
     )
 )
@@ -39,10 +39,7 @@ def test_every_orientation_comes_out_upright(tmp_path, orientation, suffix):
 def test_a_benchmark_keeps_its_stored_pixels(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 3
-    assert (
-        distance(ImageSource(save(PICTURE, tmp_path / "a.jpg", exif=exif), as_viewed=False).load(), PICTURE)
-        < 8
-    )
+    assert distance(ImageSource(save(PICTURE, tmp_path / "a.jpg", exif=exif), as_viewed=False).load(), PICTURE) < 8
 
 
 @pytest.mark.parametrize(

@@ -40,9 +40,7 @@ def test_hdshs_signature_follows_the_formulas(checkpoint):
     assert (bits == (units > units.mean(dim=1, keepdim=True)).numpy()).all()
     assert signature.bytes_per_image == 2 + 4 * 4
 
-    features[:, : head.levels.sizes[0]] = (
-        torch.rand(5, head.levels.sizes[0]) ** 8
-    )  # another fc6, the same fc7
+    features[:, : head.levels.sizes[0]] = torch.rand(5, head.levels.sizes[0]) ** 8  # another fc6, the same fc7
     assert (head.sign(features).probabilities == signature.probabilities).all()
     assert (head.sign(features).bits != signature.bits).any()
 
@@ -57,9 +55,9 @@ def test_hdshs_signature_follows_the_formulas(checkpoint):
         ),
         (lambda header, _: header["encoder"].update({"class": "lookalike.update_index"}), "no part"),
         (
-            lambda header, _: header["encoder"]["arguments"]["extractor"]["arguments"]["backbone"][
-                "arguments"
-            ].update(name="local-dir:x"),
+            lambda header, _: header["encoder"]["arguments"]["extractor"]["arguments"]["backbone"]["arguments"].update(
+                name="local-dir:x"
+            ),
             "no network",
         ),
         (lambda _, tensors: tensors.pop("encoder.head.prototypes"), "damaged"),

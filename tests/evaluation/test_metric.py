@@ -14,9 +14,7 @@ from lookalike.search import Codes, Descriptors, Placement, Rule
 
 
 def figures(signatures, labels, query, gallery, train=(), chunk=1000, rules=None):
-    records = Records.of(
-        Path(), [f"{number:04}.jpg" for number in range(len(labels))], list(map(str, labels))
-    )
+    records = Records.of(Path(), [f"{number:04}.jpg" for number in range(len(labels))], list(map(str, labels)))
     roles = {"query": np.array(query), "gallery": np.array(gallery), "train": np.array(train, int)}
     metric = RetrievalMetric(RetrievalSet("", records, rules=rules or ScoringRules(), **roles).test, Rule())
     ids = np.random.default_rng(chunk).permutation(len(labels))
@@ -32,9 +30,9 @@ def descriptors(rows):
 @pytest.mark.parametrize("offset", [0, 2, 100])
 def test_scores_at_or_below_zero_are_scores_like_any_other(offset):
     result = figures(descriptors([[1], [offset - 1], [offset - 2], [offset - 3]]), "aaba", [0], [1, 2, 3])
-    assert [
-        result[name] for name in ("map", "map_trapezoid", "precision_at_1", "recall_at_1")
-    ] == pytest.approx([5 / 6, 19 / 24, 1, 0.5])
+    assert [result[name] for name in ("map", "map_trapezoid", "precision_at_1", "recall_at_1")] == pytest.approx(
+        [5 / 6, 19 / 24, 1, 0.5]
+    )
 
 
 @pytest.mark.parametrize("labels", sorted(set(itertools.permutations("aabb"))))
@@ -57,8 +55,7 @@ def test_any_chunk_size_agrees_with_scikit_learn_and_no_query_finds_itself(chunk
     vectors = random.normal(size=(60, 8)) + np.eye(8)[labels]
     others = ~np.eye(60, dtype=bool)
     expected = [
-        average_precision_score((labels == labels[q])[others[q]], (vectors @ vectors[q])[others[q]])
-        for q in range(60)
+        average_precision_score((labels == labels[q])[others[q]], (vectors @ vectors[q])[others[q]]) for q in range(60)
     ]
     assert figures(descriptors(vectors), labels, range(60), range(60), chunk=chunk)["map"] == pytest.approx(
         np.mean(expected)
@@ -74,9 +71,7 @@ def test_seen_unseen_and_hopeless_queries():
     assert (result["num_queries"], result["queries_without_positives"]) == (2, 1)
 
 
-@pytest.mark.parametrize(
-    "rules", [ScoringRules(), ScoringRules(ap="trapezoid"), ScoringRules(ap="at_k", cutoff=3)]
-)
+@pytest.mark.parametrize("rules", [ScoringRules(), ScoringRules(ap="trapezoid"), ScoringRules(ap="at_k", cutoff=3)])
 def test_chance_is_the_mean_over_all_rankings(rules):
     rankings = [np.array(ranks) for ranks in itertools.combinations(range(7), 3)]
     outcomes = [Outcome(Placement(ranks, ranks, ranks * 0 + 1), 3, 7) for ranks in rankings]

@@ -34,9 +34,7 @@ def test_the_reported_figure_is_that_of_the_saved_ranking(lookalike, photos, rer
     rankings = {}
     for row in read_csv("again/rankings.csv"):
         rankings.setdefault(row["query"], []).append(row["path"])
-    expected = [
-        naive_ap(hits, {hit for hit in hits if hit[:-7] == query[:-7]}) for query, hits in rankings.items()
-    ]
+    expected = [naive_ap(hits, {hit for hit in hits if hit[:-7] == query[:-7]}) for query, hits in rankings.items()]
     assert metrics("again")["map"] == pytest.approx(np.mean(expected))
     assert metrics("again")["map"] != plain["map"]
 

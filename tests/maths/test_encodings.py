@@ -32,9 +32,7 @@ def test_triangulation_by_hand():
 def test_the_fisher_vector_agrees_with_scikit_image():
     features = np.random.default_rng(0).normal(size=(200, 5))
     mixture = GaussianMixture(3, covariance_type="diag", random_state=0).fit(features)
-    theirs = reference_fisher_vector(features[:40], mixture, improved=True)[
-        3:
-    ]  # without the weights' gradients
+    theirs = reference_fisher_vector(features[:40], mixture, improved=True)[3:]  # without the weights' gradients
     theirs[15:] *= -1  # it has the other sign for the deviations
     parameters = (mixture.weights_, mixture.means_, np.sqrt(mixture.covariances_))
     ours = encodings.fisher_vector(torch.tensor(features[:40]), *map(torch.tensor, parameters))

@@ -39,9 +39,7 @@ def test_the_paired_interval_agrees_with_scipy():
     random = np.random.default_rng(0)
     these = random.uniform(size=300)
     those = these - random.normal(0.02, 0.05, 300)
-    expected = bootstrap(
-        [these, those], lambda a, b, axis: (a - b).mean(axis), paired=True, method="percentile", rng=0
-    )
+    expected = bootstrap([these, those], lambda a, b, axis: (a - b).mean(axis), paired=True, method="percentile", rng=0)
     assert paired_difference(these, those) == pytest.approx(
         [(these - those).mean(), *expected.confidence_interval], abs=6e-4
     )

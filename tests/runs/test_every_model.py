@@ -17,8 +17,7 @@ LEARNT = ["hdsh", "csq", "orthohash", "multilayer_learnt"]
 SMALL_CODEBOOK = "model.num_centres=8", "model.local_dim=16"
 CASES = {name: (*TINY, f"model={name}", *(SMALL_CODEBOOK if name in LOCAL else ())) for name in MODELS}
 CASES |= {
-    f"{name} on sift": ("backbone=sift", "backbone.image_size=96", f"model={name}", *SMALL_CODEBOOK)
-    for name in LOCAL
+    f"{name} on sift": ("backbone=sift", "backbone.image_size=96", f"model={name}", *SMALL_CODEBOOK) for name in LOCAL
 }
 CASES["hashed vlad"] = (*CASES["vlad"], "model.num_bits=48")
 CASES["several scales"] = (*CASES["gem"], "model.scales=[1,0.5]")
@@ -61,9 +60,7 @@ def test_two_processes_give_the_same_result(lookalike, photos, tmp_path, models,
     )
     torchrun = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"
     two = "trainer.devices=2", "data.batch_size=8", "output_dir=two"
-    process = start(
-        *torchrun, "--", ROOT / "train.py", *common, *two, cwd=tmp_path, LOOKALIKE_CACHE=tmp_path / "cache"
-    )
+    process = start(*torchrun, "--", ROOT / "train.py", *common, *two, cwd=tmp_path, LOOKALIKE_CACHE=tmp_path / "cache")
     lookalike("train", *common, "data.batch_size=16", "output_dir=one")
     finish(process)
     assert sorted(os.listdir("two")) == sorted(os.listdir("one"))
@@ -71,13 +68,9 @@ def test_two_processes_give_the_same_result(lookalike, photos, tmp_path, models,
         one, two = metrics(f"one/model-{model}"), metrics(f"two/model-{model}")
         assert two["provenance"]["processes"] == 2
         # Batch norm and the losses over pairs see other batches.
-        assert two["map"] == pytest.approx(one["map"], abs=0.1 if model in ("hdsh", "orthohash") else 1e-4), (
-            model
-        )
+        assert two["map"] == pytest.approx(one["map"], abs=0.1 if model in ("hdsh", "orthohash") else 1e-4), model
 
 
 @pytest.mark.parametrize("model", [*LEARNT, "spoc", "rmac", "itq"])
 def test_sift_is_refused_for_methods_that_need_a_network(lookalike, photos, model):
-    assert "only keypoints" in lookalike.refuses(
-        "train", f"model={model}", "backbone=sift", *folder_data(photos)
-    )
+    assert "only keypoints" in lookalike.refuses("train", f"model={model}", "backbone=sift", *folder_data(photos))

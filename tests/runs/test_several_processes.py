@@ -16,16 +16,12 @@ TRAIN, EVAL = ROOT / "train.py", ROOT / "eval.py"
 
 def manifest(photos, name, queries, gallery):
     splits = ["query"] * queries + ["gallery"] * gallery + ["train"] * (48 - queries - gallery)
-    rows = [
-        f"{CLASSES[row % 4]}/{row // 4:02}.jpg,{CLASSES[row % 4]},{split}" for row, split in enumerate(splits)
-    ]
+    rows = [f"{CLASSES[row % 4]}/{row // 4:02}.jpg,{CLASSES[row % 4]},{split}" for row, split in enumerate(splits)]
     (photos / name).write_text("\n".join(["path,label,split", *rows]))
     return "data=manifest", f"data.path={photos / name}", "data.batch_size=2"
 
 
-def test_three_processes_fit_and_score_as_one_does_and_encode_each_image_once(
-    lookalike, own_photos, tmp_path
-):
+def test_three_processes_fit_and_score_as_one_does_and_encode_each_image_once(lookalike, own_photos, tmp_path):
     data = *manifest(own_photos, "a.csv", 7, 11), "model=spoc", "model.dim=8", f"data.fit_path={own_photos}"
     several = "trainer=ddp_cpu", "trainer.devices=3", "output_dir=three"
     process = start(TRAIN, *TINY, *QUICK, *data, *several, cwd=tmp_path, LOOKALIKE_CACHE=tmp_path / "cache")
@@ -66,7 +62,8 @@ def test_two_nodes_fine_tune_to_equal_weights_in_one_folder(photos, tmp_path):
     (tmp_path / "spy.py").write_text(
         "import torch, pytorch_lightning\n"
         "class Spy(pytorch_lightning.Callback):\n"
-        "    def on_train_start(self, trainer, model): torch.save(model.state_dict(), 'start.pt')  if trainer.is_global_zero else None\n"
+        "    def on_train_start(self, trainer, model):\n"
+        "        torch.save(model.state_dict(), f'start{trainer.global_rank}.pt')\n"
         "    def on_test_end(self, trainer, model): torch.save(model.state_dict(), f'{trainer.global_rank}.pt')\n"
     )
     with socket.socket() as free:
@@ -98,7 +95,7 @@ def test_two_nodes_fine_tune_to_equal_weights_in_one_folder(photos, tmp_path):
         for node in (0, 1)
     ]
     list(map(finish, nodes))
-    before, first, second = (torch.load(tmp_path / f"{name}.pt") for name in ("start", 0, 1))
+    before, first, second = (torch.load(tmp_path / f"{name}.pt") for name in ("start0", 0, 1))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert not any(torch.equal(before[name], first[name]) for name in first if name.endswith("conv1.weight"))
     assert state(tmp_path / "node0") == "finished"
@@ -141,3 +138,32 @@ def test_sigterm_is_no_success_and_a_second_run_is_kept_out(lookalike, photos, t
         process.terminate()
     assert "Traceback" not in finish(process, status=130)
     assert state("run") == "stopped"
+
+
+def test_two_slurm_tasks(lookalike, photos, tmp_path):
+    run = "model=sum", *folder_data(photos)
+    job = {
+        "SLURM_NTASKS": 2,
+        "SLURM_NTASKS_PER_NODE": 2,
+        "SLURM_NODEID": 0,
+        "SLURM_NODELIST": "127.0.0.1",
+        "SLURM_JOB_ID": os.getpid(),
+    }
+    tasks = [
+        start(
+            TRAIN,
+            *TINY,
+            *QUICK,
+            *run,
+            "trainer=ddp_cpu",
+            "output_dir=two",
+            cwd=tmp_path,
+            SLURM_PROCID=task,
+            SLURM_LOCALID=task,
+            **job,
+        )
+        for task in (0, 1)
+    ]
+    list(map(finish, tasks))
+    assert metrics("two")["provenance"]["processes"] == 2
+    assert metrics("two")["map"] == pytest.approx(lookalike.train("one", *run)["map"], abs=1e-4)

@@ -84,10 +84,7 @@ def test_ready_made_sweeps(lookalike, sweep):
     lookalike(*sweep, "sweep=bits", "model=lsh")
     assert [metrics(f"sweep/{name}")["num_bits"] for name in folders()] == [128, 16, 256, 32, 64]
     shown = lookalike("train", "sweep=backbones", "--cfg", "hydra", "-p", "hydra.sweeper.params").out
-    assert all(
-        (ROOT / f"conf/backbone/{name}.yaml").exists()
-        for name in yaml.safe_load(shown)["backbone"].split(",")
-    )
+    assert all((ROOT / f"conf/backbone/{name}.yaml").exists() for name in yaml.safe_load(shown)["backbone"].split(","))
 
 
 def test_optuna_maximises_the_validation_figure(lookalike, sweep):
@@ -109,8 +106,7 @@ def test_each_job_is_a_wandb_run_in_one_group_without_a_login(lookalike, sweep):
     for key in ("model.num_bits", "backbone_name", "train/loss", "val/map", "test/map", "test/bit_balance"):
         assert f'"{key}"' in written
     assert all(
-        key in written
-        for key in ("test/candidates_per_query", "test/queries", "test/precision_recall", "model.ckpt")
+        key in written for key in ("test/candidates_per_query", "test/queries", "test/precision_recall", "model.ckpt")
     )
 
 
@@ -132,9 +128,7 @@ def test_a_resumed_run_continues_its_wandb_run_and_pictures_can_stay_home(lookal
 def test_the_wandb_agents_command_runs(lookalike, photos, monkeypatch):
     agent = yaml.safe_load((ROOT / "wandb_sweep.yaml").read_text())
     monkeypatch.setenv("WANDB_RUN_ID", "abc123")
-    chosen = [
-        f"{key}={choice.get('min') or choice['values'][0]}" for key, choice in agent["parameters"].items()
-    ]
+    chosen = [f"{key}={choice.get('min') or choice['values'][0]}" for key, choice in agent["parameters"].items()]
     lookalike("train", *agent["command"][3:-1], *chosen, *TINY, *QUICK, *folder_data(photos))
     (file,) = Path("runs/agent/abc123").glob("wandb/offline-run-*/run-abc123.wandb")
     assert agent["metric"]["name"] in wandb_leet("summary", file)

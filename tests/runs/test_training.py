@@ -53,22 +53,16 @@ def test_a_run_folder_holds_what_is_promised_and_its_ranking_gives_its_figures(l
         rankings.setdefault(row["query"], []).append(row["path"])
         assert int(row["rank"]) == len(rankings[row["query"]])
     by_query = {
-        query: naive_ap(hits, {hit for hit in hits if hit[:-7] == query[:-7]})
-        for query, hits in rankings.items()
+        query: naive_ap(hits, {hit for hit in hits if hit[:-7] == query[:-7]}) for query, hits in rankings.items()
     }
-    assert result["map_unseen"] == pytest.approx(
-        np.mean([ap for query, ap in by_query.items() if "rocket" in query])
-    )
-    assert result["map_seen"] == pytest.approx(
-        np.mean([ap for query, ap in by_query.items() if "rocket" not in query])
-    )
+    assert result["map_unseen"] == pytest.approx(np.mean([ap for query, ap in by_query.items() if "rocket" in query]))
+    assert result["map_seen"] == pytest.approx(np.mean([ap for query, ap in by_query.items() if "rocket" not in query]))
 
 
 def test_the_same_seed_gives_the_same_weights_and_a_second_run_encodes_nothing(lookalike, photos, cold_cache):
     runs = {"a": 0, "b": 0, "c": 1}
     encoded = [
-        lookalike.train(run, *folder_data(photos), f"seed={seed}")["images_encoded"]
-        for run, seed in runs.items()
+        lookalike.train(run, *folder_data(photos), f"seed={seed}")["images_encoded"] for run, seed in runs.items()
     ]
     torch.testing.assert_close(weights("a"), weights("b"), rtol=0, atol=0)
     assert not torch.equal(weights("a")["head.hasher.weight"], weights("c")["head.hasher.weight"])
@@ -104,9 +98,7 @@ def test_fine_tuning_changes_only_the_stages_that_learn(lookalike, photos, stage
     )
     before, after = weights("frozen"), weights("tuned")
     changed = {
-        name.split(".")[3]
-        for name in before
-        if "network" in name and not torch.equal(before[name], after[name])
+        name.split(".")[3] for name in before if "network" in name and not torch.equal(before[name], after[name])
     }
     assert changed >= {"layer4", "conv1"} if first_changes else changed == {"layer4"}
     lookalike(

@@ -45,9 +45,7 @@ def assert_equals_reference(rng, queries, codes, rule, k, threads):
 
     targets = [rng.permutation(len(codes))[: rng.choice([0, 1, 20, len(codes)])] for _ in range(len(queries))]
     for row, placement in zip(range(len(queries)), gallery.locate(queries, targets), strict=True):
-        assert_array_equal(
-            placement, reference.locate(queries[[row]], codes, rule, targets[row]), strict=True
-        )
+        assert_array_equal(placement, reference.locate(queries[[row]], codes, rule, targets[row]), strict=True)
 
 
 @pytest.mark.parametrize("num_bits", LENGTHS)
@@ -82,9 +80,7 @@ def test_galleries_of_several_blocks_shared_among_threads(monkeypatch, scoring, 
 @pytest.mark.parametrize("scoring", RULES)
 def test_batches_of_several_chunks(scoring, threads):
     rng = np.random.default_rng(0)
-    assert_equals_reference(
-        rng, draw_codes(rng, 230, 48), draw_codes(rng, 90, 48), Rule(scoring), 20, threads
-    )
+    assert_equals_reference(rng, draw_codes(rng, 230, 48), draw_codes(rng, 90, 48), Rule(scoring), 20, threads)
 
 
 @pytest.mark.parametrize("num_bits", [*range(1, 70), 127, 255, 341])
@@ -110,9 +106,7 @@ def test_adaptive_queries_without_weights(bit_weights):
 
 
 def test_a_candidate_at_exactly_one_does_not_end_the_search():
-    codes = Codes.from_margins(
-        np.ones((2, 8)), classes=[[5], [0]], probabilities=[[1], [1]], confidence=[0, 0]
-    )
+    codes = Codes.from_margins(np.ones((2, 8)), classes=[[5], [0]], probabilities=[[1], [1]], confidence=[0, 0])
     assert Gallery(codes, Rule("adaptive")).search(codes[1:], 1).positions.tolist() == [[0]]
 
 
@@ -124,9 +118,7 @@ def test_a_query_class_that_no_image_has():
 def test_candidates_are_counted():
     rng = np.random.default_rng(0)
     codes, queries, rule = draw_codes(rng, 300, 12), draw_codes(rng, 40, 12), Rule("filter", 0.05)
-    expected = [
-        np.count_nonzero(reference.class_similarity(queries[[row]], codes, rule)) for row in range(40)
-    ]
+    expected = [np.count_nonzero(reference.class_similarity(queries[[row]], codes, rule)) for row in range(40)]
     assert Gallery(codes, rule).count_candidates(queries).tolist() == expected
     assert Gallery(codes).count_candidates(queries).tolist() == [300] * 40
 

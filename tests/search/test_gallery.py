@@ -83,9 +83,7 @@ def test_bad_k(k):
         Gallery(CODES).search(CODES[:1], k)
 
 
-@pytest.mark.parametrize(
-    "queries", [Codes.from_margins(np.ones((1, 7))), Descriptors(np.ones((1, 6), np.float32))]
-)
+@pytest.mark.parametrize("queries", [Codes.from_margins(np.ones((1, 7))), Descriptors(np.ones((1, 6), np.float32))])
 def test_queries_of_another_model(queries):
     with pytest.raises(LookalikeError, match="gallery holds 6-bit codes"):
         Gallery(CODES).search(queries, 1)

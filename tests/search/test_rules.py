@@ -40,9 +40,7 @@ def test_scores(scoring, expected):
 
 def test_explain_gives_both_parts():
     assert_allclose(Gallery(IMAGES, Rule("product")).explain(QUERY, np.arange(3)), [H, R])
-    assert_allclose(
-        Gallery(IMAGES, Rule("adaptive")).explain(QUERY, np.array([2, 1, 0])), [HW[::-1], R[::-1]]
-    )
+    assert_allclose(Gallery(IMAGES, Rule("adaptive")).explain(QUERY, np.array([2, 1, 0])), [HW[::-1], R[::-1]])
 
 
 def test_a_hierarchy_lets_related_classes_count():

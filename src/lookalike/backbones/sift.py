@@ -32,9 +32,7 @@ class SiftBackbone(Backbone):
 
     @classmethod
     def create(cls, image_size: int = 512, max_keypoints: int = 1000, root_sift: bool = True) -> Self:
-        return cls(
-            "sift", Preprocessing(image_size, (0, 0, 0), (1, 1, 1), "bicubic"), max_keypoints, root_sift
-        )
+        return cls("sift", Preprocessing(image_size, (0, 0, 0), (1, 1, 1), "bicubic"), max_keypoints, root_sift)
 
     def detect(self, picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The strongest keypoints of a (height, width, 3) picture: their (x, y), and their descriptors."""

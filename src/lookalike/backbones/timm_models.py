@@ -52,9 +52,7 @@ def _require_known(name: str) -> None:
 
     if ":" in name or not timm.is_model(name):
         hint = suggestion(name, timm.list_models())
-        raise LookalikeError(
-            f"timm has no network called {name}.{hint} Hugging Face names have the form owner/name."
-        )
+        raise LookalikeError(f"timm has no network called {name}.{hint} Hugging Face names have the form owner/name.")
 
 
 def _create(name: str, image_size: int, *, pretrained: bool) -> nn.Module:

@@ -44,9 +44,7 @@ class TransformersBackbone(Backbone):
         config = AutoConfig.for_model(**self.architecture)
         self.network = AutoModel.from_config(config, trust_remote_code=False)
         if "pixel_values" not in self._inputs or "input_ids" in self._inputs:
-            raise LookalikeError(
-                f"{name} is not an image-only network. Choose one, or its image tower in timm."
-            )
+            raise LookalikeError(f"{name} is not an image-only network. Choose one, or its image tower in timm.")
         # A learnt pooler belongs to a classifier, and many published weights lack it.
         if any(key.startswith("pooler.") for key in self.network.state_dict()):
             self.network.pooler = None
@@ -56,9 +54,7 @@ class TransformersBackbone(Backbone):
         from transformers import AutoConfig, ImageProcessingMixin
 
         with fetching(name):
-            architecture = json.loads(
-                AutoConfig.from_pretrained(name, trust_remote_code=False).to_json_string()
-            )
+            architecture = json.loads(AutoConfig.from_pretrained(name, trust_remote_code=False).to_json_string())
             recipe, _ = ImageProcessingMixin.get_image_processor_dict(name)
         preprocessing = Preprocessing(
             image_size,

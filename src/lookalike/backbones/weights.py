@@ -44,14 +44,10 @@ def read_weights(path: str) -> Mapping[str, Tensor]:
         ) from error
 
 
-def load_strictly(
-    backbone: Backbone, weights: Mapping[str, Tensor], source: str, unused: tuple[str, ...]
-) -> None:
+def load_strictly(backbone: Backbone, weights: Mapping[str, Tensor], source: str, unused: tuple[str, ...]) -> None:
     """Only weights whose names start with one of `unused`, such as a classifier's, may be left over."""
     try:
-        backbone.import_weights(
-            {name: value for name, value in weights.items() if not name.startswith(unused)}
-        )
+        backbone.import_weights({name: value for name, value in weights.items() if not name.startswith(unused)})
     except RuntimeError as error:
         mismatch = str(error).splitlines()[-1].strip()[:120]
         raise LookalikeError(

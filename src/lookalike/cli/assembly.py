@@ -23,9 +23,7 @@ def build(settings: Mapping[str, Any]) -> Any:
         cause = error.__cause__ or error
         if isinstance(cause, LookalikeError | OSError):
             raise cause from None
-        raise LookalikeError(
-            f"{settings['_target_']} cannot be built: {first_line(cause)}. Check its keys."
-        ) from error
+        raise LookalikeError(f"{settings['_target_']} cannot be built: {first_line(cause)}. Check its keys.") from error
 
 
 def assemble_and_run(

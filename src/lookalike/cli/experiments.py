@@ -67,7 +67,7 @@ def run(program: str, arguments: Sequence[str]) -> int:
         raise LookalikeError(f"{first_line(error)}. Set it on the command line, as key=value.") from error
     finally:
         sys.argv = argv
-    if SweepStart.folder is not None and int(os.environ.get("RANK", 0)) == 0:
+    if SweepStart.folder is not None and not _cluster_rank():
         failed |= not report(SweepStart.folder)
     return int(failed)
 
@@ -111,7 +111,14 @@ def _job(composed: DictConfig, typed: Sequence[str]) -> float:
     try:
         return float(run_job(config | {"output_dir": str(folder / name)}).get("val_map", 0))
     except Exception as error:
-        if "WORLD_SIZE" in os.environ:  # the other processes would wait for this one for ever
+        if _cluster_rank() is not None:  # the other processes would wait for this one for ever
             raise SystemExit(f"error: {explain(error) or traceback.format_exc()}") from error
         note(f"error: {explain(error) or traceback.format_exc()}")
         raise JobFailed(name) from None
+
+
+def _cluster_rank() -> int | None:
+    from lookalike.runs.trainer import outside_launcher
+
+    launcher = outside_launcher()
+    return launcher.global_rank() if launcher and launcher.world_size() > 1 else None

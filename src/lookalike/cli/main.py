@@ -80,55 +80,37 @@ def _parser() -> ArgumentParser:
 
     score = command("score.score", "score another tool's work", "vectors.npy --names names.txt data=holidays")
     score.add_argument("file", type=Path, help="descriptors or codes as .npy, or a Holidays result file")
-    score.add_argument(
-        "overrides", nargs="*", metavar="data.KEY=VALUE", help="data=NAME and its keys, as for eval"
-    )
+    score.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE", help="data=NAME and its keys, as for eval")
     score.add_argument("--names", type=Path, help="one image name for each row; default: FILE with .txt")
     score.add_argument("--queries", type=Path, help="the queries' own signatures, as for cropped queries")
     score.add_argument("--query-names", type=Path, help="default: QUERIES with .txt")
     score.add_argument("--json", dest="as_json", action="store_true")
 
-    match = command(
-        "match.match", "draw the closest local features of two photos", "a.jpg b.jpg -o matches.png"
-    )
+    match = command("match.match", "draw the closest local features of two photos", "a.jpg b.jpg -o matches.png")
     match.add_argument("first", type=Path)
     match.add_argument("second", type=Path)
     match.add_argument("-o", "--output", type=Path, default=Path("matches.png"), help="default: %(default)s")
-    match.add_argument(
-        "-n", "--count", type=int, default=20, help="matches of each kind (default: %(default)s)"
-    )
-    match.add_argument(
-        "--backbone", metavar="NAME", help="a timm or Hugging Face name; default: DINOv2-small"
-    )
-    match.add_argument(
-        "--weights", default="pretrained", metavar="FILE", help="a local file of the backbone's weights"
-    )
+    match.add_argument("-n", "--count", type=int, default=20, help="matches of each kind (default: %(default)s)")
+    match.add_argument("--backbone", metavar="NAME", help="a timm or Hugging Face name; default: DINOv2-small")
+    match.add_argument("--weights", default="pretrained", metavar="FILE", help="a local file of the backbone's weights")
 
     index = command("photo_commands.index", "make or update an index of photos", "photos/ photos.index")
     index.add_argument("photos", type=Path, help="a folder or a manifest")
     index.add_argument("index", type=Path)
     index.add_argument("--checkpoint", type=Path, help="a trained model; without one, no labels are needed")
-    index.add_argument(
-        "--force", action="store_true", help="go on even if every indexed photo would be dropped"
-    )
+    index.add_argument("--force", action="store_true", help="go on even if every indexed photo would be dropped")
 
-    search = command(
-        "photo_commands.search", "find the photos most like a query", "photos.index query.jpg -k 5"
-    )
+    search = command("photo_commands.search", "find the photos most like a query", "photos.index query.jpg -k 5")
     search.add_argument("index", type=Path)
     search.add_argument("queries", nargs="+", metavar="query", help="an image file")
     search.add_argument("-k", type=int, default=10, help="hits for each query (default: %(default)s)")
     search.add_argument("--json", dest="as_json", action="store_true", help="one JSON object a line")
     search.add_argument("--html", type=Path, metavar="FILE", help="also write a contact sheet")
-    search.add_argument(
-        "--crop", type=_box, metavar="LEFT,TOP,RIGHT,BOTTOM", help="search for this part, in pixels"
-    )
+    search.add_argument("--crop", type=_box, metavar="LEFT,TOP,RIGHT,BOTTOM", help="search for this part, in pixels")
     search.add_argument("--one-per-label", action="store_true", help="only each label's best photo")
     search.add_argument("--rerank", choices=["aqe", "qam", "qam-channels"], help="for float descriptors")
 
-    duplicates = command(
-        "photo_commands.duplicates", "list near-identical photos; deletes nothing", "photos.index"
-    )
+    duplicates = command("photo_commands.duplicates", "list near-identical photos; deletes nothing", "photos.index")
     duplicates.add_argument("index", type=Path)
     duplicates.add_argument(
         "--similarity", type=float, default=0.7, help="from 0 to 1; lower finds more (default: %(default)s)"

@@ -19,24 +19,23 @@ _PATH_KEYS = (
     *("output_dir", "checkpoint", "resume", "backbone.weights"),
     *("data.path", "data.fit_path", "data.distractors", "data.hierarchy"),
 )
+_SWEEP_FLAGS = ("-m", "--multirun")
 _LONGEST_NAME = 120
 
 
 def for_hydra(arguments: Sequence[str]) -> list[str]:
     """Quotes paths, whose spaces and brackets Hydra would parse, and lets any `trainer.*` key be set."""
-    sweeping = "-m" in arguments or "--multirun" in arguments
-    flags, overrides = [], []
+    sweeping = any(flag in arguments for flag in _SWEEP_FLAGS)
+    overrides = []
     for argument in arguments:
         key, _, value = argument.partition("=")
         if key.startswith("trainer."):
             argument = f"++{argument}"
         elif key in _PATH_KEYS and not re.fullmatch(r"""(?i)|true|false|null|["'].*|.*\$\{.*""", value):
-            paths = (
-                value.split(",") if sweeping and key != "output_dir" and not Path(value).exists() else [value]
-            )
+            paths = value.split(",") if sweeping and key != "output_dir" and not Path(value).exists() else [value]
             argument = f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
-        (flags if argument in ("-m", "--multirun") else overrides).append(argument)
-    return flags + overrides
+        overrides.append(argument)
+    return sorted(overrides, key=lambda argument: argument not in _SWEEP_FLAGS)  # Hydra takes no flag among the keys
 
 
 def swept_keys(overrides: Sequence[str]) -> list[str]:
@@ -51,9 +50,7 @@ def job_name(overrides: Sequence[str], swept: Collection[str]) -> str:
     """`num_bits-16_backbone-resnet18`: without `=` or `,`, so that the path can be an override itself."""
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     varied = [item for item in parsed if item.key_or_group in swept]
-    exact = "_".join(
-        f"{item.key_or_group.split('.')[-1]}-{item.get_value_element_as_str()}" for item in varied
-    )
+    exact = "_".join(f"{item.key_or_group.split('.')[-1]}-{item.get_value_element_as_str()}" for item in varied)
     name = re.sub(r"[^\w.-]+", "-", exact).strip("-")[-_LONGEST_NAME:]
     return (name or "run") if name == exact else f"{name}_{hashlib.sha256(exact.encode()).hexdigest()[:6]}"
 
@@ -73,9 +70,7 @@ def explain_config_error(error: HydraException, program: str, overrides: Sequenc
         key = unknown[1]
         if program == "eval" and key.startswith(("model", "backbone")):
             return f"eval takes {key} from the checkpoint. Only model.scoring and model.threshold can change."
-        return (
-            f"There is no key {key}.{suggestion(key, _keys(program, overrides))} `--cfg job` lists the keys."
-        )
+        return f"There is no key {key}.{suggestion(key, _keys(program, overrides))} `--cfg job` lists the keys."
     return f"{first_line(error.__cause__ or error)}."
 
 

@@ -93,9 +93,7 @@ def info(path: Path | None, as_json: bool, clear_cache: bool) -> None:
     else:
         from lookalike.collection.info import describe_checkpoint, describe_index
 
-        about = (
-            describe_checkpoint(path) if path.is_file() or path.suffix == ".ckpt" else describe_index(path)
-        )
+        about = describe_checkpoint(path) if path.is_file() or path.suffix == ".ckpt" else describe_index(path)
     if as_json:
         print(json.dumps(about))
     else:
@@ -118,9 +116,7 @@ def _show_hits(query: str, hits: Sequence["Hit"]) -> None:
     show_table(header, rows)
 
 
-def _write_contact_sheet(
-    path: Path, answers: Sequence[tuple[str, Sequence["Hit"]]], crop: "Box | None"
-) -> None:
+def _write_contact_sheet(path: Path, answers: Sequence[tuple[str, Sequence["Hit"]]], crop: "Box | None") -> None:
     from lookalike.data.images import ImageSource
     from lookalike.reports.pages import write_page
     from lookalike.reports.pictures import Strip, Tile, thumbnail

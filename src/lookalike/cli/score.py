@@ -43,9 +43,7 @@ def score(
             data.given_names = sorted(read_names(listed))
     dataset = data.dataset
     if (task := dataset.test) is None:
-        raise LookalikeError(
-            "This data has no queries to score. Give labelled photos, or query and gallery rows."
-        )
+        raise LookalikeError("This data has no queries to score. Give labelled photos, or query and gallery rows.")
 
     provenance = data_provenance(dataset) | {"file": str(file), "marks": []}
     if given and given_queries:
@@ -60,7 +58,7 @@ def score(
         notes = [f"{file} is ranked as {kind}."]
     else:
         figures, notes = score_result_file(file, task, dataset.records).figures, []
-    metrics = Results(dataset, None, None).metrics(figures, provenance, notes)
+    metrics = Results(dataset, None).metrics(figures, provenance, notes)
     if as_json:
         print(json.dumps(metrics))
     else:
@@ -80,9 +78,7 @@ def _data_module(overrides: Sequence[str]) -> Any:
         raise LookalikeError("Say whose rules to score by, such as data=holidays.")
     try:
         with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
-            settings: Any = OmegaConf.to_container(
-                hydra.compose("eval", for_hydra(overrides)).data, resolve=True
-            )
+            settings: Any = OmegaConf.to_container(hydra.compose("eval", for_hydra(overrides)).data, resolve=True)
     except HydraException as error:
         raise LookalikeError(explain_config_error(error, "eval", overrides)) from error
     return build(settings)

@@ -26,9 +26,7 @@ _SKETCH_SIZE = 24
 def find_duplicates(index: Snapshot, similarity: float) -> list[list[Path]]:
     """Photos belong together where their tiny copies correlate by at least `similarity`. Largest group first."""
     if not index.photos.is_dir():
-        raise LookalikeError(
-            f"The photos are no longer in {index.photos}. Run `lookalike index` on their new place."
-        )
+        raise LookalikeError(f"The photos are no longer in {index.photos}. Run `lookalike index` on their new place.")
     catalogue = index.catalogue
     paths = [index.photos / os.fsdecode(name) for name in catalogue.names.tolist()]
     neighbours = Gallery(catalogue.signatures).search(catalogue.signatures, _NEIGHBOURS).positions

@@ -72,9 +72,7 @@ class PhotoIndex:
         depth = k
         while True:
             (positions,), (scores,) = ranking.search(_FIRST_ROW, depth)
-            best = (
-                dict.fromkeys(itself, scores[0]) | dict(zip(positions.tolist(), scores, strict=True))
-            ).items()
+            best = (dict.fromkeys(itself, scores[0]) | dict(zip(positions.tolist(), scores, strict=True))).items()
             if one_per_label:
                 firsts: dict[bytes | int, tuple[int, float]] = {}
                 for position, score in best:

@@ -92,16 +92,12 @@ class IndexStore:
                 self._write_header(None)
             yield
 
-    def commit(
-        self, photos: Path, catalogue: Catalogue, encoder_file: str, checkpoint_digest: str | None
-    ) -> None:
+    def commit(self, photos: Path, catalogue: Catalogue, encoder_file: str, checkpoint_digest: str | None) -> None:
         catalogue_file = f"photos-{secrets.token_hex(4)}.npz"
         with replacing(self.path / catalogue_file) as file:
             np.savez(file, allow_pickle=False, **catalogue.arrays())
         relative = os.path.relpath(photos.resolve(), self.path.resolve())
-        self._write_header(
-            Header(str(photos.resolve()), relative, checkpoint_digest, encoder_file, catalogue_file)
-        )
+        self._write_header(Header(str(photos.resolve()), relative, checkpoint_digest, encoder_file, catalogue_file))
         self.remove_leftovers(keep_work=False)
 
     def write_encoder(self, checkpoint: Checkpoint) -> str:
@@ -129,9 +125,7 @@ class IndexStore:
 
     def _read_header(self) -> Header | None:
         if not self.path.exists():
-            raise LookalikeError(
-                f"There is no index at {self.path}. Make one with: lookalike index PHOTOS {self.path}"
-            )
+            raise LookalikeError(f"There is no index at {self.path}. Make one with: lookalike index PHOTOS {self.path}")
         try:
             content = json.loads((self.path / _HEADER).read_bytes())
             if content["format"] != FORMAT:
@@ -150,6 +144,4 @@ class IndexStore:
             ) from error
 
     def _damaged(self, cause: str) -> LookalikeError:
-        return LookalikeError(
-            f"The index {self.path} is damaged ({cause}). Restore it, or delete it and index again."
-        )
+        return LookalikeError(f"The index {self.path} is damaged ({cause}). Restore it, or delete it and index again.")

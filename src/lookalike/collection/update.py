@@ -61,11 +61,7 @@ def update_index(
 
 def _update(store: IndexStore, before: Snapshot | None, found: Scan, encoding: Encoding) -> Update:
     same_model = before is not None and before.header.checkpoint_digest == encoding.checkpoint_digest
-    notes = (
-        ["The checkpoint is a new one, so every photo was encoded again."]
-        if before and not same_model
-        else []
-    )
+    notes = ["The checkpoint is a new one, so every photo was encoded again."] if before and not same_model else []
     journal = Journal(store.path, encoding.key)
     work = list(journal.earlier_work())
     if before and same_model:
@@ -73,13 +69,9 @@ def _update(store: IndexStore, before: Snapshot | None, found: Scan, encoding: E
     fresh, skipped = _encode_the_rest(found, work, encoding, journal)
     catalogue = _catalogue(found, [*work, *fresh], skipped)
 
-    unchanged = (
-        before is not None and same_model and np.array_equal(before.catalogue.digests, catalogue.digests)
-    )
+    unchanged = before is not None and same_model and np.array_equal(before.catalogue.digests, catalogue.digests)
     if before and unchanged:
-        catalogue = replace(
-            catalogue, signatures=before.catalogue.signatures, features=before.catalogue.features
-        )
+        catalogue = replace(catalogue, signatures=before.catalogue.signatures, features=before.catalogue.features)
     elif encoding.fits_whitening:
         assert isinstance(catalogue.signatures, Descriptors)
         signatures, note = encoding.whiten(catalogue.signatures)
@@ -111,7 +103,8 @@ def _encode_the_rest(
     known = {b"", *(digest for digests, _ in done for digest in digests.tolist())}
     digests, first_ids = np.unique(found.digests, return_index=True)
     ids = np.sort(first_ids[[digest not in known for digest in digests.tolist()]])
-    fresh, reasons = [], {}
+    fresh: list[Work] = []
+    reasons: dict[bytes, str] = {}
     try:
         for batch, rows in encoding.rows(found.records, ids):
             reasons |= {found.digests[photo]: error.reason for photo, error in batch.unreadable.items()}
@@ -120,10 +113,8 @@ def _encode_the_rest(
                 journal.add(fresh[-1])
     finally:
         journal.flush()
-    undecodable = np.flatnonzero(np.isin(found.digests, list(reasons))) if reasons else []
-    return fresh, found.skipped | {
-        found.records.name(photo): reasons[found.digests[photo]] for photo in undecodable
-    }
+    undecodable = [photo for photo, digest in enumerate(found.digests.tolist()) if digest in reasons]
+    return fresh, found.skipped | {found.records.name(photo): reasons[found.digests[photo]] for photo in undecodable}
 
 
 def _catalogue(found: Scan, work: Sequence[Work], skipped: Mapping[str, str]) -> Catalogue:
@@ -131,12 +122,8 @@ def _catalogue(found: Scan, work: Sequence[Work], skipped: Mapping[str, str]) ->
     ids = records.shuffled(np.flatnonzero(~np.isin(records.names, name_array(skipped))))
     if not len(ids):
         name, reason = next(iter(skipped.items()))
-        raise LookalikeError(
-            f"None of the photos can be read, so nothing was changed. The first, {name}: {reason}."
-        )
-    row_of = {
-        digest: row for row, digest in enumerate(np.concatenate([digests for digests, _ in work]).tolist())
-    }
+        raise LookalikeError(f"None of the photos can be read, so nothing was changed. The first, {name}: {reason}.")
+    row_of = {digest: row for row, digest in enumerate(np.concatenate([digests for digests, _ in work]).tolist())}
     rows = concatenate([part for _, part in work])[[row_of[digest] for digest in found.digests[ids].tolist()]]
     labels = name_array([*records.class_names, ""])[records.labels[ids]]
     return Catalogue(records.names[ids], labels, found.stamps[ids], found.digests[ids], rows)
@@ -145,8 +132,7 @@ def _catalogue(found: Scan, work: Sequence[Work], skipped: Mapping[str, str]) ->
 def _has_any_of(found: Scan, catalogue: Catalogue) -> bool:
     present = found.digests != b""
     return bool(
-        np.isin(found.digests, catalogue.digests).any()
-        or np.isin(found.records.names[present], catalogue.names).any()
+        np.isin(found.digests, catalogue.digests).any() or np.isin(found.records.names[present], catalogue.names).any()
     )
 
 

@@ -14,9 +14,7 @@ def read_hierarchy(path: Path, class_names: Sequence[str]) -> dict[str, set[str]
     parents: dict[str, set[str]] = {}
     for row, cells in read_table(path, required=["child", "parent"], separators=",;\t| "):
         if not cells["child"]:
-            raise LookalikeError(
-                f"{path}, row {row} has a parent but no child. Fill it in, or delete the row."
-            )
+            raise LookalikeError(f"{path}, row {row} has a parent but no child. Fill it in, or delete the row.")
         if cells["parent"]:
             child, parent = (spellings.setdefault(name.casefold(), name) for name in cells.values())
             parents.setdefault(child, set()).add(parent)
@@ -28,7 +26,5 @@ def read_hierarchy(path: Path, class_names: Sequence[str]) -> dict[str, set[str]
     try:
         TopologicalSorter(parents).prepare()
     except CycleError as error:
-        raise LookalikeError(
-            f"{path} goes in a circle: {' > '.join(error.args[1])}. Remove one pair."
-        ) from None
+        raise LookalikeError(f"{path} goes in a circle: {' > '.join(error.args[1])}. Remove one pair.") from None
     return parents

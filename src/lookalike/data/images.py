@@ -60,9 +60,7 @@ class ImageSource:
     def _load(self, least_size: int | None) -> Image.Image:
         if isinstance(self.content, Image.Image):
             return self._view(self.content)
-        check_file_size(
-            self, self.content.stat().st_size if isinstance(self.content, Path) else len(self.content)
-        )
+        check_file_size(self, self.content.stat().st_size if isinstance(self.content, Path) else len(self.content))
         file = self.content if isinstance(self.content, Path) else io.BytesIO(self.content)
         with Image.open(file, formats=FORMATS) as image:
             if least_size and self.box is None and image.width * image.height <= MAX_PIXELS:

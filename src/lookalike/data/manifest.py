@@ -45,15 +45,11 @@ def read_manifest(manifest: Path) -> PhotoList:
         if not cells["path"]:
             raise LookalikeError(f"{place} has no path. Fill it in, or delete the row.")
         if split and split not in _ROLES:
-            raise LookalikeError(
-                f"{place}: the split {cells['split']} is not train, val, query, gallery or test."
-            )
+            raise LookalikeError(f"{place}: the split {cells['split']} is not train, val, query, gallery or test.")
         name = posixpath.normpath(cells["path"].replace("\\", "/"))
         photo = listed.photos.setdefault(name, Photo(label, row=row))
         if photo.label != label:
-            raise LookalikeError(
-                f"{place} gives {name} another label than row {photo.row}. Keep one of them."
-            )
+            raise LookalikeError(f"{place} gives {name} another label than row {photo.row}. Keep one of them.")
         photo.roles |= _ROLES.get(split, set())
         if label:
             spelling, first_row = spellings.setdefault(label.casefold(), (label, row))

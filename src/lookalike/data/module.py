@@ -63,9 +63,7 @@ class RetrievalDataModule(LightningDataModule):
     def dataset(self) -> RetrievalSet:
         dataset = self.read()
         if not len(dataset.val):
-            val = hold_out(
-                dataset.records, dataset.train, self.val_fraction, self.val_class_fraction, self.split_seed
-            )
+            val = hold_out(dataset.records, dataset.train, self.val_fraction, self.val_class_fraction, self.split_seed)
             dataset = replace(dataset, train=np.setdiff1d(dataset.train, val), val=val)
         if self.fit_path is not None:
             dataset, fit = with_photos(dataset, "data.fit_path", self.fit_path)
@@ -87,9 +85,7 @@ class RetrievalDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[Batch]:
         ids = self.dataset.labelled_train
         groups = by_class(self.dataset.records, ids, salt="") if self.sampling == "balanced" else [ids]
-        return self._loader(
-            self._training_batches, TrainingBatches(groups, self.batch_size, self._seed, *self._place)
-        )
+        return self._loader(self._training_batches, TrainingBatches(groups, self.batch_size, self._seed, *self._place))
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
         return self.one_pass(self.dataset.validation.images) if self.dataset.validation else []

@@ -73,9 +73,7 @@ class RetrievalSet:
             digest.update(b"\0".join(records.names[ordered].tolist()))
             digest.update(ascii(label_names[records.labels[ordered]].tolist()).encode())
         changed = (records.boxes, records.clockwise_turns)
-        digest.update(
-            ascii([sorted((records.name(i), how) for i, how in c.items()) for c in changed]).encode()
-        )
+        digest.update(ascii([sorted((records.name(i), how) for i, how in c.items()) for c in changed]).encode())
         return digest.hexdigest()[:16]
 
     @cached_property

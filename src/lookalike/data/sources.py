@@ -47,7 +47,7 @@ SOURCES = {
     "oxford105k": Source(
         f"{_VGG}/oxbuildings/",
         _OXFORD,
-        "The Flickr 100k distractors are not fetched. Get them from the publishers, and unpack them as {folder}/oxc1_100k.",
+        "The Flickr 100k distractors are not fetched. Get them from the publishers, and unpack as {folder}/oxc1_100k.",
     ),
     "paris6k": Source(
         f"{_VGG}/parisbuildings/",

@@ -25,9 +25,7 @@ def train_and_test(records: Records, seed: int) -> tuple[np.ndarray, np.ndarray]
     return np.setdiff1d(everything, test), test
 
 
-def hold_out(
-    records: Records, train: np.ndarray, fraction: float, class_fraction: float, seed: int
-) -> np.ndarray:
+def hold_out(records: Records, train: np.ndarray, fraction: float, class_fraction: float, seed: int) -> np.ndarray:
     """Validation images: `class_fraction` of the classes whole, and `fraction` of the other images.
 
     Those other classes each keep a training image, however small they are.

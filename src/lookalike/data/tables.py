@@ -13,9 +13,7 @@ _HEADER_WITHIN = 50  # lines
 
 def read_text(path: Path) -> str:
     if not path.is_file():
-        raise LookalikeError(
-            f"{path} is {'a folder, not a file' if path.exists() else 'not there'}. Check the path."
-        )
+        raise LookalikeError(f"{path} is {'a folder, not a file' if path.exists() else 'not there'}. Check the path.")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -46,30 +44,20 @@ def read_table(
             if any(cells) and [cell.lower() for cell in cells] != header:
                 named = dict.fromkeys(wanted, "") | dict(zip(header, cells, strict=False))
                 if any("\n" in named[name] for name in wanted):
-                    raise LookalikeError(
-                        f"{path}, row {number} has a cell of several lines. Check its quotes."
-                    )
+                    raise LookalikeError(f"{path}, row {number} has a cell of several lines. Check its quotes.")
                 yield number, {name: named[name] for name in wanted}
     except csv.Error as error:
-        raise LookalikeError(
-            f"{path}, row {start + 1 + rows.line_num}: {error}. Check its quotes."
-        ) from error
+        raise LookalikeError(f"{path}, row {start + 1 + rows.line_num}: {error}. Check its quotes.") from error
 
 
-def _find_header(
-    path: Path, lines: list[str], required: Sequence[str], separators: str
-) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, lines: list[str], required: Sequence[str], separators: str) -> tuple[int, str, list[str]]:
     for start, line in enumerate(lines[:_HEADER_WITHIN]):
         for separator in separators:
-            cells = next(
-                csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), []
-            )
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
             header = [cell.strip().lower() for cell in cells]
             if set(required) <= set(header):
                 return start, separator, header
-    raise LookalikeError(
-        f"{path} has no header that names {' and '.join(required)}. Add one as its first row."
-    )
+    raise LookalikeError(f"{path} has no header that names {' and '.join(required)}. Add one as its first row.")
 
 
 def _check_header(path: Path, header: list[str], wanted: list[str]) -> None:

@@ -35,9 +35,7 @@ class LocalAggregation(nn.Module):
         return len(self.encode(self.centres[:1]))
 
     def forward(self, cells: Tensor) -> Tensor:
-        return normalize(
-            torch.stack([self.encode(self.reduction(without_padding(image))) for image in cells])
-        )
+        return normalize(torch.stack([self.encode(self.reduction(without_padding(image))) for image in cells]))
 
 
 class BagOfFeatures(LocalAggregation):
@@ -99,7 +97,5 @@ class LayerFusion(nn.Module):
     def forward(self, grids: Tensor) -> Tensor:
         stages = zip(self.weights, self.convolutions, grids.split(self.channels, dim=1), strict=True)
         # Stages differ a hundredfold in scale, so each cell goes in at unit length.
-        fused = torch.stack(
-            [weight * convolution(normalize(grid)) for weight, convolution, grid in stages]
-        ).sum(dim=0)
+        fused = torch.stack([weight * convolution(normalize(grid)) for weight, convolution, grid in stages]).sum(dim=0)
         return normalize(fused.sum(dim=(2, 3)))

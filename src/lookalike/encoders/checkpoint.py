@@ -51,16 +51,12 @@ class Checkpoint:
 
 
 def header(encoder: Encoder, provenance: Mapping[str, Any]) -> str:
-    return json.dumps(
-        {"format_version": FORMAT_VERSION, "encoder": describe(encoder), "provenance": provenance}
-    )
+    return json.dumps({"format_version": FORMAT_VERSION, "encoder": describe(encoder), "provenance": provenance})
 
 
 def write_checkpoint(file: BinaryIO, encoder: Encoder, provenance: Mapping[str, Any]) -> None:
     parts = {_BACKBONE: encoder.extractor.backbone.export_weights(), _HEAD: encoder.head.state_dict()}
-    tensors = {
-        prefix + name: tensor.cpu() for prefix, state in parts.items() for name, tensor in state.items()
-    }
+    tensors = {prefix + name: tensor.cpu() for prefix, state in parts.items() for name, tensor in state.items()}
     try:
         torch.save({HEADER_KEY: header(encoder, provenance), "state_dict": tensors}, file)
     except RuntimeError as error:  # how torch reports a full disk
@@ -75,9 +71,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         encoder.extractor.backbone.import_weights(_under(_BACKBONE, content["state_dict"]))
         encoder.head.load_state_dict(_under(_HEAD, content["state_dict"]))
     except (LookalikeError, RuntimeError, KeyError, TypeError, ValueError, AttributeError) as error:
-        raise LookalikeError(
-            f"{path} is damaged: {first_line(error)}. Restore it, or train again."
-        ) from error
+        raise LookalikeError(f"{path} is damaged: {first_line(error)}. Restore it, or train again.") from error
     encoder.extractor.backbone.unfreeze(0)
     return Checkpoint(encoder.eval(), stored["provenance"])
 

@@ -11,9 +11,7 @@ from lookalike.search import Codes, Descriptors, Signatures
 class DescriptorHead(Head):
     """Aggregate, whiten, scale to unit length; with `hashing`, project and keep the signs."""
 
-    def __init__(
-        self, aggregation: nn.Module, whitening: Projection, hashing: Projection | None = None
-    ) -> None:
+    def __init__(self, aggregation: nn.Module, whitening: Projection, hashing: Projection | None = None) -> None:
         super().__init__()
         self.aggregation = aggregation
         self.whitening = whitening

@@ -9,7 +9,6 @@ from torch.nn.functional import interpolate, normalize
 from lookalike.backbones import Backbone
 from lookalike.encoders.readouts import Readout
 
-
 # On a CPU, a few images at a time stay in its caches, and go through faster than a whole batch.
 _CPU_PIXELS_AT_ONCE = 4 * 224 * 224
 
@@ -37,10 +36,7 @@ class Extractor(nn.Module):
         if self.scales == [1]:
             return self._read_in_chunks(images, readouts)
         by_scale = [self._read_in_chunks(_scaled(images, scale), readouts) for scale in self.scales]
-        return [
-            torch.stack([normalize(part) for part in parts]).sum(dim=0)
-            for parts in zip(*by_scale, strict=True)
-        ]
+        return [torch.stack([normalize(part) for part in parts]).sum(dim=0) for parts in zip(*by_scale, strict=True)]
 
     def feature_shape(self) -> torch.Size:
         return self.readout(self.backbone.probe()).shape[1:]
@@ -53,9 +49,7 @@ class Extractor(nn.Module):
         reduced = dtype != torch.float32
         whole = device != "cpu" or (self.training and not self.backbone.frozen)  # batch norm needs the batch
         by_chunk = []
-        for chunk in images.split(
-            len(images) if whole else max(1, _CPU_PIXELS_AT_ONCE // images[0, 0].numel())
-        ):
+        for chunk in images.split(len(images) if whole else max(1, _CPU_PIXELS_AT_ONCE // images[0, 0].numel())):
             with torch.autocast(device, dtype if reduced else None, enabled=reduced):
                 activations = self.backbone(chunk)
             with torch.autocast(device, enabled=False):

@@ -67,9 +67,7 @@ class HdshHead(Head):
         return units - units.mean(dim=1, keepdim=True)
 
     def sign(self, features: Tensor) -> Codes:
-        likeliest = (
-            self.class_logits(features).softmax(dim=1).topk(min(self.max_classes, len(self.class_names)))
-        )
+        likeliest = self.class_logits(features).softmax(dim=1).topk(min(self.max_classes, len(self.class_names)))
         probabilities, classes = likeliest.values.cpu().numpy(), likeliest.indices.cpu().numpy()
         margins = self.margins(features).cpu().numpy()
         return Codes.from_margins(

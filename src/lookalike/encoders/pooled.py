@@ -41,9 +41,7 @@ def joined_levels(backbone: Backbone, weights: Sequence[float]) -> WeightedParts
 def _joined(sizes: Sequence[int], weights: Sequence[float]) -> WeightedParts:
     _require_numbers("model.weights", weights, least=0)
     if len(weights) != len(sizes):
-        raise LookalikeError(
-            f"model.weights has {len(weights)} numbers for {len(sizes)} parts. Give one for each."
-        )
+        raise LookalikeError(f"model.weights has {len(weights)} numbers for {len(sizes)} parts. Give one for each.")
     return WeightedParts(sizes, weights)
 
 

@@ -1,7 +1,7 @@
 """Readouts take from a backbone's activations what a method needs. They hold nothing that is fitted."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -43,7 +43,7 @@ class Pooled:
 
     def __post_init__(self) -> None:
         require_choice("model.pooling", self.pooling, pooling_names())
-        _, *parameters = inspect.signature(getattr(pooling, f"{self.pooling}_pool")).parameters.values()
+        _, *parameters = inspect.signature(self.function).parameters.values()
         defaults = {parameter.name: parameter.default for parameter in parameters}
         for option in self.options:
             require_choice("model.pooling_options", option, defaults)
@@ -53,9 +53,12 @@ class Pooled:
     def __call__(self, activations: Activations) -> Tensor:
         return self.pool([activations.stage(stage) for stage in self.stages])
 
+    @property
+    def function(self) -> Callable[..., Tensor]:
+        return getattr(pooling, f"{self.pooling}_pool")
+
     def pool(self, maps: Sequence[Tensor]) -> Tensor:
-        function = getattr(pooling, f"{self.pooling}_pool")
-        return torch.cat([normalize(function(of_stage, **self.options)) for of_stage in maps], dim=1)
+        return torch.cat([normalize(self.function(of_stage, **self.options)) for of_stage in maps], dim=1)
 
 
 @dataclass(frozen=True)
@@ -78,9 +81,7 @@ class RegionMaxima:
     def __call__(self, activations: Activations) -> Tensor:
         maps = activations.stage(self.stage)
         squares = pyramid_squares(maps.shape[2], maps.shape[3], self.levels)
-        return normalize(
-            torch.stack([pooling.max_pool(maps[:, :, *square]) for square in squares], dim=1), dim=2
-        )
+        return normalize(torch.stack([pooling.max_pool(maps[:, :, *square]) for square in squares], dim=1), dim=2)
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,7 @@ class Grids:
     side: int
 
     def __call__(self, activations: Activations) -> Tensor:
-        return torch.cat(
-            [adaptive_max_pool2d(activations.stage(stage), self.side) for stage in self.stages], dim=1
-        )
+        return torch.cat([adaptive_max_pool2d(activations.stage(stage), self.side) for stage in self.stages], dim=1)
 
 
 @dataclass(frozen=True)
@@ -109,10 +108,6 @@ class BaseRegions:
 
     def _of_image(self, maps: Sequence[Tensor]) -> Tensor:
         last = maps[-1]
-        masks = (
-            channel_masks(last, CHANNEL_REGIONS)
-            if self.kind == "channels"
-            else pyramid_masks(*last.shape[1:])[1:]
-        )
+        masks = channel_masks(last, CHANNEL_REGIONS) if self.kind == "channels" else pyramid_masks(*last.shape[1:])[1:]
         masks = torch.cat([torch.ones_like(masks[:1]), masks]).to(last)[:, None]
         return self.pooled.pool([of_stage * interpolate(masks, of_stage.shape[1:]) for of_stage in maps])

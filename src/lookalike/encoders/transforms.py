@@ -23,9 +23,7 @@ class WeightedParts(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         parts = zip(self.weights, features.split(self.sizes, dim=-1), strict=True)
-        return normalize(
-            torch.cat([weight * normalize(part, dim=-1) for weight, part in parts if weight], -1), dim=-1
-        )
+        return normalize(torch.cat([weight * normalize(part, dim=-1) for weight, part in parts if weight], -1), dim=-1)
 
 
 class Projection(nn.Module):

@@ -26,14 +26,15 @@ class RetrievalEvaluation(Callback):
     def __init__(self, dataset: RetrievalSet) -> None:
         self.dataset = dataset
         self.rerank: Rerank | None = None
-        self.validation: Evaluation | None = None
+        self.validation_figures: dict[str, float] = {}
         self.test: Evaluation | None = None
         self._metric: RetrievalMetric | None = None
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         task = self.dataset.test if trainer.testing else self.dataset.validation
-        scored = isinstance(pl_module, RetrievalModel) and not trainer.sanity_checking
-        self._metric = RetrievalMetric(task, pl_module.encoder.head.rule) if scored and task else None
+        self._metric = None
+        if isinstance(pl_module, RetrievalModel) and task and not trainer.sanity_checking:
+            self._metric = RetrievalMetric(task, pl_module.encoder.head.rule)
 
     def on_validation_batch_end(
         self,
@@ -49,11 +50,11 @@ class RetrievalEvaluation(Callback):
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._metric is not None:
-            self.validation = self._score(self._metric)
+            figures = self._score(self._metric).summary.figures
+            names = ("map", "map_seen", "map_unseen") if "map_unseen" in figures else ("map",)
+            self.validation_figures = {f"val/{name}": figures[name] for name in names if name in figures}
             if trainer.state.fn == "fit":
-                figures = self.validation.summary.figures
-                names = ("map", "map_seen", "map_unseen") if "map_unseen" in figures else ("map",)
-                pl_module.log_dict({f"val/{name}": figures[name] for name in names if name in figures})
+                pl_module.log_dict(self.validation_figures)
 
     on_test_epoch_start = on_validation_epoch_start
     on_test_batch_end = on_validation_batch_end
@@ -82,14 +83,10 @@ class History(Callback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning keeps the last validation's figures through the epochs that have none.
         fresh = ("train/", "val/") if self._validated_in == trainer.current_epoch else ("train/",)
-        figures = {
-            name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith(fresh)
-        }
+        figures = {name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith(fresh)}
         self.epochs.append({"epoch": trainer.current_epoch + 1, **figures})
         if trainer.is_global_zero:
-            shown = "".join(
-                f"  {name} {figures[name]:.4f}" for name in ("train/loss", MONITOR) if name in figures
-            )
+            shown = "".join(f"  {name} {figures[name]:.4f}" for name in ("train/loss", MONITOR) if name in figures)
             note(f"epoch {trainer.current_epoch + 1}/{trainer.max_epochs}{shown}")
 
     def state_dict(self) -> dict[str, Any]:
@@ -105,24 +102,26 @@ class KeepBest(Callback):
     They are kept in memory and inside the last checkpoint, so several nodes need no shared folder.
     """
 
-    def __init__(self) -> None:
-        self.score = -1.0
+    def __init__(self, evaluation: RetrievalEvaluation) -> None:
+        self.evaluation = evaluation
+        self.figures: dict[str, float] = {}
         self.epoch: int | None = None
         self.weights: dict[str, Tensor] = {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        score = trainer.callback_metrics.get(MONITOR)
-        if trainer.state.fn == "fit" and score is not None and score >= self.score:
-            self.score, self.epoch = float(score), trainer.current_epoch + 1
+        figures = self.evaluation.validation_figures
+        if trainer.state.fn == "fit" and figures and figures[MONITOR] >= self.figures.get(MONITOR, 0):
+            self.figures, self.epoch = figures, trainer.current_epoch + 1
             frozen = {name for name, weight in pl_module.named_parameters() if not weight.requires_grad}
             state = pl_module.state_dict()
             self.weights = {name: state[name].to("cpu", copy=True) for name in state if name not in frozen}
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         pl_module.load_state_dict(self.weights, strict=False)
+        self.evaluation.validation_figures = self.figures
 
     def state_dict(self) -> dict[str, Any]:
-        return {"score": self.score, "epoch": self.epoch, "weights": self.weights}
+        return {"figures": self.figures, "epoch": self.epoch, "weights": self.weights}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.score, self.epoch, self.weights = state_dict["score"], state_dict["epoch"], state_dict["weights"]
+        self.figures, self.epoch, self.weights = (state_dict[key] for key in ("figures", "epoch", "weights"))

@@ -19,12 +19,7 @@ def example_strips(evaluation: Evaluation, records: Records) -> list[Strip]:
     count = min(QUERIES_OF_EACH_KIND, max(len(order) // 3, 1))
     middle = max(len(order) - count, 0) // 2
     kinds = {"Best": order[:count], "Median": order[middle : middle + count], "Worst": order[-count:]}
-    return [
-        strip
-        for kind, rows in kinds.items()
-        if len(rows)
-        for strip in _strips(kind, rows, evaluation, records)
-    ]
+    return [strip for kind, rows in kinds.items() if len(rows) for strip in _strips(kind, rows, evaluation, records)]
 
 
 def code_figures(evaluation: Evaluation) -> dict[str, float]:
@@ -54,16 +49,12 @@ def _strips(kind: str, rows: np.ndarray, evaluation: Evaluation, records: Record
     truth = next(iter(task.truths.values()))
 
     def tile(image: int, details: list[str], verdict: str = "") -> Tile:
-        return Tile(
-            thumbnail(records.source(image)), records.name(image), records.label(image), details, verdict
-        )
+        return Tile(thumbnail(records.source(image)), records.name(image), records.label(image), details, verdict)
 
     for row, (ids, scores) in zip(rows, evaluation.hits(rows, HITS_SHOWN), strict=True):
         query = int(task.queries[row])
         positives, junk = truth[query]
-        verdicts = np.select(
-            [np.isin(ids, positives), np.isin(ids, junk)], ["right", "junk"], "wrong"
-        ).tolist()
+        verdicts = np.select([np.isin(ids, positives), np.isin(ids, junk)], ["right", "junk"], "wrong").tolist()
         hits = [
             tile(hit, [f"{score:.3f}"], verdict)
             for hit, score, verdict in zip(ids.tolist(), scores, verdicts, strict=True)

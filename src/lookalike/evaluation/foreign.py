@@ -21,12 +21,8 @@ from lookalike.search import Codes, Descriptors, Placement, Signatures
 
 def read_names(path: Path) -> list[str]:
     """One name a line. A name without an image's ending gets .jpg, as the landmark sets' lists have none."""
-    names = [
-        line.strip().strip('"').replace("\\", "/") for line in read_text(path).splitlines() if line.strip()
-    ]
-    names = [
-        posixpath.normpath(name if name.lower().endswith(IMAGE_SUFFIXES) else f"{name}.jpg") for name in names
-    ]
+    names = [line.strip().strip('"').replace("\\", "/") for line in read_text(path).splitlines() if line.strip()]
+    names = [posixpath.normpath(name if name.lower().endswith(IMAGE_SUFFIXES) else f"{name}.jpg") for name in names]
     if twice := next((name for name, count in Counter(names).items() if count > 1), None):
         raise LookalikeError(f"{path} names {twice} twice. Give each image one line.")
     return names
@@ -42,19 +38,16 @@ class NamedSignatures:
         try:
             array = np.load(path)
         except (ValueError, EOFError) as error:
-            raise LookalikeError(
-                f"{path} is not a NumPy array of numbers. Save it with numpy.save."
-            ) from error
+            raise LookalikeError(f"{path} is not a NumPy array of numbers. Save it with numpy.save.") from error
         names_path = names_path or path.with_suffix(".txt")
         names = read_names(names_path)
         if array.ndim != 2 or len(array) != len(names) or not array.size:
             raise LookalikeError(
-                f"{path} has the shape {array.shape}, and {names_path} has {len(names):,} names. Give one row for each name."
+                f"{path} has the shape {array.shape}, and {names_path} has {len(names):,} names. "
+                "Give one row for each name."
             )
         if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
-            raise LookalikeError(
-                f"{path} holds values that are not finite numbers. Check the tool that made it."
-            )
+            raise LookalikeError(f"{path} holds values that are not finite numbers. Check the tool that made it.")
         return cls(names, _as_signatures(array))
 
     def of(self, records: Records, ids: np.ndarray) -> Signatures:
@@ -69,9 +62,7 @@ class NamedSignatures:
         for name in map(records.name, ids.tolist()):
             match = next((rows[ending] for ending in _endings(name) if ending in rows), None)
             if match is None or found.setdefault(match, name) != name:
-                raise LookalikeError(
-                    f"No one signature is named {name}. Give names relative to the data's folder."
-                )
+                raise LookalikeError(f"No one signature is named {name}. Give names relative to the data's folder.")
             chosen.append(match)
         return self.signatures[chosen]
 
@@ -91,16 +82,10 @@ def score_result_file(path: Path, task: Task, records: Records) -> Summary:
             task.queries, judgements(task, next(iter(task.truths.values()))), strict=True
         ):
             if (ranking := rankings.get(short(query))) is None:
-                raise LookalikeError(
-                    f"{path} has no line for the query {records.name(query)}. Every query needs one."
-                )
-            found, dropped = (
-                [ranking[short(i)] for i in ids if short(i) in ranking] for ids in (positives, ignored)
-            )
+                raise LookalikeError(f"{path} has no line for the query {records.name(query)}. Every query needs one.")
+            found, dropped = ([ranking[short(i)] for i in ids if short(i) in ranking] for ids in (positives, ignored))
             ranks = np.array(found + dropped, np.int64)
-            placement = Placement(ranks, ranks, np.ones_like(ranks)).without(
-                np.arange(len(ranks)) >= len(found)
-            )
+            placement = Placement(ranks, ranks, np.ones_like(ranks)).without(np.arange(len(ranks)) >= len(found))
             yield Outcome(placement, len(positives), len(task.gallery) - len(ignored))
 
     return summarise(outcomes(), task.rules, task.seen, ties=False)

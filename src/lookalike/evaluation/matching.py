@@ -28,9 +28,7 @@ class LocalFeatures:
 Pair = tuple[LocalFeatures, LocalFeatures]
 
 
-def match_three_ways(
-    first: Image.Image, second: Image.Image, backbone: Backbone, count: int
-) -> dict[str, np.ndarray]:
+def match_three_ways(first: Image.Image, second: Image.Image, backbone: Backbone, count: int) -> dict[str, np.ndarray]:
     """For each kind of feature, up to `count` matches as rows of x and y in the first, and x and y in the second."""
     sift = _sift(first), _sift(second)
     pairs = {

@@ -32,9 +32,7 @@ class Summary:
     precisions: np.ndarray  # the mean precision at each of RECALLS
 
 
-def summarise(
-    outcomes: Iterable[Outcome], rules: ScoringRules, seen: np.ndarray | None, *, ties: bool
-) -> Summary:
+def summarise(outcomes: Iterable[Outcome], rules: ScoringRules, seen: np.ndarray | None, *, ties: bool) -> Summary:
     """Queries without a positive are left out of every mean, and counted. `ties` adds tie-aware AP."""
     rows, scored, precisions = [], [], np.zeros(len(RECALLS))
     for outcome in outcomes:

@@ -27,9 +27,7 @@ class RetrievalMetric(Gathering[Signatures]):
         if len(missing := np.setdiff1d(self.task.images, ids)):
             raise LookalikeError(f"{len(missing)} images were not encoded, and a ranking needs them all.")
         signatures = concatenate(parts)
-        queries, gallery = (
-            rows[np.searchsorted(ids, role)] for role in (self.task.queries, self.task.gallery)
-        )
+        queries, gallery = (rows[np.searchsorted(ids, role)] for role in (self.task.queries, self.task.gallery))
         threads = torch.get_num_threads()  # Lightning has shared the cores out among the processes
         return Ranking(Gallery(signatures.stored()[gallery], self.rule, threads), signatures[queries])
 

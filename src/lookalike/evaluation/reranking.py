@@ -37,9 +37,7 @@ class Pictures:
 class Reranker:
     def check(self, encoder: Encoder) -> None:
         if not isinstance(encoder.head, DescriptorHead) or encoder.head.hashing is not None:
-            raise LookalikeError(
-                "Re-ranking needs float descriptors, and this model gives codes. Leave rerank out."
-            )
+            raise LookalikeError("Re-ranking needs float descriptors, and this model gives codes. Leave rerank out.")
 
     def __call__(self, ranking: Ranking, encoder: Encoder, pictures: Pictures) -> Ranking:
         raise NotImplementedError
@@ -47,9 +45,7 @@ class Reranker:
     def for_tasks(self, encoder: Encoder, records: Records) -> Callable[[Task, Ranking], Ranking]:
         def rerank(task: Task, ranking: Ranking) -> Ranking:
             queries = [records.source(query) for query in task.queries.tolist()]
-            pictures = Pictures(
-                queries, lambda position: records.source(int(task.gallery[position])), cached=True
-            )
+            pictures = Pictures(queries, lambda position: records.source(int(task.gallery[position])), cached=True)
             return self(ranking, encoder, pictures)
 
         return rerank
@@ -93,17 +89,13 @@ class QueryAdaptiveMatching(Reranker):
 
     def __call__(self, ranking: Ranking, encoder: Encoder, pictures: Pictures) -> Ranking:
         describe = self._region_describer(encoder, pictures.cached)
-        gallery_regions = functools.lru_cache(_IMAGES_IN_MEMORY)(
-            lambda position: describe(pictures.gallery(position))
-        )
+        gallery_regions = functools.lru_cache(_IMAGES_IN_MEMORY)(lambda position: describe(pictures.gallery(position)))
         positions = ranking.gallery.search(ranking.queries, self.shortlist).positions
         scores = np.zeros(positions.shape)
         with progress_bar() as bar:
             for row in bar.track(range(len(positions)), description="Re-ranking"):
                 whole_query = describe(pictures.queries[row])[0]
-                scores[row] = [
-                    best_mix_cosine(whole_query, gallery_regions(hit)) for hit in positions[row].tolist()
-                ]
+                scores[row] = [best_mix_cosine(whole_query, gallery_regions(hit)) for hit in positions[row].tolist()]
         order = np.argsort(-scores, axis=1, kind="stable")
         shortlist = Hits(np.take_along_axis(positions, order, 1), np.take_along_axis(scores, order, 1))
         return Ranking(ranking.gallery, ranking.queries, shortlist)

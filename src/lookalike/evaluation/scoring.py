@@ -26,9 +26,7 @@ class Evaluation:
         """For the queries in these rows, the ids and scores of what a user would be shown."""
         for chunk in np.array_split(rows, min(len(rows), len(rows) * depth // _HITS_AT_ONCE + 1)):
             hits = self.ranking.search(chunk, depth + 1)
-            for query, positions, scores in zip(
-                self.task.queries[chunk], hits.positions, hits.scores, strict=True
-            ):
+            for query, positions, scores in zip(self.task.queries[chunk], hits.positions, hits.scores, strict=True):
                 ids = self.task.gallery[positions]
                 shown = (ids != query) | self.task.rules.finds_itself
                 yield ids[shown][:depth], scores[shown][:depth]

@@ -1,6 +1,7 @@
 """Features on disk, under a key that covers everything they depend on."""
 
 import hashlib
+import inspect
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -65,9 +66,7 @@ class FeatureCache:
         self._extractor = extractor
         backbone = extractor.backbone
         precision = str(extractor.dtype_on(device))
-        self._key = json_digest(
-            [_VERSION, describe(backbone), weights_digest(backbone), extractor.scales, precision]
-        )
+        self._key = json_digest([_VERSION, describe(backbone), weights_digest(backbone), extractor.scales, precision])
         self.shelf = Shelf(self._readout_key(extractor.readout), extractor.feature_shape())
 
     @torch.no_grad()
@@ -99,7 +98,10 @@ class FeatureCache:
         return {self._readout_key(readout): readout for readout in readouts}
 
     def _readout_key(self, readout: Readout) -> str:
-        return json_digest([self._key, describe(readout)])[:24]
+        # Poolings are what researchers edit, and an edited one must not find the old one's output.
+        pooled = getattr(readout, "pooled", readout)
+        formula = [inspect.getsource(pooled.function)] if isinstance(pooled, Pooled) else []
+        return json_digest([self._key, describe(readout), *formula])[:24]
 
 
 def _image_key(source: ImageSource) -> str:

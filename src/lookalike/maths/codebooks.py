@@ -14,9 +14,7 @@ _LEAST_VARIANCE = 1e-4  # of unit-length features; keeps a component from collap
 
 def k_means(features: Tensor, count: int, seed: int) -> Tensor:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = KMeans(count, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed).fit(
-            features.numpy()
-        )
+        fitted = KMeans(count, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed).fit(features.numpy())
     return torch.from_numpy(fitted.cluster_centers_).float()
 
 

@@ -6,9 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 
-def class_similarity(
-    classes: Sequence[str], parents: Mapping[str, Collection[str]], weight: float
-) -> np.ndarray:
+def class_similarity(classes: Sequence[str], parents: Mapping[str, Collection[str]], weight: float) -> np.ndarray:
     """(classes, classes): ones on the diagonal, elsewhere `weight` times the cosine of two lineages.
 
     A lineage is a class with all its ancestors, so siblings under one parent have a cosine of 1/2.

@@ -32,6 +32,4 @@ def csq_loss(logits: Tensor, centres: Tensor, quantisation_weight: float) -> Ten
 def orthohash_loss(codes: Tensor, centres: Tensor, labels: Tensor, margin: float) -> Tensor:
     """Cross-entropy on the cosines to all (classes, num_bits) centres, with a margin (Hoe et al., 2021)."""
     cosines = normalize(codes) @ normalize(centres).T
-    return cross_entropy(
-        math.sqrt(codes.shape[1]) * (cosines - margin * one_hot(labels, len(centres))), labels
-    )
+    return cross_entropy(math.sqrt(codes.shape[1]) * (cosines - margin * one_hot(labels, len(centres))), labels)

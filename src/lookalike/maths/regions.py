@@ -43,14 +43,8 @@ def channel_masks(feature_map: Tensor, count: int) -> Tensor:
     from sklearn.exceptions import ConvergenceWarning
 
     active = (feature_map > 0).flatten(1).float().cpu()
-    with warnings.catch_warnings(
-        action="ignore", category=ConvergenceWarning
-    ):  # a blank image has one region
-        centres = (
-            KMeans(min(count, len(active)), n_init=1, max_iter=20, random_state=0)
-            .fit(active)
-            .cluster_centers_
-        )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a blank image has one region
+        centres = KMeans(min(count, len(active)), n_init=1, max_iter=20, random_state=0).fit(active).cluster_centers_
     return torch.from_numpy(centres).float().clamp(min=0).unflatten(1, feature_map.shape[1:])
 
 

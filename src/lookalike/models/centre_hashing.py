@@ -32,9 +32,7 @@ class CentreHashing(SupervisedModel):
         require_count("model.num_bits", self.num_bits, least=2, most=MAX_BITS)
 
     def build_for_classes(self, backbone: Backbone, class_names: list[str], dataset: RetrievalSet) -> Encoder:
-        self.register_buffer(
-            "centres", class_centres(len(class_names), self.num_bits, torch.default_generator)
-        )
+        self.register_buffer("centres", class_centres(len(class_names), self.num_bits, torch.default_generator))
         head = CodeHead(joined_levels(backbone, self.weights), self.num_bits, self.batch_norm)
         return Encoder(Extractor(backbone, Levels()), head)
 
@@ -50,9 +48,7 @@ class CSQ(CentreHashing):
         require_number("model.quantisation_weight", self.quantisation_weight)
 
     def losses(self, features: Tensor, classes: Tensor) -> dict[str, Tensor]:
-        return {
-            "central": csq_loss(self.encoder.head(features), self.centres[classes], self.quantisation_weight)
-        }
+        return {"central": csq_loss(self.encoder.head(features), self.centres[classes], self.quantisation_weight)}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -52,9 +52,7 @@ class DescriptorModel(RetrievalModel):
         size = self.head.whitening.output_size
         descriptors = survey.sample(self.head, size)
         generator = torch.Generator().manual_seed(survey.seed)
-        planes = (
-            itq(descriptors, num_bits, generator) if self.hashing == "itq" else lsh(size, num_bits, generator)
-        )
+        planes = itq(descriptors, num_bits, generator) if self.hashing == "itq" else lsh(size, num_bits, generator)
         hashing = Projection(size)
         hashing.assign(descriptors.mean(dim=0), planes)
         return hashing

@@ -60,9 +60,7 @@ class HDSH(SupervisedModel):
 
     def build_for_classes(self, backbone: Backbone, class_names: list[str], dataset: RetrievalSet) -> Encoder:
         if len(class_names) > MAX_CLASSES:
-            raise LookalikeError(
-                f"HDSH takes {MAX_CLASSES:,} classes at most, not {len(class_names):,}. Merge some."
-            )
+            raise LookalikeError(f"HDSH takes {MAX_CLASSES:,} classes at most, not {len(class_names):,}. Merge some.")
         levels = joined_levels(backbone, self.weights)
         has_hierarchy = bool(dataset.parents and self.hierarchy_weight)
         head = HdshHead(
@@ -83,9 +81,7 @@ class HDSH(SupervisedModel):
         use_itq = self.hash_start == "itq" or (self.hash_start == "auto" and len(survey.data.dataset.fit) > 0)
         self.head.centre.copy_(self.head.levels(features).mean(dim=0))
         inputs = self.head.hash_input(features)
-        planes = (itq if use_itq else open_planes)(
-            inputs, self.num_bits, torch.Generator().manual_seed(survey.seed)
-        )
+        planes = (itq if use_itq else open_planes)(inputs, self.num_bits, torch.Generator().manual_seed(survey.seed))
         # Units that spread by 1/2 stay in the part of the sigmoid where its slope is steep.
         self.head.hasher.weight.copy_(planes / (2 * (inputs @ planes.float().T).std()).clamp(min=1e-3))
         self.head.hasher.bias.zero_()
@@ -96,9 +92,7 @@ class HDSH(SupervisedModel):
         counts = classes.bincount(minlength=len(head.class_names)).clamp(min=1)
         means = torch.zeros_like(head.prototypes).index_add(0, classes, fc7) / counts[:, None]
         within = Spectrum.from_vectors(fc7 - means[classes])
-        softening = within.soften(
-            torch.eye(size, dtype=torch.float64), knee=float(within.variances.sum()) / size
-        )
+        softening = within.soften(torch.eye(size, dtype=torch.float64), knee=float(within.variances.sum()) / size)
         head.class_space.assign(fc7.mean(dim=0), softening)
         head.prototypes.copy_(normalize(head.class_space(means)))
 

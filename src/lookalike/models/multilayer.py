@@ -36,15 +36,11 @@ class LearntMultilayer(SupervisedModel):
         stages, activations = list(range(-self.num_stages, 0)), backbone.probe()
         fusion = LayerFusion([activations.stage(stage).shape[1] for stage in stages], self.dim)
         self.prototypes = nn.Parameter(normalize(torch.randn(len(class_names), self.dim)))
-        return Encoder(
-            Extractor(backbone, Grids(stages, self.grid)), DescriptorHead(fusion, Projection(self.dim))
-        )
+        return Encoder(Extractor(backbone, Grids(stages, self.grid)), DescriptorHead(fusion, Projection(self.dim)))
 
     def losses(self, features: Tensor, classes: Tensor) -> dict[str, Tensor]:
         return {
-            "class": cross_entropy(
-                CLASS_SCALE * self.encoder.head(features) @ normalize(self.prototypes).T, classes
-            )
+            "class": cross_entropy(CLASS_SCALE * self.encoder.head(features) @ normalize(self.prototypes).T, classes)
         }
 
     def parameter_groups(self) -> list[dict[str, object]]:

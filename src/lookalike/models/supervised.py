@@ -72,7 +72,7 @@ class SupervisedModel(RetrievalModel):
         size = self.source.extractor.feature_shape().numel()
         ids = survey.sampled_ids(size)
         classes = self.class_of_label.cpu()[dataset.records.labels[ids]]
-        classes[~np.isin(ids, dataset.labelled_train)] = -1
+        classes[torch.from_numpy(~np.isin(ids, dataset.labelled_train))] = -1
         return survey.sample(lambda features: features, size), classes
 
     @property

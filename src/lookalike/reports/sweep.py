@@ -56,9 +56,7 @@ class Variant:
 
     def spread(self, figure: str) -> float:
         """The sample standard deviation over the seeds."""
-        return (
-            float(np.std([run.metrics[figure] for run in self.runs], ddof=1)) if len(self.runs) > 1 else 0.0
-        )
+        return float(np.std([run.metrics[figure] for run in self.runs], ddof=1)) if len(self.runs) > 1 else 0.0
 
     def by_query(self) -> np.ndarray:
         return np.mean([run.average_precisions for run in self.runs], axis=0)
@@ -107,9 +105,7 @@ def _variants(runs: Sequence[RunSummary]) -> list[Variant]:
     for run in runs:
         by_settings[tuple(sorted(run.settings.items()))].append(run)
     everyone = [dict(settings) for settings in by_settings]
-    return [
-        Variant(_label(own, everyone), runs) for own, runs in zip(everyone, by_settings.values(), strict=True)
-    ]
+    return [Variant(_label(own, everyone), runs) for own, runs in zip(everyone, by_settings.values(), strict=True)]
 
 
 def _label(own: Mapping[str, str], everyone: Sequence[Mapping[str, str]]) -> dict[str, str]:
@@ -121,9 +117,7 @@ def _label(own: Mapping[str, str], everyone: Sequence[Mapping[str, str]]) -> dic
             if any(other.get(key) != value for other in everyone):
                 choices[key.removeprefix("choices.")] = value
         else:
-            peers = [
-                other for other in everyone if other.get(f"choices.{group}") == own.get(f"choices.{group}")
-            ]
+            peers = [other for other in everyone if other.get(f"choices.{group}") == own.get(f"choices.{group}")]
             if any(peer.get(key) != value for peer in peers):
                 keys[key] = value
     return choices | keys

@@ -44,9 +44,7 @@ def write_sweep_report(folder: Path, runs: Sequence[RunSummary]) -> None:
         show_table(table.header, table.rows)
         for text in table.notes:
             say(text)
-    (folder / "report.md").write_text(
-        "\n".join([*map(_markdown, tables), _EXPLANATION + "\n"]), "utf-8", "replace"
-    )
+    (folder / "report.md").write_text("\n".join([*map(_markdown, tables), _EXPLANATION + "\n"]), "utf-8", "replace")
     _write_csv(folder / "report.csv", comparisons, differences, runs)
     sections = list(zip(tables, plots, strict=True))
     finished = [run.name for run in runs if run.state == "finished"]
@@ -97,8 +95,7 @@ def _table(comparison: Comparison, differences: Sequence[Difference]) -> _Table:
 
     rows = [
         [
-            _name(variant)
-            + "".join(f" ({marks.index(mark) + 1})" for mark in variant.runs[0].metrics["marks"]),
+            _name(variant) + "".join(f" ({marks.index(mark) + 1})" for mark in variant.runs[0].metrics["marks"]),
             str(len(variant.runs)),
             *(score(variant, figure) if variant.has(figure) else "" for figure in scores),
             *(f"{variant.mean(cost):,.0f}" if variant.has(cost) else "" for cost in _COSTS),
@@ -169,13 +166,8 @@ def _write_csv(
                 row |= {figure: variant.mean(figure), f"{figure}_std": variant.spread(figure)}
             row |= {figure: variant.mean(figure) for figure in ("num_bits", *_COSTS) if variant.has(figure)}
             rows.append(
-                row
-                | dict(
-                    zip(("difference", "difference_low", "difference_high"), difference or (), strict=False)
-                )
+                row | dict(zip(("difference", "difference_low", "difference_high"), difference or (), strict=False))
             )
-    rows += [
-        {"run": run.name, "state": run.state, "cause": run.error} for run in runs if run.state != "finished"
-    ]
+    rows += [{"run": run.name, "state": run.state, "cause": run.error} for run in runs if run.state != "finished"]
     header = list(dict.fromkeys(column for row in rows for column in row))
     write_csv(path, header, ([row.get(column) for column in header] for row in rows))

@@ -60,29 +60,21 @@ class RunFolder:
         """
         status = self.read_status()
         if status["state"] is None:
-            if clash := next(
-                (f for f in (self.config, self.model, self.metrics, self.report) if f.exists()), None
-            ):
+            if clash := next((f for f in (self.config, self.model, self.metrics, self.report) if f.exists()), None):
                 raise LookalikeError(f"{clash} exists, and is not this run's. Choose another output_dir.")
             return False
         if not self.holds_results:
             return False
         before, now = flattened(self.read_config()), flattened(config)
         changed = sorted(
-            key
-            for key in before | now
-            if before.get(key) != now.get(key) and not key.startswith(_CHANGES_NO_RESULT)
+            key for key in before | now if before.get(key) != now.get(key) and not key.startswith(_CHANGES_NO_RESULT)
         )
         may_change = ("trainer.", "save_rankings") if config.get("resume") else ()
         if blocking := [key for key in changed if not key.startswith(may_change)]:
             key = blocking[0]
             raise LookalikeError(
                 f"{self.path} holds a run with {key}={before.get(key)}, not {now.get(key)}. Choose another output_dir"
-                + (
-                    ", or go on from it with resume=true."
-                    if all(k.startswith("trainer.") for k in blocking)
-                    else "."
-                )
+                + (", or go on from it with resume=true." if all(k.startswith("trainer.") for k in blocking) else ".")
             )
         if status["inputs"] != inputs:
             raise LookalikeError(

@@ -22,20 +22,11 @@ _NOTHING_SCORED = "No test query has another image of its class to find, so ther
 class Results:
     dataset: RetrievalSet
     test: Evaluation | None
-    validation: Evaluation | None
 
     def metrics(
         self, more_figures: Mapping[str, float | None], provenance: Mapping[str, Any], notes: Sequence[str]
     ) -> dict[str, Any]:
         figures = self.test.summary.figures | code_figures(self.test) if self.test else {}
-        if self.validation:
-            validated = self.validation.summary.figures
-            figures |= {
-                f"val_{name}": validated[name]
-                for name in ("map", "map_seen", "map_unseen")
-                if name in validated
-            }
-            figures["bytes_per_image"] = validated["bytes_per_image"]
         figures |= {name: value for name, value in more_figures.items() if value is not None}
         partial = self.dataset.rules.partial
         return {

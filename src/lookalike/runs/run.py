@@ -43,7 +43,8 @@ class Run:
 
     def __post_init__(self) -> None:
         self.dataset = self.data.dataset
-        self.evaluation, self.history, self.best = RetrievalEvaluation(self.dataset), History(), KeepBest()
+        self.evaluation = RetrievalEvaluation(self.dataset)
+        self.history, self.best = History(), KeepBest(self.evaluation)
         self.images_encoded = 0
         self.trainer: Trainer
 
@@ -71,13 +72,11 @@ class Run:
             if self.trainer.is_global_zero:
                 with replacing(self.folder.model) as file:
                     write_checkpoint(file, model.encoder, model.provenance)
-            self._score(model, validate=True)
+            self._score(model, validate=not self.best.figures or self.reranker is not None)
 
     def evaluate(self, checkpoint: Checkpoint) -> None:
         if self.dataset.test is None:
-            raise LookalikeError(
-                "This data has no queries to score. Give labelled photos, or query and gallery rows."
-            )
+            raise LookalikeError("This data has no queries to score. Give labelled photos, or query and gallery rows.")
         model, trained = RetrievalModel(), checkpoint.provenance
         model.encoder = checkpoint.encoder
         with self._session(model, resuming=False):
@@ -126,9 +125,7 @@ class Run:
 
     def _learn(self, model: SupervisedModel, resume_from: Path | None) -> None:
         if resume_from and read_contents(resume_from)[0]["encoder"] != describe(model.encoder):
-            raise LookalikeError(
-                f"{resume_from} is of another model, backbone or data. Resume with its own settings."
-            )
+            raise LookalikeError(f"{resume_from} is of another model, backbone or data. Resume with its own settings.")
         if model.trainable_stages or model.augments:
             model.encoder.extractor.backbone.unfreeze(model.trainable_stages)
             self._serve(model, model.augments)
@@ -142,14 +139,15 @@ class Run:
             self.trainer.validate(model, datamodule=self.data, verbose=False)
         if self.dataset.test:
             self.trainer.test(model, datamodule=self.data, verbose=False)
-        costs = {
+        figures = {
+            **{name.replace("/", "_"): value for name, value in self.evaluation.validation_figures.items()},
             "images_encoded": sum(from_all_ranks(self.images_encoded + model.source.images_encoded)),
             "images_per_second": model.images_per_second(),
             "best_epoch": self.best.epoch,
             "seconds": round(time.perf_counter() - self.started, 2),
         }
         if self.trainer.is_global_zero:
-            results = Results(self.dataset, self.evaluation.test, self.evaluation.validation)
-            metrics = results.metrics(costs, model.provenance, model.notes)
+            results = Results(self.dataset, self.evaluation.test)
+            metrics = results.metrics(figures, model.provenance, model.notes)
             report = results.write(self.folder, metrics, self.history.epochs, self.config["save_rankings"])
             self.tracker.publish(report, self.trainer.global_step)

@@ -38,9 +38,7 @@ class CsvTracker(Tracker):
 class TensorBoardTracker(Tracker):
     def create_logger(self, resuming: bool) -> Logger:
         try:
-            return TensorBoardLogger(
-                self.folder.path, name="tensorboard", version="", default_hp_metric=False
-            )
+            return TensorBoardLogger(self.folder.path, name="tensorboard", version="", default_hp_metric=False)
         except ModuleNotFoundError:
             raise LookalikeError("logger=tensorboard needs TensorBoard: pip install tensorboard") from None
 

@@ -8,11 +8,15 @@ from typing import Any
 
 import torch
 from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from lightning_fabric.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint
-from pytorch_lightning.loggers import Logger
 
 from lookalike.errors import LookalikeError, first_line, require_choice, suggestion
 
@@ -35,9 +39,7 @@ def quieten_lightning() -> None:
     warnings.filterwarnings("ignore", module="torchmetrics")
 
 
-def make_trainer(
-    settings: Mapping[str, Any], callbacks: Sequence[Callback] = (), logger: Logger | None = None
-) -> Trainer:
+def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()) -> Trainer:
     known = inspect.signature(Trainer).parameters
     for key, value in settings.items():
         if key not in known:
@@ -47,7 +49,12 @@ def make_trainer(
                 f"trainer.{key} would score a part of the gallery as if it were all. "
                 "For a quick trial use trainer.max_epochs=1 trainer.limit_train_batches=2, or data=demo."
             )
-    arguments = {**settings, **_FIXED, "logger": logger or False}
+    arguments = {
+        **settings,
+        **_FIXED,
+        "logger": False,
+        "plugins": outside_launcher() or LightningEnvironment(),
+    }
     arguments["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
     try:
         trainer = Trainer(callbacks=list(callbacks), **arguments)
@@ -57,11 +64,7 @@ def make_trainer(
             trainer = Trainer(callbacks=list(callbacks), **arguments)
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise LookalikeError(f"The trainer.* settings do not work here: {first_line(error)}.") from error
-    if (
-        settings.get("sync_batchnorm")
-        and trainer.world_size > 1
-        and trainer.strategy.root_device.type != "cuda"
-    ):
+    if settings.get("sync_batchnorm") and trainer.world_size > 1 and trainer.strategy.root_device.type != "cuda":
         raise LookalikeError("trainer.sync_batchnorm needs GPUs. Leave it out on a CPU.")
     return trainer
 
@@ -75,17 +78,34 @@ def backbone_dtype(settings: Mapping[str, Any]) -> torch.dtype | None:
     return _DTYPES[precision]
 
 
+def outside_launcher() -> ClusterEnvironment | None:
+    """torchrun or SLURM, if one of them starts the processes. A single SLURM task starts its own."""
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    if SLURMEnvironment.detect() and SLURMEnvironment().world_size() > 1:
+        return SLURMEnvironment(auto_requeue=False)  # a requeued run resumes from its folder by itself
+    return None
+
+
 def join_cluster(settings: Mapping[str, Any]) -> Fabric | None:
-    """Where torchrun or SLURM has started several processes, connect to the others."""
-    launchers = [launcher() for launcher in (TorchElasticEnvironment, SLURMEnvironment) if launcher.detect()]
-    if not launchers or launchers[0].world_size() == 1:
+    """Where an outside launcher has started several processes, connect to the others."""
+    if (launcher := outside_launcher()) is None:
         return None
-    trainer, started = make_trainer(settings), launchers[0].world_size()
-    if trainer.num_devices * trainer.num_nodes != started:
+    trainer = make_trainer(settings)
+    started, asked = launcher.world_size(), trainer.num_devices * trainer.num_nodes
+    if started != asked:
         raise LookalikeError(
-            f"{started} processes were started, but trainer.devices times trainer.num_nodes is "
-            f"{trainer.num_devices * trainer.num_nodes}. Make them agree."
+            f"{started} processes were started, but trainer.devices times trainer.num_nodes is {asked}. "
+            "Make them agree."
         )
-    cluster = Fabric(settings["accelerator"], "ddp", settings["devices"], trainer.num_nodes)
+    if started == 1:
+        return None
+    cluster = Fabric(
+        accelerator=settings["accelerator"],
+        strategy="ddp",
+        devices=settings["devices"],
+        num_nodes=trainer.num_nodes,
+        plugins=launcher,
+    )
     cluster.launch()
     return cluster

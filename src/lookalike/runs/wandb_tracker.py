@@ -26,9 +26,7 @@ class WandbTracker(Tracker):
     def create_logger(self, resuming: bool) -> Logger:
         id_file = self.folder.path / "wandb_id.txt"
         if not (resuming and id_file.exists()):
-            id_file.write_text(
-                os.environ.get("WANDB_RUN_ID") or secrets.token_hex(5)
-            )  # a sweep agent sets it
+            id_file.write_text(os.environ.get("WANDB_RUN_ID") or secrets.token_hex(5))  # a sweep agent sets it
         mode = os.environ.get("WANDB_MODE") or "online"
         try:
             if mode == "online" and (self.offline or not wandb.login(prompt=False, verify=False)):
@@ -45,14 +43,10 @@ class WandbTracker(Tracker):
                 settings=wandb.Settings(silent=True, console="off"),
             )
         except wandb.Error as error:
-            raise LookalikeError(
-                f"W&B did not start: {first_line(error)}. Try logger.offline=true."
-            ) from error
+            raise LookalikeError(f"W&B did not start: {first_line(error)}. Try logger.offline=true.") from error
         if self._run.offline:
             append = "--append " if resuming else ""
-            note(
-                f"W&B is offline. To upload this run: wandb login; wandb sync {append}{self._run.settings.sync_dir}"
-            )
+            note(f"W&B is offline. To upload this run: wandb login; wandb sync {append}{self._run.settings.sync_dir}")
         elif self._run.url:
             note(f"W&B: {self._run.url}")
         self._run.define_metric("val/map", step_metric="trainer/global_step")
@@ -61,22 +55,14 @@ class WandbTracker(Tracker):
     def publish(self, report: RunReport, step: int) -> None:
         media: dict[str, object] = {}
         if curve := report.precision_recall:
-            table = wandb.Table(
-                ["recall", "precision"], [list(point) for point in zip(curve.x, curve.y, strict=True)]
-            )
-            media["test/precision_recall"] = wandb.plot.line(
-                table, "recall", "precision", title="Precision and recall"
-            )
+            table = wandb.Table(["recall", "precision"], [list(point) for point in zip(curve.x, curve.y, strict=True)])
+            media["test/precision_recall"] = wandb.plot.line(table, "recall", "precision", title="Precision and recall")
         if report.bit_shares:
             media["test/bit_shares"] = wandb.Histogram(report.bit_shares)
         if self.log_images and report.strips:
             depth = min(len(strip.hits) for strip in report.strips)
-            rows = [
-                [strip.heading, *map(_image, [strip.query, *strip.hits[:depth]])] for strip in report.strips
-            ]
-            media["test/queries"] = wandb.Table(
-                ["kind", "query", *(f"hit {n + 1}" for n in range(depth))], rows
-            )
+            rows = [[strip.heading, *map(_image, [strip.query, *strip.hits[:depth]])] for strip in report.strips]
+            media["test/queries"] = wandb.Table(["kind", "query", *(f"hit {n + 1}" for n in range(depth))], rows)
         self._run.log({**final_figures(report), **media, "trainer/global_step": step})
         self._run.summary["marks"] = report.metrics["marks"]
         if self.log_model and self.folder.model.exists():
@@ -88,4 +74,4 @@ class WandbTracker(Tracker):
 
 def _image(tile: Tile) -> wandb.Image | None:
     caption = " ".join(filter(None, [tile.verdict, *tile.details, tile.label]))
-    return tile.picture and wandb.Image(tile.picture, caption=caption, file_type="jpg")
+    return None if tile.picture is None else wandb.Image(tile.picture, caption=caption, file_type="jpg")

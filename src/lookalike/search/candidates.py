@@ -52,9 +52,7 @@ def all_candidates(
 
 
 @kernel
-def best_candidates(
-    lists: ClassLists, rule: int, words: np.ndarray, queries: QueryClasses, hits: Hits
-) -> None:
+def best_candidates(lists: ClassLists, rule: int, words: np.ndarray, queries: QueryClasses, hits: Hits) -> None:
     """Fill `hits` with each query's best candidates in order, and any places left with -1 and -inf."""
     ledger = np.empty(len(lists.starts))
     for row in range(len(words)):

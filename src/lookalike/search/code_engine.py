@@ -91,9 +91,7 @@ class CodeEngine:
         return nearest(self._planes, len(self._codes), self._codes.num_bits, words, weighted, k, threads)
 
 
-def _merge_into(
-    positions: np.ndarray, scores: np.ndarray, scanned: np.ndarray, scanned_scores: np.ndarray
-) -> None:
+def _merge_into(positions: np.ndarray, scores: np.ndarray, scanned: np.ndarray, scanned_scores: np.ndarray) -> None:
     """Let the scan's best k compete with the best k candidates.
 
     The scan does not skip candidates, but scores them as outsiders. That can only underrate one: if it is

@@ -30,9 +30,7 @@ def _add_four(block: np.ndarray, starts: np.ndarray, word: int, flip: Any, ones:
 
 
 @subroutine
-def add_group(
-    counters: np.ndarray, block: np.ndarray, width: int, starts: np.ndarray, complement: bool
-) -> None:
+def add_group(counters: np.ndarray, block: np.ndarray, width: int, starts: np.ndarray, complement: bool) -> None:
     """Add the planes at the first 16 `starts`, or their complements, and meanwhile fetch the next 16."""
     num_digits, row = counters.shape
     flip = broadcast(-1 if complement else 0)
@@ -59,9 +57,7 @@ def add_group(
 
 
 @subroutine
-def copy_plane(
-    counters: np.ndarray, digit: int, block: np.ndarray, width: int, start: int, complement: int
-) -> None:
+def copy_plane(counters: np.ndarray, digit: int, block: np.ndarray, width: int, start: int, complement: int) -> None:
     for word in range(0, width, VECTOR_WORDS):
         prefetch(block, start + width + word)  # the next block's
         store(counters, digit * counters.shape[1] + word, load(block, start + word) ^ broadcast(-complement))

@@ -87,9 +87,7 @@ def _kth_largest(values: np.ndarray, k: int) -> np.float32:
     return np.partition(values, len(values) - k)[len(values) - k]
 
 
-def _dot_products(
-    queries: np.ndarray, vectors: np.ndarray, rows: np.ndarray, columns: np.ndarray
-) -> np.ndarray:
+def _dot_products(queries: np.ndarray, vectors: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The scores of the pairs (queries[rows], vectors[columns]), by their definition."""
     scores = np.empty(len(rows), np.float32)
     step = max(_BLOCK_ELEMENTS // vectors.shape[1], 1)

@@ -75,9 +75,7 @@ class Gallery:
         self._check(queries)
         remaining = (np.array(positions, np.int64) for positions in targets)
         jobs = ((chunk, list(islice(remaining, len(chunk)))) for chunk in self._chunks(queries))
-        return chain.from_iterable(
-            map_lazily(lambda job: list(self._engine.locate(*job)), jobs, self.threads)
-        )
+        return chain.from_iterable(map_lazily(lambda job: list(self._engine.locate(*job)), jobs, self.threads))
 
     def explain(self, query: Codes, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Both parts of one query's scores: H (Hw under `adaptive`), and R (0 for codes without classes)."""

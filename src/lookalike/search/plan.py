@@ -80,9 +80,7 @@ def make_plan(planes: np.ndarray, queries: np.ndarray, num_bits: int, weighted: 
 
 
 @subroutine
-def _add_groups(
-    plan: Plan, row: int, kind: int, bits: np.ndarray, wanted: np.ndarray, plane_words: int
-) -> None:
+def _add_groups(plan: Plan, row: int, kind: int, bits: np.ndarray, wanted: np.ndarray, plane_words: int) -> None:
     """Groups for the `wanted` planes at the query's 1s, if the kind adds complements, or else at its 0s."""
     digit, complement = kind >> 1, kind & 1
     used = plan.num_groups[row] * GROUP_SIZE

@@ -58,9 +58,7 @@ def _scan(
             counters = all_counters[: plan.num_digits[row]]
             for digit in range(len(counters)):
                 plane = min(plan.first_digit + digit, num_planes - 1)
-                copy_plane(
-                    counters, digit, block, width, plane * plane_words, plan.inverted[row] >> digit & 1
-                )
+                copy_plane(counters, digit, block, width, plane * plane_words, plan.inverted[row] >> digit & 1)
             for group in range(plan.num_groups[row]):
                 kind, starts = plan.kinds[row, group], plan.starts[row, group * GROUP_SIZE :]
                 if kind & 1:  # as a constant, so that plain planes are added without any flipping

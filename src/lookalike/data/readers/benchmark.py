@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
 
 from lookalike.data.listing import list_images
 from lookalike.data.module import RetrievalDataModule
@@ -16,7 +15,7 @@ class Benchmark(RetrievalDataModule):
         given_names: stand in for the image files, where signatures from another tool are scored.
     """
 
-    name: ClassVar[str]
+    name: str
     given_names: Sequence[str] | None = None
 
     @property
@@ -25,16 +24,12 @@ class Benchmark(RetrievalDataModule):
             return Path()
         if self.path is None or not Path(str(self.path)).expanduser().exists():
             raise self.missing(
-                "Say where the data is, with data.path=..."
-                if self.path is None
-                else f"{self.path} does not exist."
+                "Say where the data is, with data.path=..." if self.path is None else f"{self.path} does not exist."
             )
         return super().location
 
     def missing(self, problem: str) -> LookalikeError:
-        return LookalikeError(
-            f"{problem} To get {self.name}: lookalike download {self.name} {self.path or ''}".strip()
-        )
+        return LookalikeError(f"{problem} To get {self.name}: lookalike download {self.name} {self.path or ''}".strip())
 
     def find_images(self, pattern: str) -> list[re.Match[str]]:
         """The images, at any depth, whose path ends in `pattern` and a JPEG or PNG ending. `.string` is the path."""
@@ -56,9 +51,7 @@ class Benchmark(RetrievalDataModule):
         if found > expected:
             raise LookalikeError(f"{counts} Remove the copies and the strangers.")
         if found < expected and not self.allow_partial:
-            raise LookalikeError(
-                f"{counts} Complete the copy, or score it as partial with data.allow_partial=true."
-            )
+            raise LookalikeError(f"{counts} Complete the copy, or score it as partial with data.allow_partial=true.")
         return found < expected
 
     def by_stem(self, matches: Sequence[re.Match[str]]) -> dict[str, int]:
@@ -67,7 +60,5 @@ class Benchmark(RetrievalDataModule):
         for image, match in enumerate(matches):
             first = ids.setdefault(match.string.rpartition("/")[2].rpartition(".")[0], image)
             if first != image:
-                raise LookalikeError(
-                    f"{matches[first].string} and {match.string} are the same image. Remove one."
-                )
+                raise LookalikeError(f"{matches[first].string} and {match.string} are the same image. Remove one.")
         return ids

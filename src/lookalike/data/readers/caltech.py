@@ -41,6 +41,4 @@ class Caltech256(Benchmark):
         classes = by_class(records, tested, f"test {self.split_seed}")
         query = np.sort(np.concatenate([id_array(), *(members[::5] for members in classes)]))
         gallery = np.setdiff1d(tested, query)
-        return RetrievalSet(
-            self.name, records, np.flatnonzero(trains), query=query, gallery=gallery, rules=rules
-        )
+        return RetrievalSet(self.name, records, np.flatnonzero(trains), query=query, gallery=gallery, rules=rules)

@@ -25,9 +25,7 @@ SEEN = (
 )
 UNSEEN = ("chelsea.png", "motorcycle_left.png", "gravel.png", "hubble_deep_field.jpg")
 TRAINING_VIEWS, TEST_VIEWS = 14, 10
-NOTE = (
-    "This is a demonstration, not a benchmark: each class is one photograph, cropped and changed at random."
-)
+NOTE = "This is a demonstration, not a benchmark: each class is one photograph, cropped and changed at random."
 
 
 class Demo(RetrievalDataModule):
@@ -39,9 +37,7 @@ class Demo(RetrievalDataModule):
         tested = np.array([int(Path(name).stem) < TEST_VIEWS for name in names])
         records = Records.of(root, names, [name.split("/")[0] for name in names], as_viewed=True)
         test = np.flatnonzero(tested)
-        return RetrievalSet(
-            "demo", records, train=np.flatnonzero(~tested), query=test, gallery=test, notes=[NOTE]
-        )
+        return RetrievalSet("demo", records, train=np.flatnonzero(~tested), query=test, gallery=test, notes=[NOTE])
 
 
 def _write_views(file_name: str, root: Path) -> list[str]:

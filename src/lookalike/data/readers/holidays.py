@@ -32,12 +32,8 @@ class Holidays(Benchmark):
         groups, members = np.divmod(id_array(map(int, ids)), 100)
         records = Records.of(self.location, [match.string for match in found], list(map(str, groups)))
         turns = self._read_turns(ids) if self.rotations else {}
-        if self.query_groups is not None and (
-            not isinstance(self.query_groups, list) or len(self.query_groups) != 2
-        ):
-            raise LookalikeError(
-                "Give data.query_groups as the first and the last: 'data.query_groups=[1000,1149]'."
-            )
+        if self.query_groups is not None and (not isinstance(self.query_groups, list) or len(self.query_groups) != 2):
+            raise LookalikeError("Give data.query_groups as the first and the last: 'data.query_groups=[1000,1149]'.")
         first, last = self.query_groups or (groups.min(), groups.max())
         return RetrievalSet(
             self.name,
@@ -50,9 +46,7 @@ class Holidays(Benchmark):
                 partial=partial or self.query_groups is not None,
                 options={"rotated_images": len(turns), "query_groups": self.query_groups},
             ),
-            notes=[f"{len(turns)} images are turned upright, by the list in {self.rotations}."]
-            if turns
-            else [],
+            notes=[f"{len(turns)} images are turned upright, by the list in {self.rotations}."] if turns else [],
         )
 
     def _read_turns(self, ids: Mapping[str, int]) -> dict[int, int]:
@@ -60,9 +54,7 @@ class Holidays(Benchmark):
         for row, cells in read_table(Path(str(self.rotations)).expanduser(), ["name", "clockwise"]):
             stem, degrees = PureWindowsPath(cells["name"]).stem, cells["clockwise"].removesuffix(".0")
             if degrees not in _TURNS:
-                raise LookalikeError(
-                    f"{self.rotations}, row {row}: clockwise is {degrees}, not 90, 180 or 270."
-                )
+                raise LookalikeError(f"{self.rotations}, row {row}: clockwise is {degrees}, not 90, 180 or 270.")
             if stem not in ids and not (self.allow_partial and stem.isdigit()):
                 raise LookalikeError(f"{self.rotations}, row {row}: Holidays has no image {cells['name']}.")
             if stem in ids and _TURNS[degrees]:

@@ -32,9 +32,7 @@ class ImageNet(Benchmark):
         labels = [match[1] for match in training] + self._validation_labels(validation)
         records = Records.of(self.location, [match.string for match in training + validation], labels)
 
-        require_count(
-            "data.unseen_classes", self.unseen_classes, least=0, most=max(len(records.class_names) - 2, 0)
-        )
+        require_count("data.unseen_classes", self.unseen_classes, least=0, most=max(len(records.class_names) - 2, 0))
         unseen = np.isin(
             records.labels, np.argsort(shuffle_keys(name_array(records.class_names)))[: self.unseen_classes]
         )
@@ -63,13 +61,9 @@ class ImageNet(Benchmark):
             wnids = {str(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in synsets}
             labels = {image: wnids[number] for image, number in enumerate(read_text(truth).split(), 1)}
         else:
-            raise self.missing(
-                "The validation images lie flat, and need ILSVRC2012_devkit_t12 unpacked beside them."
-            )
+            raise self.missing("The validation images lie flat, and need ILSVRC2012_devkit_t12 unpacked beside them.")
         if unknown := next((match.string for match in images if int(match[2]) not in labels), None):
-            raise LookalikeError(
-                f"The validation labels in {self.path} do not cover {unknown}. Download them again."
-            )
+            raise LookalikeError(f"The validation labels in {self.path} do not cover {unknown}. Download them again.")
         return [labels[int(match[2])] for match in images]
 
 
@@ -85,9 +79,7 @@ class ImageNet100(Benchmark):
         labels: dict[str, str] = {}
         roles, partial = [], False
         for list_name, size in self.sizes:
-            present = {
-                paths[name]: label for name, label in self._read_list(list_name).items() if name in paths
-            }
+            present = {paths[name]: label for name, label in self._read_list(list_name).items() if name in paths}
             partial |= self.is_partial(size, len(present), f"images in {list_name}")
             labels |= present
             roles.append(present)
@@ -106,8 +98,6 @@ class ImageNet100(Benchmark):
             if line.strip():
                 path, *flags = line.split()
                 if flags.count("1") != 1:
-                    raise LookalikeError(
-                        f"{file}, line {number} does not mark exactly one class. Download it again."
-                    )
+                    raise LookalikeError(f"{file}, line {number} does not mark exactly one class. Download it again.")
                 labels[path.rpartition("/")[2]] = f"{flags.index('1'):02}"
         return labels

@@ -40,26 +40,18 @@ class Landmarks(Benchmark):
 
     def read(self) -> RetrievalSet:
         found = [
-            match
-            for match in self.find_images(f"({self.image_pattern})")
-            if self._belongs(match.string, match[1])
+            match for match in self.find_images(f"({self.image_pattern})") if self._belongs(match.string, match[1])
         ]
         ids, names = self.by_stem(found), [match.string for match in found]
         listed = self.read_queries()
-        partial = self.is_partial(self.num_queries, len(listed), "queries") | self.is_partial(
-            self.num_images, len(ids)
-        )
+        partial = self.is_partial(self.num_queries, len(listed), "queries") | self.is_partial(self.num_images, len(ids))
         present = [query for query in listed if query.image in ids]
         queries = [query for query in present if self._box_applies(query, names[ids[query.image]])]
         if not queries:
-            raise LookalikeError(
-                f"{self.path} holds no query image at its original size. Try data.crop_queries=false."
-            )
+            raise LookalikeError(f"{self.path} holds no query image at its original size. Try data.crop_queries=false.")
 
         query_images = {query.image for query in listed}
-        gallery = {
-            stem: image for stem, image in ids.items() if not (self.revisited and stem in query_images)
-        }
+        gallery = {stem: image for stem, image in ids.items() if not (self.revisited and stem in query_images)}
         landmark_of = {
             stem: query.landmark
             for query in reversed(listed)
@@ -74,9 +66,7 @@ class Landmarks(Benchmark):
             names + [names[ids[query.image]] for query in queries],
             [landmark_of.get(stem) for stem in ids] + [query.landmark for query in queries],
         )
-        boxes = {
-            image: query.box for image, query in zip(query_ids, queries, strict=True) if self.crop_queries
-        }
+        boxes = {image: query.box for image, query in zip(query_ids, queries, strict=True) if self.crop_queries}
         resized = len(present) - len(queries)
         return RetrievalSet(
             self.name,
@@ -97,17 +87,13 @@ class Landmarks(Benchmark):
         )
 
     def _belongs(self, path: str, stem: str) -> bool:
-        return (
-            stem not in self.left_out and "oxc1_100k/" not in path
-        )  # some distractors have names like Oxford's
+        return stem not in self.left_out and "oxc1_100k/" not in path  # some distractors have names like Oxford's
 
     def _box_applies(self, query: LandmarkQuery, name: str) -> bool:
         if not self.crop_queries or self.given_names is not None:
             return True
         width, height = ImageSource(self.location / name, as_viewed=False).load().size
-        original = (
-            max(width, height) == ORIGINAL_SIDE and query.box[2] <= width + 1 and query.box[3] <= height + 1
-        )
+        original = max(width, height) == ORIGINAL_SIDE and query.box[2] <= width + 1 and query.box[3] <= height + 1
         if not original and not self.allow_partial:
             raise LookalikeError(
                 f"The query {name} is {width} x {height}, not its original size, so its box does not fit. "
@@ -116,18 +102,14 @@ class Landmarks(Benchmark):
         return original
 
 
-def _truth(
-    queries: Mapping[int, LandmarkQuery], gallery: Mapping[str, int]
-) -> dict[str, dict[int, Judgement]]:
+def _truth(queries: Mapping[int, LandmarkQuery], gallery: Mapping[str, int]) -> dict[str, dict[int, Judgement]]:
     def present(stems: Collection[str]) -> np.ndarray:
         return id_array(sorted({gallery[stem] for stem in stems if stem in gallery}))
 
     truth: dict[str, dict[int, Judgement]] = {}
     for image, query in queries.items():
         for setting, (positives, junk) in query.settings.items():
-            truth.setdefault(setting, {})[image] = Judgement(
-                present(positives), present({*junk} - {*positives})
-            )
+            truth.setdefault(setting, {})[image] = Judgement(present(positives), present({*junk} - {*positives}))
     return truth
 
 

@@ -12,9 +12,7 @@ from lookalike.errors import LookalikeError
 class Folder(RetrievalDataModule):
     def read(self) -> RetrievalSet:
         if self.location.is_file():
-            raise LookalikeError(
-                f"{self.path} is a file. Use data=manifest for a CSV file, or give a folder."
-            )
+            raise LookalikeError(f"{self.path} is a file. Use data=manifest for a CSV file, or give a folder.")
         return _with_roles("folder", read_folder(self.location), self.split_seed)
 
 
@@ -30,9 +28,7 @@ class Manifest(RetrievalDataModule):
                     f"{self.path}, row {photo.row}: there is no file {name}. Paths are relative to the manifest."
                 )
             if has_splits and not photo.roles:
-                raise LookalikeError(
-                    f"{self.path}, row {photo.row} has no split. Give every row one, or none."
-                )
+                raise LookalikeError(f"{self.path}, row {photo.row} has no split. Give every row one, or none.")
         return _with_roles("manifest", listed, self.split_seed)
 
 
@@ -43,9 +39,7 @@ def _with_roles(name: str, listed: PhotoList, seed: int) -> RetrievalSet:
     photos = {name: photo for name, photo in listed.photos.items() if name not in skipped}
     if not photos:
         raise LookalikeError(f"There is no readable photo in {listed.root}. Check data.path.")
-    records = Records.of(
-        listed.root, list(photos), [photo.label for photo in photos.values()], as_viewed=True
-    )
+    records = Records.of(listed.root, list(photos), [photo.label for photo in photos.values()], as_viewed=True)
     train, val, query, gallery = (
         id_array(image for image, photo in enumerate(photos.values()) if role in photo.roles)
         for role in ("train", "val", "query", "gallery")
@@ -55,7 +49,5 @@ def _with_roles(name: str, listed: PhotoList, seed: int) -> RetrievalSet:
         gallery = query
     if bool(len(query)) != bool(len(gallery)):
         have, lack = ("query", "gallery") if len(query) else ("gallery", "query")
-        raise LookalikeError(
-            f"The manifest has {have} rows but no {lack} rows. Add some, or use test, which is both."
-        )
+        raise LookalikeError(f"The manifest has {have} rows but no {lack} rows. Add some, or use test, which is both.")
     return RetrievalSet(name, records, train, val, query, gallery, parents=listed.parents, skipped=skipped)

@@ -39,9 +39,7 @@ class Paris6k(Oxford5k):
     name = "paris6k"
     image_pattern = r"paris_[a-z]+_\d{6}"
     num_images = 6392
-    left_out = frozenset(
-        f"paris_{place}_{n:06}" for place, numbers in _BROKEN_IN_PARIS.items() for n in numbers
-    )
+    left_out = frozenset(f"paris_{place}_{n:06}" for place, numbers in _BROKEN_IN_PARIS.items() for n in numbers)
 
 
 class Oxford105k(Oxford5k):
@@ -58,9 +56,7 @@ class Oxford105k(Oxford5k):
         else:
             raise self.missing(f"There is no folder oxc1_100k of distractors in {self.location}.")
         # A few of the published distractors are broken, and copies differ in which they keep.
-        few = self.is_partial(
-            LEAST_DISTRACTORS, min(len(distractors), LEAST_DISTRACTORS), "distractors or more"
-        )
+        few = self.is_partial(LEAST_DISTRACTORS, min(len(distractors), LEAST_DISTRACTORS), "distractors or more")
         rules = replace(dataset.rules, partial=dataset.rules.partial or few)
         return replace(dataset, gallery=np.concatenate([dataset.gallery, distractors]), rules=rules)
 
@@ -68,14 +64,10 @@ class Oxford105k(Oxford5k):
 def _read_query(file: Path) -> LandmarkQuery:
     """`all_souls_1_query.txt` holds an image and a box; its good, ok and junk lists lie beside it."""
     query = file.name.removesuffix("_query.txt")
-    good, ok, junk = (
-        read_text(file.with_name(f"{query}_{kind}.txt")).split() for kind in ("good", "ok", "junk")
-    )
+    good, ok, junk = (read_text(file.with_name(f"{query}_{kind}.txt")).split() for kind in ("good", "ok", "junk"))
     try:
         image, *edges = read_text(file).split()
         box = as_box(edges)
     except ValueError:
-        raise LookalikeError(
-            f"{file} does not hold an image's name and four numbers. Download it again."
-        ) from None
+        raise LookalikeError(f"{file} does not hold an image's name and four numbers. Download it again.") from None
     return LandmarkQuery(image.removeprefix("oxc1_"), box, {"": (good + ok, junk)}, query.rpartition("_")[0])

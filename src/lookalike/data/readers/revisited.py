@@ -17,9 +17,7 @@ class Revisited(Landmarks):
             raise self.missing(f"There is no gnd_{self.name}.pkl in {self.location}.")
         truth = read_pickle(file)
         try:
-            return [
-                _query(*pair, truth["imlist"]) for pair in zip(truth["qimlist"], truth["gnd"], strict=True)
-            ]
+            return [_query(*pair, truth["imlist"]) for pair in zip(truth["qimlist"], truth["gnd"], strict=True)]
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise LookalikeError(f"{file} is not {self.name}'s ground truth. Download it again.") from error
 

@@ -1,0 +1,118 @@
+"""The manual's commands and examples run as written, shrunk to a tiny backbone on the CPU."""
+
+import inspect
+import re
+import runpy
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import QUICK, ROOT, TINY, crop, finish, metrics, save, start, state
+
+from lookalike.maths import pooling
+
+SHRUNK = *TINY, *QUICK, "trainer.max_epochs=1", "trainer.limit_train_batches=2"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run_as_typed(lookalike, line, shrunk=SHRUNK):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "lookalike":
+        lookalike(*arguments)
+    elif program == "torchrun":
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = str(free.getsockname()[1])
+        arguments = [ROOT / word if word == "train.py" else word.replace("29500", port) for word in arguments]
+        finish(start("-m", "torch.distributed.run", *arguments, *shrunk, cwd="."))
+    else:
+        script, *overrides = (word.replace("submitit_slurm", "submitit_local") for word in arguments)
+        overrides = [word for word in overrides if "gpus_per_node" not in word]
+        lookalike(Path(script).stem, *overrides, *(shrunk if script == "train.py" else ()))
+
+
+@pytest.fixture
+def with_photos(lookalike, photos):
+    Path("photos").symlink_to(photos)
+    save(crop("coffee", 99), Path("query.jpg"))
+
+
+@pytest.mark.usefixtures("with_photos")
+@pytest.mark.parametrize("block", blocks("docs/sweeps.md", "sh"), ids=lambda block: block.split("runs/")[-1].strip())
+def test_the_page_on_sweeps(lookalike, block):
+    for line in block.splitlines():
+        run_as_typed(lookalike, line)
+    runs = [status.parent for status in Path("runs").rglob("status.json")]
+    assert runs
+    assert {state(run) for run in runs} == {"finished"}
+    if "runs/ddp" in block:  # two lengths on two processes give exactly two folders, each with its own length
+        found = {run.name: (metrics(run)["num_bits"], metrics(run)["provenance"]["processes"]) for run in runs}
+        assert found == {"gpu": (64, 1), "num_bits-16": (16, 2), "num_bits-32": (32, 2)}
+
+
+@pytest.mark.usefixtures("with_photos")
+def test_the_readme(lookalike, capfd):
+    for line in "".join(blocks("README.md", "sh")).splitlines():
+        if line.startswith(("python ", "lookalike ")):
+            run_as_typed(lookalike, line)
+    exec(blocks("README.md", "python")[0], {})
+    assert "coffee" in capfd.readouterr().out.splitlines()[0]
+
+
+@pytest.mark.usefixtures("with_photos")
+def test_the_page_on_extending(lookalike, monkeypatch):
+    for block in [*blocks("docs/extending.md", "python"), *blocks("docs/extending.md", "yaml")]:
+        file = Path(block.split()[1])
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(block)
+    added = runpy.run_path(str(Path("src/lookalike/maths/pooling.py").resolve()), vars(pooling))["top_pool"]
+    monkeypatch.setattr(pooling, "top_pool", added, raising=False)
+    monkeypatch.syspath_prepend(".")
+    (line,) = blocks("docs/extending.md", "sh")
+    shrunk = "backbone.weights=random", "--config-dir=conf"
+    run_as_typed(lookalike, line, shrunk)
+    assert metrics("runs/new")["map_unseen"] > 0
+
+    monkeypatch.setattr(inspect, "getsource", lambda function: "another formula")
+    run_as_typed(lookalike, line.replace("runs/new", "runs/edited"), shrunk)
+    assert metrics("runs/edited")["images_encoded"] == 48
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_from_a_wheel_every_command_finds_its_files_in_a_folder_with_a_space(tmp_path):
+    source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "an empty folder"
+    for name in ("src", "conf"):
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("*.egg-info", "__pycache__"))
+    for name in ("pyproject.toml", "requirements.txt", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, source], check=True
+    )
+    wanted = {file.relative_to(source / "src") for file in (source / "src/lookalike").rglob("*.*")}
+    wanted |= {"lookalike" / file.relative_to(source) for file in (source / "conf").rglob("*.*")}
+    assert [file for file in wanted if not (site / file).exists()] == []
+
+    work.mkdir()
+    commands = [
+        ["train", "-m", "model=sum", *TINY, "output_dir=a"],
+        ["eval", "checkpoint=a/run/model.ckpt"],
+        ["report", "a"],
+    ]
+    script = (
+        "import lookalike.conf, lookalike.cli.main as cli\n"
+        f"assert all(module.__file__.startswith({str(site)!r}) for module in (cli, lookalike.conf))\n"
+        f"assert not any(map(cli.dispatch, {commands!r}))"
+    )
+    assert "demonstration, not a benchmark" in finish(start("-c", script, cwd=work, PYTHONPATH=site))
