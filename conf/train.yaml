@@ -2,8 +2,8 @@ defaults:
   - _run
   - _self_
   - data: demo
-  - model: hdsh
   - backbone: dinov2_small
+  - model: hdsh
   - trainer: default
   - callbacks: default
   - logger: csv

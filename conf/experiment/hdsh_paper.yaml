@@ -7,6 +7,5 @@ defaults:
 model:
   trainable_stages: all
   scoring: product
-  backbone_learning_rate: 3.0e-5
 trainer:
   max_epochs: 30

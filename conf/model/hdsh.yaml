@@ -9,7 +9,7 @@ scoring: adaptive # or product, filter, hash, class
 threshold: 0.01 # the least product of two probabilities that counts
 weights: [0.5, 1.0] # of fc6 and fc7, as the hash head reads them
 hierarchy_weight: 0.2 # how far related classes count, where the data has a hierarchy; 0 ignores it
-hash_start: auto # itq or open; auto takes itq where data.fit_path or data.fit_on_gallery gives more photos
+hash_start: auto # itq or open; auto takes open only for the adaptive rule with no more photos to fit on
 hash_learning_rate: 1.0e-3
 quantisation_weight: 0.1
 balance_weight: 0.1

@@ -11,14 +11,12 @@ from support import QUICK, ROOT, TINY, finish, folder_data, metrics, start
 from lookalike import PhotoIndex
 from lookalike.encoders.checkpoint import read_checkpoint
 
-MODELS = sorted(file.stem for file in ROOT.glob("conf/model/[!_]*.yaml"))
 LOCAL = ["bof", "vlad", "fisher", "triangulation"]
+MODELS = sorted({file.stem for file in ROOT.glob("conf/model/[!_]*.yaml")} - {f"sift_{name}" for name in LOCAL})
 LEARNT = ["hdsh", "csq", "orthohash", "multilayer_learnt"]
 SMALL_CODEBOOK = "model.num_centres=8", "model.local_dim=16"
 CASES = {name: (*TINY, f"model={name}", *(SMALL_CODEBOOK if name in LOCAL else ())) for name in MODELS}
-CASES |= {
-    f"{name} on sift": ("backbone=sift", "backbone.image_size=96", f"model={name}", *SMALL_CODEBOOK) for name in LOCAL
-}
+CASES |= {f"sift_{name}": (f"model=sift_{name}", "backbone.image_size=96", *SMALL_CODEBOOK) for name in LOCAL}
 CASES["hashed vlad"] = (*CASES["vlad"], "model.num_bits=48")
 CASES["several scales"] = (*CASES["gem"], "model.scales=[1,0.5]")
 
@@ -68,7 +66,7 @@ def test_two_processes_give_the_same_result(lookalike, photos, tmp_path, models,
         one, two = metrics(f"one/model-{model}"), metrics(f"two/model-{model}")
         assert two["provenance"]["processes"] == 2
         # Batch norm and the losses over pairs see other batches.
-        assert two["map"] == pytest.approx(one["map"], abs=0.1 if model in ("hdsh", "orthohash") else 1e-4), model
+        assert two["map"] == pytest.approx(one["map"], abs=0.1 if model.startswith(("hdsh", "ortho")) else 1e-4), model
 
 
 @pytest.mark.parametrize("model", [*LEARNT, "spoc", "rmac", "itq"])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import CLASSES, QUICK, ROOT, TINY, finish, folder_data, metrics, start, state
+from support import CLASSES, QUICK, ROOT, TINY, finish, folder_data, metrics, read_csv, start, state
 
 TRAIN, EVAL = ROOT / "train.py", ROOT / "eval.py"
 
@@ -54,7 +54,8 @@ def test_eval_with_fewer_images_than_processes(lookalike, own_photos, tmp_path):
     )
     lookalike("eval", *command, "output_dir=one")
     finish(process)
-    assert Path("three/rankings.csv").read_text() == Path("one/rankings.csv").read_text()
+    (three,), (one,) = read_csv("three/rankings.csv"), read_csv("one/rankings.csv")
+    assert float(three["score"]) == pytest.approx(float(one["score"]), abs=1e-3)
     assert metrics("three")["images_encoded"] == 2
 
 

@@ -44,6 +44,7 @@ def test_a_failed_job_is_marked_and_the_rest_go_on(lookalike, sweep):
     }
     assert re.search(r"num_bits-0\s+failed\s+model.num_bits=0", outcome.out)
     assert [row["state"] for row in read_csv("sweep/report.csv")] == ["finished", "finished", "failed"]
+    lookalike(*sweep, "model.num_bits=16,32")  # an earlier sweep's failure is not this one's
 
 
 def test_a_sweep_again_skips_finished_jobs_and_resumes_the_stopped_one(lookalike, sweep, monkeypatch):
@@ -94,6 +95,12 @@ def test_optuna_maximises_the_validation_figure(lookalike, sweep):
     assert best == max(metrics(f"sweep/{name}")["val_map"] for name in folders())
 
 
+def test_optuna_does_not_hide_failed_trials(lookalike, sweep):
+    outcome = lookalike.attempt(*sweep, "sweep=optuna", "hydra.sweeper.n_trials=2", "model.max_classes=0")
+    assert outcome.status == 1
+    assert [state(f"sweep/{name}") for name in folders()] == ["failed"] * 2
+
+
 def test_each_job_is_a_wandb_run_in_one_group_without_a_login(lookalike, sweep):
     outcome = lookalike(*sweep, "logger=wandb", "logger.log_model=true", "model.num_bits=16,32,48")
     assert outcome.err.count("wandb sync") == 3
@@ -118,10 +125,10 @@ def test_a_resumed_run_continues_its_wandb_run_and_pictures_can_stay_home(lookal
     assert first.name == second.name
 
     def steps(file):
-        items = [item for record in wandb_records(file) for item in record.get("history", {}).get("item", [])]
-        return [int(item["value_json"]) for item in items if "trainer/global_step" in json.dumps(item)]
+        rows = [record["history"]["item"] for record in wandb_records(file) if "history" in record]
+        return [row["trainer/global_step"] for row in rows]
 
-    assert min(steps(second)) >= max(steps(first))
+    assert min(steps(second)) > max(steps(first))
     assert "test/queries" not in json.dumps(wandb_records(first))
 
 

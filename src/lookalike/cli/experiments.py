@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ from lookalike.cli.overrides import (
     swept_keys,
 )
 from lookalike.errors import LookalikeError, first_line
+from lookalike.reports.sweep import RunSummary
 from lookalike.terminal import note, say
 
 
@@ -55,7 +57,7 @@ def run(program: str, arguments: Sequence[str]) -> int:
         return _job(config, typed)
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach this function
-    SweepStart.folder, failed = None, False
+    SweepStart.folder, failed, started = None, False, time.time()
     argv, sys.argv = sys.argv, [sys.argv[0], *overrides]
     try:
         job()
@@ -65,15 +67,19 @@ def run(program: str, arguments: Sequence[str]) -> int:
         raise LookalikeError(explain_config_error(error, program, overrides)) from error
     except OmegaConfBaseException as error:
         raise LookalikeError(f"{first_line(error)}. Set it on the command line, as key=value.") from error
+    except ValueError as error:
+        if "No trials are completed" not in str(error):  # Optuna, when every trial has failed
+            raise
     finally:
         sys.argv = argv
     if SweepStart.folder is not None and not _cluster_rank():
-        failed |= not report(SweepStart.folder)
+        # Optuna keeps a trial's failure to itself. The folder may also hold an earlier sweep's failures.
+        failed |= any(job.state == "failed" and job.changed_at > started for job in report(SweepStart.folder))
     return int(failed)
 
 
-def report(folder: Path) -> bool:
-    """Writes the report on the runs below a folder, and says whether none of them has failed."""
+def report(folder: Path) -> list[RunSummary]:
+    """Writes the report on the runs below a folder."""
     from lookalike.reports.sweep_report import write_sweep_report
     from lookalike.runs.folder import RunFolder, find_runs
 
@@ -82,7 +88,7 @@ def report(folder: Path) -> bool:
     if not (runs := find_runs(folder)):
         raise LookalikeError(f"There is no run below {folder}. Give the output_dir of a sweep.")
     write_sweep_report(folder, runs)
-    return all(run.state != "failed" for run in runs)
+    return runs
 
 
 def _job(composed: DictConfig, typed: Sequence[str]) -> float:

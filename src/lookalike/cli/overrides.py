@@ -26,15 +26,16 @@ _LONGEST_NAME = 120
 def for_hydra(arguments: Sequence[str]) -> list[str]:
     """Quotes paths, whose spaces and brackets Hydra would parse, and lets any `trainer.*` key be set."""
     sweeping = any(flag in arguments for flag in _SWEEP_FLAGS)
+    # Hydra checks a sweep's keys against the default choice, not against those that are swept.
+    swept = [f"{key}." for key, _, value in (word.partition("=") for word in arguments) if "," in value]
+    unchecked = ("trainer.", *swept, *(["model."] if any(word.startswith("sweep=") for word in arguments) else []))
     overrides = []
     for argument in arguments:
         key, _, value = argument.partition("=")
-        if key.startswith("trainer."):
-            argument = f"++{argument}"
-        elif key in _PATH_KEYS and not re.fullmatch(r"""(?i)|true|false|null|["'].*|.*\$\{.*""", value):
+        if key in _PATH_KEYS and not re.fullmatch(r"""(?i)|true|false|null|["'].*|.*\$\{.*""", value):
             paths = value.split(",") if sweeping and key != "output_dir" and not Path(value).exists() else [value]
             argument = f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
-        overrides.append(argument)
+        overrides.append(f"++{argument}" if key.startswith(unchecked) else argument)
     return sorted(overrides, key=lambda argument: argument not in _SWEEP_FLAGS)  # Hydra takes no flag among the keys
 
 
@@ -62,6 +63,8 @@ def explain_config_error(error: HydraException, program: str, overrides: Sequenc
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, choice = error.missing_cfg_file.rpartition("/")
         options = [option for option in error.options if not option.startswith("_")]
+        if group.startswith("hydra/"):
+            return f"Hydra has no {group}={choice}. Install Lookalike's optuna or slurm extra, or check the name."
         other = f" For another network, use backbone.name={choice}." if group == "backbone" else ""
         return f"{group}={choice} is not one of: {', '.join(options)}.{suggestion(choice, options)}{other}"
     if "Ambiguous value" in text:

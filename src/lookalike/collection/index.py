@@ -68,18 +68,16 @@ class PhotoIndex:
         content = query if isinstance(query, bytes | Image.Image) else Path(query).expanduser()
         source = ImageSource(content, box=box)
         ranking = self._ranking(source, rerank)
-        itself = self._find_itself(source, ranking)
         depth = k
         while True:
-            (positions,), (scores,) = ranking.search(_FIRST_ROW, depth)
-            best = (dict.fromkeys(itself, scores[0]) | dict(zip(positions.tolist(), scores, strict=True))).items()
+            best = self._best(source, ranking, depth)
             if one_per_label:
                 firsts: dict[bytes | int, tuple[int, float]] = {}
                 for position, score in best:
                     firsts.setdefault(self._catalogue.labels[position] or position, (position, score))
-                best = dict(firsts.values()).items()
+                best = list(firsts.values())
             if len(best) >= k or depth >= len(self):
-                return [self._hit(ranking, position, float(score)) for position, score in list(best)[:k]]
+                return [self._hit(ranking, position, score) for position, score in best[:k]]
             depth *= 8
 
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
@@ -112,14 +110,22 @@ class PhotoIndex:
         pictures = Pictures([source], lambda position: ImageSource(self._path(position)), cached=False)
         return reranker(ranking, self._encoder, pictures)
 
-    def _find_itself(self, source: ImageSource, ranking: Ranking) -> list[int]:
-        """The query's own file, where it ties for first place: many photos can share a short code."""
-        if not isinstance(ranking.queries, Codes) or not isinstance(source.content, Path) or source.box:
-            return []
+    def _best(self, source: ImageSource, ranking: Ranking, k: int) -> list[tuple[int, float]]:
+        """Positions and scores. The query's own file leads where it ties for first: photos can share a code."""
+        (positions,), (scores,) = ranking.search(_FIRST_ROW, k)
+        best = dict(zip(positions.tolist(), scores.tolist(), strict=True))
+        itself = self._position_of(source)
+        if itself not in (None, positions[0]) and next(ranking.locate([np.array([itself])])).tie_starts[0] == 0:
+            best = {itself: float(scores[0])} | best
+        return list(best.items())
+
+    def _position_of(self, source: ImageSource) -> int | None:
+        """Of the query's own file or, failing that, of a copy."""
+        if not isinstance(source.content, Path) or source.box:
+            return None
         copies = np.flatnonzero(self._catalogue.digests == content_digest(source.content)).tolist()
         own = [position for position in copies if self._path(position).resolve() == source.content.resolve()]
-        itself = (own or copies)[:1]
-        return itself if itself and next(ranking.locate([np.array(itself)])).tie_starts[0] == 0 else []
+        return next(iter(own or copies), None)
 
     def _path(self, position: int) -> Path:
         return self._photos / os.fsdecode(self._catalogue.names[position])

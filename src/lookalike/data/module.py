@@ -85,7 +85,10 @@ class RetrievalDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[Batch]:
         ids = self.dataset.labelled_train
         groups = by_class(self.dataset.records, ids, salt="") if self.sampling == "balanced" else [ids]
-        return self._loader(self._training_batches, TrainingBatches(groups, self.batch_size, self._seed, *self._place))
+        sampler = TrainingBatches(groups, self.batch_size, self._seed, *self._place)
+        # On resuming, Lightning starts to draw before it tells the sampler the epoch.
+        sampler.set_epoch(self.trainer.current_epoch if self.trainer else 0)
+        return self._loader(self._training_batches, sampler)
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
         return self.one_pass(self.dataset.validation.images) if self.dataset.validation else []

@@ -23,6 +23,7 @@ from lookalike.models.supervised import SupervisedModel
 @dataclass(kw_only=True, eq=False, repr=False)
 class CentreHashing(SupervisedModel):
     batch_norm: ClassVar[bool] = False
+    learning_rate: float = 1e-2
     num_bits: int = 64
     weights: Sequence[float] = (0.5, 1.0)
 

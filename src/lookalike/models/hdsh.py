@@ -28,6 +28,7 @@ from lookalike.search import Rule
 
 MAX_CLASSES = 2**16  # a signature stores a class as a uint16
 _CENTRE_MOMENTUM = 0.05
+_TEACHER_SIZE = 1024
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -45,7 +46,8 @@ class HDSH(SupervisedModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        Rule(self.scoring, self.threshold)
+        self.teacher: Tensor
+        Rule(self.scoring, self.threshold)  # refuses a wrong one before any work
         require_count("model.num_bits", self.num_bits, least=2, most=MAX_BITS)
         require_count("model.max_classes", self.max_classes)
         require_number("model.hierarchy_weight", self.hierarchy_weight, most=1)
@@ -70,6 +72,8 @@ class HDSH(SupervisedModel):
             head.class_similarity = torch.from_numpy(
                 class_similarity(class_names, dataset.parents, self.hierarchy_weight)
             )
+        # A far longer, unquantised code, whose cosines the short one learns to keep.
+        self.register_buffer("teacher", torch.zeros(min(levels.dim, _TEACHER_SIZE), levels.dim))
         return Encoder(Extractor(backbone, Levels()), head)
 
     @torch.no_grad()
@@ -77,14 +81,20 @@ class HDSH(SupervisedModel):
         super().fit_statistics(survey)
         features, classes = self.sample_with_classes(survey)
         self._start_class_head(self.head.fc7(features[classes >= 0]), classes[classes >= 0])
-        # ITQ is the better start only if it has seen photos like the gallery's, beyond the training classes.
-        use_itq = self.hash_start == "itq" or (self.hash_start == "auto" and len(survey.data.dataset.fit) > 0)
-        self.head.centre.copy_(self.head.levels(features).mean(dim=0))
-        inputs = self.head.hash_input(features)
-        planes = (itq if use_itq else open_planes)(inputs, self.num_bits, torch.Generator().manual_seed(survey.seed))
+        # Open planes count on the classes to serve seen queries, and on having seen nothing like the others.
+        favour_itq = self.scoring != "adaptive" or len(survey.data.dataset.fit) > 0
+        use_itq = self.hash_start == "itq" or (self.hash_start == "auto" and favour_itq)
+        self._start_hash_head(features, use_itq, torch.Generator().manual_seed(survey.seed))
+
+    def _start_hash_head(self, features: Tensor, use_itq: bool, generator: torch.Generator) -> None:
+        head = self.head
+        head.centre.copy_(head.levels(features).mean(dim=0))
+        inputs = head.hash_input(features)
+        planes = (itq if use_itq else open_planes)(inputs, self.num_bits, generator).float()
         # Units that spread by 1/2 stay in the part of the sigmoid where its slope is steep.
-        self.head.hasher.weight.copy_(planes / (2 * (inputs @ planes.float().T).std()).clamp(min=1e-3))
-        self.head.hasher.bias.zero_()
+        head.hasher.weight.copy_(planes / (2 * (inputs @ planes.T).std()).clamp(min=1e-3))
+        head.hasher.bias.zero_()
+        self.teacher.copy_(open_planes(inputs, len(self.teacher), generator))
 
     def _start_class_head(self, fc7: Tensor, classes: Tensor) -> None:
         """Prototypes at the class means, in a space that damps what varies within a class."""
@@ -103,7 +113,7 @@ class HDSH(SupervisedModel):
         margins = head.margins(features)
         return {
             "class": cross_entropy(head.class_logits(features), classes),
-            "similarity": similarity_loss(margins, head.hash_input(features).detach()),
+            "similarity": similarity_loss(margins, head.hash_input(features).detach() @ self.teacher.T),
             "quantisation": self.quantisation_weight * quantisation_loss(margins),
             "balance": self.balance_weight * balance_loss(margins),
         }

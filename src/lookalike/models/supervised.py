@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
-from torch import Tensor
+from torch import Tensor, nn
 
 from lookalike.backbones import Backbone
 from lookalike.data.batches import Batch
@@ -17,6 +17,8 @@ from lookalike.models.base import RetrievalModel
 from lookalike.models.survey import Survey
 
 _WARMUP_SHARE = 0.05
+# The backbone's learning rate as a share of its weights' size, with and without batch norm.
+_STURDY_SHARE, _DELICATE_SHARE = 0.02, 0.003
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -24,15 +26,16 @@ class SupervisedModel(RetrievalModel):
     trainable_stages: int | str = 0
     augment: bool | None = None
     learning_rate: float = 1e-3
-    backbone_learning_rate: float = 3e-4
+    backbone_learning_rate: float | None = None
     weight_decay: float = 1e-4
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.class_of_label: Tensor
         self.seed = 0
-        for name in ("learning_rate", "backbone_learning_rate", "weight_decay"):
-            require_number(f"model.{name}", getattr(self, name))
+        require_number("model.learning_rate", self.learning_rate)
+        require_number("model.backbone_learning_rate", self.backbone_learning_rate or 0)
+        require_number("model.weight_decay", self.weight_decay)
 
     def build_for_classes(self, backbone: Backbone, class_names: list[str], dataset: RetrievalSet) -> Encoder:
         raise NotImplementedError
@@ -100,12 +103,22 @@ class SupervisedModel(RetrievalModel):
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         groups = self.parameter_groups()
         if learning := [weight for weight in self.encoder.extractor.parameters() if weight.requires_grad]:
-            groups.append({"params": learning, "lr": self.backbone_learning_rate})
+            rate = self.backbone_learning_rate
+            groups.append({"params": learning, "lr": _suited_rate(self.encoder, learning) if rate is None else rate})
         optimizer = torch.optim.AdamW(groups, lr=self.learning_rate, weight_decay=self.weight_decay)
-        steps = max(self.trainer.estimated_stepping_batches, 1)
 
         def warm_then_cosine(step: int) -> float:
-            return min((step + 1) / (_WARMUP_SHARE * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
+            # Asked before the first step, Lightning would draw its batches before it has restored the epoch.
+            progress = step and step / max(self.trainer.estimated_stepping_batches, 1)
+            return min(progress / _WARMUP_SHARE, 1) * (1 + math.cos(math.pi * progress)) / 2
 
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_then_cosine)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def _suited_rate(encoder: Encoder, weights: list[nn.Parameter]) -> float:
+    """Adam's steps ignore the weights' size, which differs tenfold between published weights of one network."""
+    matrices = [weight.detach() for weight in weights if weight.ndim > 1]
+    size = math.sqrt(sum(float(matrix.square().sum()) for matrix in matrices) / sum(map(torch.numel, matrices)))
+    has_batch_norm = any(isinstance(part, nn.BatchNorm2d | nn.SyncBatchNorm) for part in encoder.extractor.modules())
+    return size * (_STURDY_SHARE if has_batch_norm else _DELICATE_SHARE)

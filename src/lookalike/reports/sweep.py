@@ -28,6 +28,7 @@ class RunSummary:
     error: str | None = None
     metrics: Mapping[str, Any] = field(default_factory=dict)
     average_precisions: Sequence[float] = ()  # runs on one split list their queries in one order
+    changed_at: float = 0.0
 
     @property
     def settings(self) -> dict[str, str]:

@@ -107,7 +107,9 @@ class RunFolder:
     def summary(self, name: str) -> RunSummary:
         status, config = self.read_status(), flattened(self.read_config())
         if status["state"] != "finished":
-            return RunSummary(name, status["state"], config, status.get("error"))
+            return RunSummary(
+                name, status["state"], config, status.get("error"), changed_at=self.status.stat().st_mtime
+            )
         by_query = []
         if self.queries.exists():
             with self.queries.open(encoding="utf-8", errors="surrogateescape", newline="") as file:

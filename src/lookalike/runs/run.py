@@ -12,6 +12,7 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 
 from lookalike.backbones import Backbone
 from lookalike.data.module import RetrievalDataModule
+from lookalike.data.readers.benchmark import Benchmark
 from lookalike.encoders.checkpoint import Checkpoint, read_contents, write_checkpoint
 from lookalike.encoders.description import describe
 from lookalike.errors import LookalikeError
@@ -80,8 +81,9 @@ class Run:
         model, trained = RetrievalModel(), checkpoint.provenance
         model.encoder = checkpoint.encoder
         with self._session(model, resuming=False):
-            same_split = trained.get("split_digest") == self.dataset.split_digest
-            model.provenance |= {"training": trained, "marks": trained["marks"] if same_split else []}
+            same_benchmark = isinstance(self.data, Benchmark) and trained.get("data") == self.dataset.name
+            same_images = same_benchmark or trained.get("split_digest") == self.dataset.split_digest
+            model.provenance |= {"training": trained, "marks": trained["marks"] if same_images else []}
             # On other data, the validation images may have been this model's training images.
             self._score(model, validate=trained.get("validation_digest") == self.dataset.validation_digest)
 

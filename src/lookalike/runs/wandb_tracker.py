@@ -37,16 +37,15 @@ class WandbTracker(Tracker):
                 group=None if self.group is None else str(self.group),
                 name=self.folder.path.resolve().name,
                 id=id_file.read_text(),
-                resume="allow" if mode == "online" else None,
-                dir=self.folder.path,
+                resume="allow" if resuming else None,
+                dir=self.folder.path.resolve(),  # W&B's service has a working folder of its own
                 mode=mode,  # type: ignore[arg-type]
                 settings=wandb.Settings(silent=True, console="off"),
             )
         except wandb.Error as error:
             raise LookalikeError(f"W&B did not start: {first_line(error)}. Try logger.offline=true.") from error
         if self._run.offline:
-            append = "--append " if resuming else ""
-            note(f"W&B is offline. To upload this run: wandb login; wandb sync {append}{self._run.settings.sync_dir}")
+            note(f"W&B is offline. To upload this run: wandb login; wandb sync {self._run.settings.sync_dir}")
         elif self._run.url:
             note(f"W&B: {self._run.url}")
         self._run.define_metric("val/map", step_metric="trainer/global_step")
