@@ -106,10 +106,7 @@ def main() -> None:
         listed = read_folder(options.photos or Path(scratch))
         records = Records.of(listed.root, list(listed.photos), [photo.label for photo in listed.photos.values()])
         figures = {name: measure(name, records) for name in ("resnet18.a1_in1k", "facebook/dinov2-small")}
-    show(
-        {"images": len(records), "device": DEVICE.type, "threads": torch.get_num_threads(), **figures},
-        options.json,
-    )
+    show({"images": len(records), "device": DEVICE.type, "threads": torch.get_num_threads(), **figures}, options.json)
 
 
 if __name__ == "__main__":

@@ -41,10 +41,7 @@ def main(manifest: str, output_dir: str, *overrides: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     is_rare = cut_classes(Path(manifest), folder / "cut.csv")
     data = ["data=manifest", f"data.path={folder / 'cut.csv'}", "data.val_fraction=0", f"output_dir={folder}"]
-    if run(
-        "train",
-        ["-m", "data.sampling=balanced,plain", f"seed={','.join(map(str, SEEDS))}", *data, *overrides],
-    ):
+    if run("train", ["-m", "data.sampling=balanced,plain", f"seed={','.join(map(str, SEEDS))}", *data, *overrides]):
         sys.exit(1)
     figures = {}
     for sampling in ("balanced", "plain"):

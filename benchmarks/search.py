@@ -117,13 +117,7 @@ def headline(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
 
     likely_classes = np.mean(np.sum(queries.probabilities >= product.rule.threshold, axis=1))
     return {name: times["faiss"] / times["ours"] for name, times in ms.items()} | {
-        "setting": {
-            "size": size,
-            "classes": NUM_CLASSES,
-            "k": K,
-            "threads": threads,
-            "faiss": faiss.__version__,
-        },
+        "setting": {"size": size, "classes": NUM_CLASSES, "k": K, "threads": threads, "faiss": faiss.__version__},
         "ms": ms,
         "read_once_ms": read_ms,
         "adaptive_queries": {"seen": 0.5, "stop_early": stops_early(adaptive, queries).mean()},

@@ -27,10 +27,7 @@ def landmarks(folder, places, image_folder, query_prefix=""):
         names = [f"{stem}_{number:06}" for number in range(5)]
         for number, name in enumerate(names):
             picture(
-                folder / image_folder.format(place) / f"{name}.jpg",
-                kind,
-                number,
-                (48, 40) if number else (1024, 64),
+                folder / image_folder.format(place) / f"{name}.jpg", kind, number, (48, 40) if number else (1024, 64)
             )
         lists = {
             "query": [f"{query_prefix}{names[0]} 10.5 2 900 60"],
@@ -117,9 +114,7 @@ def imagenet(folder, labels_from="devkit"):
         for number in range(4):
             picture(folder / f"train/{wnid}/{wnid}_{number}.JPEG", kind, number)
         picture(
-            folder / "val" / (wnid if labels_from == "folders" else "") / f"ILSVRC2012_val_{kind + 1:08}.JPEG",
-            kind,
-            9,
+            folder / "val" / (wnid if labels_from == "folders" else "") / f"ILSVRC2012_val_{kind + 1:08}.JPEG", kind, 9
         )
     if labels_from == "kaggle":
         rows = [f"ILSVRC2012_val_{kind + 1:08},{wnid} 1 2 3 4" for kind, wnid in enumerate(WNIDS)]

@@ -14,13 +14,7 @@ IMAGES = torch.randint(256, (2, 3, 64, 64), generator=torch.Generator().manual_s
 def hub_folders(tmp_path_factory):
     import transformers as hub
 
-    small = {
-        "hidden_size": 16,
-        "num_hidden_layers": 3,
-        "num_attention_heads": 2,
-        "image_size": 32,
-        "patch_size": 8,
-    }
+    small = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
     models = {
         "dinov2": hub.Dinov2Model(hub.Dinov2Config(**small)),
         "vit": hub.ViTForImageClassification(hub.ViTConfig(**small, intermediate_size=16)),

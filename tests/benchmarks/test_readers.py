@@ -42,13 +42,7 @@ def test_a_partial_copy_is_refused_unless_allowed_and_then_marked_everywhere(loo
 
     shown = lookalike("train", *TINY, *data, "data.allow_partial=true", "output_dir=run").out
     result = metrics("run")
-    assert result["provenance"]["images"] == {
-        "train": train,
-        "val": 0,
-        "fit": 0,
-        "query": query,
-        "gallery": gallery,
-    }
+    assert result["provenance"]["images"] == {"train": train, "val": 0, "fit": 0, "query": query, "gallery": gallery}
     assert result["provenance"]["ap_definition"] == definition
     assert result["num_queries"] == query
     assert result["partial"]

@@ -15,8 +15,7 @@ def names(lookalike):
 
 @pytest.mark.usefixtures("names")
 @pytest.mark.parametrize(
-    ("rows", "size"),
-    [(BITS, 2), (BITS > 0, 2), (2.0 * BITS - 1, 2), (np.packbits(BITS, axis=1), 2), (BITS - 0.4, 64)],
+    ("rows", "size"), [(BITS, 2), (BITS > 0, 2), (2.0 * BITS - 1, 2), (np.packbits(BITS, axis=1), 2), (BITS - 0.4, 64)]
 )
 def test_codes_in_any_form_and_descriptors(lookalike, rows, size):
     np.save("rows.npy", rows)
@@ -26,8 +25,7 @@ def test_codes_in_any_form_and_descriptors(lookalike, rows, size):
 
 @pytest.mark.usefixtures("names")
 @pytest.mark.parametrize(
-    ("rows", "cause"),
-    [(BITS[:5], "12 names"), (BITS * np.nan, "not finite"), (BITS.astype(object), "numpy.save")],
+    ("rows", "cause"), [(BITS[:5], "12 names"), (BITS * np.nan, "not finite"), (BITS.astype(object), "numpy.save")]
 )
 def test_bad_arrays_name_the_cause(lookalike, rows, cause):
     np.save("rows.npy", rows)

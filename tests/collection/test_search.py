@@ -79,11 +79,7 @@ def test_faiss_reads_the_exported_codes(lookalike, photos):
     lookalike.train("run", *folder_data(photos), "model=itq", "model.num_bits=48")
     update_index(photos, "index", checkpoint="run/model.ckpt")
     lookalike("export", "index", "codes.npy")
-    codes, names, flat = (
-        np.load("codes.npy"),
-        Path("codes.txt").read_text().splitlines(),
-        faiss.IndexBinaryFlat(48),
-    )
+    codes, names, flat = (np.load("codes.npy"), Path("codes.txt").read_text().splitlines(), faiss.IndexBinaryFlat(48))
     flat.add(codes)
     (distances,), (rows,) = flat.search(codes[:1], 48)
     ours = {hit.name: round(48 * (1 - hit.score)) for hit in PhotoIndex("index").search(photos / names[0], 48)}

@@ -104,10 +104,7 @@ def test_a_bad_download_is_never_kept_and_the_manual_route_is_given(server, tmp_
 
 def test_zip_members_stay_inside_and_inner_archives_are_opened(server, tmp_path):
     server.files = {"/a.zip": zipped("../../../b.jpg", CONTENT), "/c.zip": zipped("in/ner.tar.gz", tarred())}
-    files = [
-        RemoteFile(f"{server.url}/a.zip"),
-        RemoteFile(f"{server.url}/c.zip", inner_archive="in/ner.tar.gz"),
-    ]
+    files = [RemoteFile(f"{server.url}/a.zip"), RemoteFile(f"{server.url}/c.zip", inner_archive="in/ner.tar.gz")]
     download(Source("", files), tmp_path / "set")
     assert sorted(data_in(tmp_path)) == ["set/b.jpg", "set/jpg/a.jpg"]
 

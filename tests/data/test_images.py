@@ -107,10 +107,7 @@ def test_files_past_the_limits_are_refused_before_decoding(tmp_path):
 def test_a_box_is_in_full_size_pixels_even_when_decoding_small(tmp_path):
     path = save(PICTURE.resize((960, 800)), tmp_path / "a.jpg")
     assert (
-        distance(
-            ImageSource(path, box=(480, 0, 2000, 400)).load(16).resize((48, 40)),
-            PICTURE.crop((48, 0, 96, 40)),
-        )
+        distance(ImageSource(path, box=(480, 0, 2000, 400)).load(16).resize((48, 40)), PICTURE.crop((48, 0, 96, 40)))
         < 8
     )
     with pytest.raises(LookalikeError, match="960 x 800"):

@@ -2,7 +2,7 @@ import pytest
 from support import crop, save
 
 from lookalike.data.hierarchy import read_hierarchy
-from lookalike.data.readers.own_photos import Manifest
+from lookalike.data.readers.own_photos import Folder, Manifest
 from lookalike.errors import LookalikeError
 
 CLEAN = "path,label,split\nx/a.jpg,007,train\nx/b.jpg,NA,test\nx/c.jpg,None,query\nx/d.jpg,NA,gallery\n"
@@ -59,6 +59,14 @@ def test_a_manifest_as_people_save_it_reads_as_the_clean_one(read, saved):
 def test_an_ambiguous_manifest_names_the_cause(read, text, message):
     with pytest.raises(LookalikeError, match=message):
         read(text)
+
+
+def test_folders_named_as_splits_give_the_split(tmp_path):
+    for number, name in enumerate(["Train/cats/a.jpg", "test/cats/a.jpg", "test/dogs/a.jpg"]):
+        save(crop("coffee", number), tmp_path / name)
+    dataset = Folder(path=tmp_path).dataset
+    assert list(dataset.records.class_names) == ["cats", "dogs"]
+    assert (dataset.train.tolist(), dataset.query.tolist(), dataset.gallery.tolist()) == ([0], [1, 2], [1, 2])
 
 
 def test_another_encoding_says_how_to_save(read):

@@ -49,10 +49,7 @@ def test_hdshs_signature_follows_the_formulas(checkpoint):
     ("change", "message"),
     [
         (lambda header, _: header.update(format_version=2), "newer.*Upgrade"),
-        (
-            lambda header, _: header["encoder"].update({"class": "pathlib.Path"}),
-            "pathlib.Path, which is no part",
-        ),
+        (lambda header, _: header["encoder"].update({"class": "pathlib.Path"}), "pathlib.Path, which is no part"),
         (lambda header, _: header["encoder"].update({"class": "lookalike.update_index"}), "no part"),
         (
             lambda header, _: header["encoder"]["arguments"]["extractor"]["arguments"]["backbone"]["arguments"].update(

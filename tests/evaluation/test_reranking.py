@@ -18,18 +18,12 @@ def test_query_expansion_by_hand():
 
 
 @pytest.mark.parametrize(
-    "rerank",
-    [["rerank=aqe"], ["rerank=qam", "rerank.shortlist=9"], ["rerank=qam", "rerank.regions=channels"]],
+    "rerank", [["rerank=aqe"], ["rerank=qam", "rerank.shortlist=9"], ["rerank=qam", "rerank.regions=channels"]]
 )
 def test_the_reported_figure_is_that_of_the_saved_ranking(lookalike, photos, rerank):
     plain = lookalike.train("run", "model=sum", *folder_data(photos))
     lookalike(
-        "eval",
-        "checkpoint=run/model.ckpt",
-        *folder_data(photos),
-        *rerank,
-        "save_rankings=all",
-        "output_dir=again",
+        "eval", "checkpoint=run/model.ckpt", *folder_data(photos), *rerank, "save_rankings=all", "output_dir=again"
     )
     rankings = {}
     for row in read_csv("again/rankings.csv"):
@@ -39,7 +33,7 @@ def test_the_reported_figure_is_that_of_the_saved_ranking(lookalike, photos, rer
     assert metrics("again")["map"] != plain["map"]
 
 
-@pytest.mark.parametrize("rerank", ["qam", "qam-channels"])
+@pytest.mark.parametrize("rerank", ["qam", "qam_channels"])
 def test_matching_regions_never_scores_below_the_whole_image(lookalike, photos, rerank):
     lookalike.train("run", "model=sum", *folder_data(photos))
     lookalike("index", photos, "index", "--checkpoint", "run/model.ckpt")

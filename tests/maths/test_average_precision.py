@@ -25,12 +25,7 @@ def mean_over_all_orders(ties):
 
 @pytest.mark.parametrize(
     ("relevance", "step", "trapezoid"),
-    [
-        ([0, 1], 1 / 2, 1 / 4),
-        ([1, 0, 1], 5 / 6, 19 / 24),
-        ([0, 1, 0, 1, 1], 8 / 15, 73 / 180),
-        ([1, 1], 1, 1),
-    ],
+    [([0, 1], 1 / 2, 1 / 4), ([1, 0, 1], 5 / 6, 19 / 24), ([0, 1, 0, 1, 1], 8 / 15, 73 / 180), ([1, 1], 1, 1)],
 )
 def test_known_values(relevance, step, trapezoid):
     ranks = np.flatnonzero(relevance)

@@ -15,14 +15,7 @@ def run(name, test, val, definition="step", **config):
         "validation_digest": "v",
         "ap_definition": definition,
     }
-    figures = {
-        "map": test,
-        "val_map": val,
-        "bytes_per_image": 8,
-        "partial": False,
-        "marks": [],
-        "provenance": about,
-    }
+    figures = {"map": test, "val_map": val, "bytes_per_image": 8, "partial": False, "marks": [], "provenance": about}
     return RunSummary(name, "finished", config, None, figures, [test] * 5)
 
 
@@ -53,8 +46,4 @@ def test_users_text_stays_text_in_every_form(tmp_path, capsys):
     assert "<script>" not in (tmp_path / "report.html").read_text()
     assert r"\<script\>\[bold\]\|" in (tmp_path / "report.md").read_text()
     rows = read_csv(tmp_path / "report.csv")
-    assert (rows[2]["run"], rows[2]["cause"], float(rows[1]["difference"])) == (
-        "'=1+1",
-        "'@oops",
-        pytest.approx(-0.1),
-    )
+    assert (rows[2]["run"], rows[2]["cause"], float(rows[1]["difference"])) == ("'=1+1", "'@oops", pytest.approx(-0.1))

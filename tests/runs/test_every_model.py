@@ -41,9 +41,7 @@ def test_fit_save_load_encode_index_search(lookalike, photos, case):
 
 
 @pytest.mark.parametrize(
-    ("models", "options"),
-    [(sorted({*MODELS} - {*LOCAL}), ()), (LOCAL, SMALL_CODEBOOK)],
-    ids=["global", "local"],
+    ("models", "options"), [(sorted({*MODELS} - {*LOCAL}), ()), (LOCAL, SMALL_CODEBOOK)], ids=["global", "local"]
 )
 def test_two_processes_give_the_same_result(lookalike, photos, tmp_path, models, options):
     """Two processes with batches of 8 draw the same images in a step as one with batches of 16."""

@@ -68,10 +68,7 @@ def test_a_sweep_again_skips_finished_jobs_and_resumes_the_stopped_one(lookalike
 def test_the_report_averages_seeds_and_keeps_other_splits_apart(lookalike, sweep):
     lookalike(*sweep, "model=itq", "model.num_bits=8,16", "seed=0,1", "data.split_seed=0,1")
     rows = read_csv("sweep/report.csv")
-    assert [(row["run"], row["seeds"]) for row in rows] == [
-        ("model.num_bits=8", "2"),
-        ("model.num_bits=16", "2"),
-    ] * 2
+    assert [(row["run"], row["seeds"]) for row in rows] == [("model.num_bits=8", "2"), ("model.num_bits=16", "2")] * 2
     assert len({row["data"] for row in rows}) == 2
     maps = [metrics(f"sweep/num_bits-8_seed-{seed}_split_seed-0")["map"] for seed in (0, 1)]
     assert float(rows[0]["map"]) == pytest.approx(sum(maps) / 2)

@@ -4,19 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import (
-    CLASSES,
-    QUICK,
-    TINY,
-    crop,
-    folder_data,
-    metrics,
-    naive_ap,
-    read_csv,
-    save,
-    state,
-    write_photos,
-)
+from support import CLASSES, QUICK, TINY, crop, folder_data, metrics, naive_ap, read_csv, save, state, write_photos
 
 from lookalike.encoders.checkpoint import read_checkpoint
 from lookalike.evaluation.callbacks import History
@@ -101,13 +89,7 @@ def test_fine_tuning_changes_only_the_stages_that_learn(lookalike, photos, stage
         name.split(".")[3] for name in before if "network" in name and not torch.equal(before[name], after[name])
     }
     assert changed >= {"layer4", "conv1"} if first_changes else changed == {"layer4"}
-    lookalike(
-        "eval",
-        "checkpoint=tuned/model.ckpt",
-        *folder_data(photos),
-        "trainer.precision=32",
-        "output_dir=again",
-    )
+    lookalike("eval", "checkpoint=tuned/model.ckpt", *folder_data(photos), "trainer.precision=32", "output_dir=again")
     assert metrics("again")["map"] == tuned["map"]
 
 
@@ -136,11 +118,7 @@ def test_a_manifests_parents_let_related_classes_count(lookalike, own_photos):
     related = lookalike.train(
         "related", *open_set(own_photos, "parent"), "model.threshold=0.05", "model.hierarchy_weight=0.5"
     )
-    assert read_checkpoint(Path("related/model.ckpt")).encoder.head.rule.class_similarity[0].tolist() == [
-        1,
-        0.25,
-        0,
-    ]
+    assert read_checkpoint(Path("related/model.ckpt")).encoder.head.rule.class_similarity[0].tolist() == [1, 0.25, 0]
     assert related["candidates_per_query"] > flat["candidates_per_query"]
 
 

@@ -88,11 +88,7 @@ def test_the_greatest_distance_overflows_no_counter(num_bits):
     margins = np.where(np.arange(num_bits) < np.array([0, 1, num_bits // 2, num_bits])[:, None], 1.0, -1.0)
     no_class = np.zeros((8, 1))
     codes = Codes.from_margins(
-        np.vstack([margins, -margins]),
-        weighted=True,
-        classes=no_class,
-        probabilities=no_class,
-        confidence=[1] * 8,
+        np.vstack([margins, -margins]), weighted=True, classes=no_class, probabilities=no_class, confidence=[1] * 8
     )
     for scoring in ("hash", "adaptive"):
         assert_equals_reference(np.random.default_rng(0), codes, codes, Rule(scoring), 8, 1)

@@ -9,11 +9,7 @@ from lookalike.search import Codes, Gallery, Rule
 
 # Weights 3, 2, 1, 0. R with itself is 1/4 + 1/16.
 QUERY = Codes.from_margins(
-    np.array([[0.9, 0.6, -0.3, 0.1]]),
-    weighted=True,
-    classes=[[0, 1]],
-    probabilities=[[0.5, 0.25]],
-    confidence=[0.5],
+    np.array([[0.9, 0.6, -0.3, 0.1]]), weighted=True, classes=[[0, 1]], probabilities=[[0.5, 0.25]], confidence=[0.5]
 )
 IMAGES = Codes.from_margins(
     np.array([[1, 1, -1, 1], [-1, 1, -1, 1], [1, 1, 1, -1]]),

@@ -16,14 +16,7 @@ from lookalike.backbones.weights import PRETRAINED, RANDOM, fetching, load_stric
 from lookalike.errors import LookalikeError
 
 _BICUBIC = 3  # Pillow's number for it, as preprocessor configs store it
-_NOT_ARCHITECTURE = {
-    "auto_map",
-    "attn_implementation",
-    "dtype",
-    "id2label",
-    "label2id",
-    "transformers_version",
-}
+_NOT_ARCHITECTURE = {"auto_map", "attn_implementation", "dtype", "id2label", "label2id", "transformers_version"}
 
 
 class TransformersBackbone(Backbone):
@@ -82,11 +75,7 @@ class TransformersBackbone(Backbone):
 
     def _adopt(self, name: str | None, weights: dict[str, Tensor] | None = None) -> None:
         loaded, report = type(self.network).from_pretrained(
-            name,
-            config=self.network.config,
-            state_dict=weights,
-            dtype=torch.float32,
-            output_loading_info=True,
+            name, config=self.network.config, state_dict=weights, dtype=torch.float32, output_loading_info=True
         )
         # transformers would fill these with random values.
         if missing := sorted(set(self.network.state_dict()) & set(report["missing_keys"])):

@@ -17,14 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lookalike.cli.guard import exit_after, explain
-from lookalike.cli.overrides import (
-    CONFIG_MODULE,
-    GROUPS,
-    explain_config_error,
-    for_hydra,
-    job_name,
-    swept_keys,
-)
+from lookalike.cli.overrides import CONFIG_MODULE, GROUPS, explain_config_error, for_hydra, job_name, swept_keys
 from lookalike.errors import LookalikeError, first_line
 from lookalike.reports.sweep import RunSummary
 from lookalike.terminal import note, say
@@ -54,7 +47,11 @@ def run(program: str, arguments: Sequence[str]) -> int:
 
     @hydra.main(f"pkg://{CONFIG_MODULE}", program, version_base="1.3")
     def job(config: DictConfig) -> float:
-        return _job(config, typed)
+        try:
+            return _job(config, typed)
+        except KeyboardInterrupt:
+            note(f"To go on from the work done, run the same command with output_dir={config.output_dir}")
+            raise
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach this function
     SweepStart.folder, failed, started = None, False, time.time()

@@ -36,7 +36,7 @@ def exit_after(command: Callable[[], int | None]) -> NoReturn:
     try:
         status = command()
     except KeyboardInterrupt:
-        note("Stopped. Run the same command again to go on from the work done.")
+        note("Stopped.")
         status = INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -55,11 +55,7 @@ def _parser() -> ArgumentParser:
         name = function.partition(".")[2]
         epilog = f"example:\n  lookalike {name} {example}"
         added = commands.add_parser(
-            name,
-            help=summary,
-            description=summary,
-            epilog=epilog,
-            formatter_class=RawDescriptionHelpFormatter,
+            name, help=summary, description=summary, epilog=epilog, formatter_class=RawDescriptionHelpFormatter
         )
         added.set_defaults(command=function)
         return added
@@ -108,7 +104,7 @@ def _parser() -> ArgumentParser:
     search.add_argument("--html", type=Path, metavar="FILE", help="also write a contact sheet")
     search.add_argument("--crop", type=_box, metavar="LEFT,TOP,RIGHT,BOTTOM", help="search for this part, in pixels")
     search.add_argument("--one-per-label", action="store_true", help="only each label's best photo")
-    search.add_argument("--rerank", choices=["aqe", "qam", "qam-channels"], help="for float descriptors")
+    search.add_argument("--rerank", choices=["aqe", "qam", "qam_channels"], help="for float descriptors")
 
     duplicates = command("photo_commands.duplicates", "list near-identical photos; deletes nothing", "photos.index")
     duplicates.add_argument("index", type=Path)
@@ -117,11 +113,7 @@ def _parser() -> ArgumentParser:
     )
     duplicates.add_argument("--json", dest="as_json", action="store_true", help="one list of paths a line")
 
-    export = command(
-        "photo_commands.export",
-        "write an index's signatures for faiss",
-        "photos.index signatures.npy",
-    )
+    export = command("photo_commands.export", "write an index's signatures for faiss", "photos.index signatures.npy")
     export.add_argument("index", type=Path)
     export.add_argument("file", type=Path)
 

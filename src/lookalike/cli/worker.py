@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,9 +29,7 @@ def run_in_new_processes(config: Mapping[str, Any], resume_from: Path | None) ->
     with tempfile.TemporaryDirectory(prefix="lookalike-") as name:
         exchange = Path(name)
         (exchange / "job.json").write_text(json.dumps([config, resume_from and str(resume_from)]))
-        first = subprocess.Popen(
-            [sys.executable, "-m", __name__, name], stdin=subprocess.DEVNULL, start_new_session=True
-        )
+        first = subprocess.Popen([sys.executable, "-m", __name__, name], stdin=subprocess.PIPE, start_new_session=True)
         try:
             status = first.wait()
         except KeyboardInterrupt:
@@ -56,10 +55,17 @@ def _signal_all(first: subprocess.Popen[bytes], number: int) -> None:
         os.killpg(first.pid, number)
 
 
+def _die_with_the_command() -> None:
+    """Its pipe closes however it ends, and then nothing holds the lock on the run's folder."""
+    os.read(sys.stdin.fileno(), 1)
+    os.killpg(0, signal.SIGKILL)
+
+
 def _work(exchange: Path) -> int:
     config, resume_from = json.loads((exchange / "job.json").read_text())
     quieten_lightning()
     stop_on_sigterm()
+    threading.Thread(target=_die_with_the_command, daemon=True).start()
     try:
         assemble_and_run(config, resume_from and Path(resume_from))
     except KeyboardInterrupt:
@@ -68,12 +74,9 @@ def _work(exchange: Path) -> int:
         lost_peer = "Connection" in str(error) and "gloo" in str(error)
         # The first error is the cause. The other processes only lose their connection.
         if not lost_peer:
-            with (
-                contextlib.suppress(FileExistsError),
-                (exchange / "error.txt").open("x", errors="replace") as file,
-            ):
+            with contextlib.suppress(FileExistsError), (exchange / "error.txt").open("x", errors="replace") as file:
                 file.write(explain(error) or traceback.format_exc())
-        return 1
+        os._exit(1)  # a tidy exit would wait for the other processes
     return 0
 
 

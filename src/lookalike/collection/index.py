@@ -62,7 +62,7 @@ class PhotoIndex:
             query: a file's path, its bytes, or a PIL image.
             box: left, top, right and bottom, in pixels of the upright picture: search for this part alone.
             one_per_label: keep only each label's best photo. Photos without a label all stay.
-            rerank: "aqe", "qam" or "qam-channels", for float descriptors.
+            rerank: "aqe", "qam" or "qam_channels", for float descriptors.
         """
         require_count("k", k)
         content = query if isinstance(query, bytes | Image.Image) else Path(query).expanduser()
@@ -138,8 +138,5 @@ class PhotoIndex:
             return Hit(*basics)
         (by_code,), (by_class,) = self._gallery.explain(ranking.queries, np.array([position]))
         return Hit(
-            *basics,
-            float(by_code),
-            float(by_class),
-            self._encoder.head.class_names[stored.classes[position, 0]],
+            *basics, float(by_code), float(by_class), self._encoder.head.class_names[stored.classes[position, 0]]
         )

@@ -40,15 +40,7 @@ def _about(checkpoint: Checkpoint) -> dict[str, object]:
         "bytes_per_image": signature.bytes_per_image,
     }
     if head.class_names:
-        about |= {
-            "classes": len(head.class_names),
-            "scoring": head.rule.scoring,
-            "threshold": head.rule.threshold,
-        }
+        about |= {"classes": len(head.class_names), "scoring": head.rule.scoring, "threshold": head.rule.threshold}
     if trained:
-        about |= {
-            "trained_on": trained["data"],
-            "split_digest": trained["split_digest"],
-            "seed": trained["seed"],
-        }
+        about |= {"trained_on": trained["data"], "split_digest": trained["split_digest"], "seed": trained["seed"]}
     return about

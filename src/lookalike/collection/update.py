@@ -60,28 +60,25 @@ def update_index(
 
 
 def _update(store: IndexStore, before: Snapshot | None, found: Scan, encoding: Encoding) -> Update:
-    same_model = before is not None and before.header.checkpoint_digest == encoding.checkpoint_digest
-    notes = ["The checkpoint is a new one, so every photo was encoded again."] if before and not same_model else []
+    kept = before if before and before.header.checkpoint_digest == encoding.checkpoint_digest else None
+    notes = ["The checkpoint is a new one, so every photo was encoded again."] if before and not kept else []
     journal = Journal(store.path, encoding.key)
     work = list(journal.earlier_work())
-    if before and same_model:
-        work.append((before.catalogue.digests, before.catalogue.features or before.catalogue.signatures))
+    if kept:
+        work.append((kept.catalogue.digests, kept.catalogue.features or kept.catalogue.signatures))
     fresh, skipped = _encode_the_rest(found, work, encoding, journal)
     catalogue = _catalogue(found, [*work, *fresh], skipped)
 
-    unchanged = before is not None and same_model and np.array_equal(before.catalogue.digests, catalogue.digests)
-    if before and unchanged:
-        catalogue = replace(catalogue, signatures=before.catalogue.signatures, features=before.catalogue.features)
+    encoder_file = kept.header.encoder_file if kept else None
+    if kept and np.array_equal(kept.catalogue.digests, catalogue.digests):
+        catalogue = replace(catalogue, signatures=kept.catalogue.signatures, features=kept.catalogue.features)
     elif encoding.fits_whitening:
         assert isinstance(catalogue.signatures, Descriptors)
         signatures, note = encoding.whiten(catalogue.signatures)
         features = catalogue.signatures if len(catalogue) < SETTLED_AT else None
-        catalogue = replace(catalogue, signatures=signatures, features=features)
+        catalogue, encoder_file = replace(catalogue, signatures=signatures, features=features), None
         notes += [note] if note else []
-    if before and same_model and (unchanged or not encoding.fits_whitening):
-        encoder_file = before.header.encoder_file
-    else:
-        encoder_file = store.write_encoder(encoding.checkpoint)
+    encoder_file = encoder_file or store.write_encoder(encoding.checkpoint)
     store.commit(found.records.root, catalogue, encoder_file, encoding.checkpoint_digest)
 
     old, new = _contents(before.catalogue) if before else {}, _contents(catalogue)

@@ -44,11 +44,7 @@ class Batches(Dataset[Batch]):
     """Indexed by a whole batch of ids, whose files it decodes on several threads."""
 
     def __init__(
-        self,
-        records: Records,
-        preprocessing: Preprocessing,
-        known: KnownFeatures | None = None,
-        augment: bool = False,
+        self, records: Records, preprocessing: Preprocessing, known: KnownFeatures | None = None, augment: bool = False
     ) -> None:
         self.records = records
         self.preprocessing = preprocessing

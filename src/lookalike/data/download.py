@@ -43,14 +43,7 @@ def download(source: Source, folder: Path, mirror: str | None = None) -> None:
                 ) from error
             try:
                 _install(file, part, folder / file.into)
-            except (
-                ValueError,
-                EOFError,
-                zlib.error,
-                tarfile.TarError,
-                zipfile.BadZipFile,
-                LookalikeError,
-            ) as error:
+            except (ValueError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile, LookalikeError) as error:
                 part.unlink()
                 raise LookalikeError(
                     f"{url} is not the data ({first_line(error)}). Try again later. {manual}"

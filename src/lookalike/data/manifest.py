@@ -33,8 +33,17 @@ class PhotoList:
 
 
 def read_folder(folder: Path) -> PhotoList:
-    """A photo's label is the sub-folder that it lies in, such as `cats` or `animals/cats`."""
-    return PhotoList(folder, {name: Photo(posixpath.dirname(name) or None) for name in list_images(folder)})
+    """A photo's label is the sub-folder that it lies in, such as `cats` or `animals/cats`.
+
+    Where the top folders are all splits, as in `train/cats` and `test/cats`, they give the roles.
+    """
+    folders = {name: posixpath.dirname(name).split("/") for name in list_images(folder)}
+    tops = {top.lower() for top, *_ in folders.values()}
+    if len(tops) > 1 and tops <= _ROLES.keys():
+        photos = {name: Photo("/".join(rest) or None, {*_ROLES[top.lower()]}) for name, (top, *rest) in folders.items()}
+    else:
+        photos = {name: Photo("/".join(parts) or None) for name, parts in folders.items()}
+    return PhotoList(folder, photos)
 
 
 def read_manifest(manifest: Path) -> PhotoList:

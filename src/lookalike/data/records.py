@@ -43,12 +43,7 @@ class Records:
 
     @classmethod
     def of(
-        cls,
-        root: Path,
-        names: Sequence[str],
-        labels: Sequence[str | None] | None = None,
-        *,
-        as_viewed: bool = False,
+        cls, root: Path, names: Sequence[str], labels: Sequence[str | None] | None = None, *, as_viewed: bool = False
     ) -> Self:
         """Classes are numbered once, over all images, so a split that lacks a class shifts nothing."""
         labels = [None] * len(names) if labels is None else labels

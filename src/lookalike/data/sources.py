@@ -40,8 +40,7 @@ _IMAGENET_STEPS = (
 
 SOURCES = {
     "holidays": Source(
-        "https://lear.inrialpes.fr/~jegou/data.php",
-        [RemoteFile(f"{_INRIA}/jpg{part}.tar.gz") for part in (1, 2)],
+        "https://lear.inrialpes.fr/~jegou/data.php", [RemoteFile(f"{_INRIA}/jpg{part}.tar.gz") for part in (1, 2)]
     ),
     "oxford5k": Source(f"{_VGG}/oxbuildings/", _OXFORD),
     "oxford105k": Source(
@@ -50,20 +49,16 @@ SOURCES = {
         "The Flickr 100k distractors are not fetched. Get them from the publishers, and unpack as {folder}/oxc1_100k.",
     ),
     "paris6k": Source(
-        f"{_VGG}/parisbuildings/",
-        [RemoteFile(f"{_VGG}/parisbuildings/paris_120310.tgz", "gt"), *_PARIS_IMAGES],
+        f"{_VGG}/parisbuildings/", [RemoteFile(f"{_VGG}/parisbuildings/paris_120310.tgz", "gt"), *_PARIS_IMAGES]
     ),
     "roxford5k": Source(
-        "http://cmp.felk.cvut.cz/revisitop/",
-        [RemoteFile(f"{_REVISITED}/roxford5k/gnd_roxford5k.pkl"), _OXFORD_IMAGES],
+        "http://cmp.felk.cvut.cz/revisitop/", [RemoteFile(f"{_REVISITED}/roxford5k/gnd_roxford5k.pkl"), _OXFORD_IMAGES]
     ),
     "rparis6k": Source(
-        "http://cmp.felk.cvut.cz/revisitop/",
-        [RemoteFile(f"{_REVISITED}/rparis6k/gnd_rparis6k.pkl"), *_PARIS_IMAGES],
+        "http://cmp.felk.cvut.cz/revisitop/", [RemoteFile(f"{_REVISITED}/rparis6k/gnd_rparis6k.pkl"), *_PARIS_IMAGES]
     ),
     "ukbench": Source(
-        "https://archive.org/details/ukbench",
-        [RemoteFile("https://archive.org/download/ukbench/ukbench.zip")],
+        "https://archive.org/details/ukbench", [RemoteFile("https://archive.org/download/ukbench/ukbench.zip")]
     ),
     "caltech101": Source(
         f"{_CALTECH}/mzrjq-6wc02",
@@ -77,21 +72,11 @@ SOURCES = {
     ),
     "caltech256": Source(
         f"{_CALTECH}/nyy15-4j048",
-        [
-            RemoteFile(
-                f"{_CALTECH}/nyy15-4j048/files/256_ObjectCategories.tar",
-                md5="67b4f42ca05d46448c6bb8ecd2220f6d",
-            )
-        ],
+        [RemoteFile(f"{_CALTECH}/nyy15-4j048/files/256_ObjectCategories.tar", md5="67b4f42ca05d46448c6bb8ecd2220f6d")],
     ),
     "cifar10": Source(
         "https://www.cs.toronto.edu/~kriz/cifar.html",
-        [
-            RemoteFile(
-                "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
-                md5="c58f30108f718f92721af3b95e74349a",
-            )
-        ],
+        [RemoteFile("https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz", md5="c58f30108f718f92721af3b95e74349a")],
     ),
     "imagenet": Source("https://image-net.org", manual_steps=_IMAGENET_STEPS),
     "imagenet100": Source(

@@ -10,14 +10,7 @@ from typing import Any, BinaryIO
 import torch
 
 from lookalike.backbones import BACKBONE_CLASSES, Preprocessing
-from lookalike.encoders.aggregations import (
-    BagOfFeatures,
-    FisherVector,
-    LayerFusion,
-    RegionSum,
-    Triangulation,
-    Vlad,
-)
+from lookalike.encoders.aggregations import BagOfFeatures, FisherVector, LayerFusion, RegionSum, Triangulation, Vlad
 from lookalike.encoders.code_head import CodeHead
 from lookalike.encoders.description import class_name, describe, rebuild
 from lookalike.encoders.descriptor_head import DescriptorHead

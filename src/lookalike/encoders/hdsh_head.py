@@ -71,11 +71,7 @@ class HdshHead(Head):
         probabilities, classes = likeliest.values.cpu().numpy(), likeliest.indices.cpu().numpy()
         margins = self.margins(features).cpu().numpy()
         return Codes.from_margins(
-            margins,
-            weighted=True,
-            classes=classes,
-            probabilities=probabilities,
-            confidence=probabilities[:, 0],
+            margins, weighted=True, classes=classes, probabilities=probabilities, confidence=probabilities[:, 0]
         )
 
     @property

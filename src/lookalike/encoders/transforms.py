@@ -47,11 +47,7 @@ class Projection(nn.Module):
         return self.dim or self.size
 
     def assign(self, mean: Tensor, matrix: Tensor) -> None:
-        self.mean, self.matrix, self.dim = (
-            mean.to(self.mean),
-            matrix.to(self.matrix).contiguous(),
-            len(matrix),
-        )
+        self.mean, self.matrix, self.dim = (mean.to(self.mean), matrix.to(self.matrix).contiguous(), len(matrix))
 
     def whiten(self, spectrum: Spectrum, dim: int, shrinkage: float) -> str | None:
         """Become a PCA whitening. Returns a note for the user if too few vectors forced a gentler one.

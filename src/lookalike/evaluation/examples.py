@@ -27,10 +27,7 @@ def code_figures(evaluation: Evaluation) -> dict[str, float]:
     gallery, queries = evaluation.ranking.gallery, evaluation.ranking.queries
     if not isinstance(queries, Codes):
         return {}
-    figures = {
-        "num_bits": queries.num_bits,
-        "bit_balance": float(1 - np.abs(2 * bit_shares(evaluation) - 1).mean()),
-    }
+    figures = {"num_bits": queries.num_bits, "bit_balance": float(1 - np.abs(2 * bit_shares(evaluation) - 1).mean())}
     if queries.classes is not None:
         figures["candidates_per_query"] = float(gallery.count_candidates(queries).mean())
     return figures
@@ -59,9 +56,6 @@ def _strips(kind: str, rows: np.ndarray, evaluation: Evaluation, records: Record
             tile(hit, [f"{score:.3f}"], verdict)
             for hit, score, verdict in zip(ids.tolist(), scores, verdicts, strict=True)
         ]
-        details = [
-            f"AP {evaluation.summary.average_precisions[row]:.3f}",
-            f"{np.sum(positives != query)} to find",
-        ]
+        details = [f"AP {evaluation.summary.average_precisions[row]:.3f}", f"{np.sum(positives != query)} to find"]
         strips.append(Strip(f"{kind} queries", tile(query, details), hits))
     return strips

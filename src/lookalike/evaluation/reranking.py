@@ -124,5 +124,5 @@ class QueryAdaptiveMatching(Reranker):
 RERANKERS = {
     "aqe": QueryExpansion(),
     "qam": QueryAdaptiveMatching(),
-    "qam-channels": QueryAdaptiveMatching(regions="channels"),
+    "qam_channels": QueryAdaptiveMatching(regions="channels"),
 }

@@ -36,13 +36,7 @@ def line_plot(x_label: str, panels: Sequence[Panel], *, log_x: bool = False, uni
                 number = names.index(name)
                 marker = _MARKERS[number // 10 % len(_MARKERS)]
                 handles[name] = axes.errorbar(
-                    line.x,
-                    line.y,
-                    line.spread,
-                    color=f"C{number % 10}",
-                    marker=marker,
-                    markersize=4,
-                    capsize=2,
+                    line.x, line.y, line.spread, color=f"C{number % 10}", marker=marker, markersize=4, capsize=2
                 )
             axes.set(xlabel=x_label, ylabel=panel.y_label, ylim=(0, 1.03) if unit_y else None)
             axes.grid(alpha=0.25)

@@ -9,15 +9,7 @@ import numpy as np
 
 BOOTSTRAP_DRAWS = 2000
 # These change where or how fast a run happens, not what it finds.
-_NO_SETTING = (
-    "seed",
-    "output_dir",
-    "resume",
-    "save_rankings",
-    "logger",
-    "choices.logger",
-    "data.num_workers",
-)
+_NO_SETTING = ("seed", "output_dir", "resume", "save_rankings", "logger", "choices.logger", "data.num_workers")
 
 
 @dataclass(frozen=True)

@@ -48,12 +48,7 @@ def write_sweep_report(folder: Path, runs: Sequence[RunSummary]) -> None:
     _write_csv(folder / "report.csv", comparisons, differences, runs)
     sections = list(zip(tables, plots, strict=True))
     finished = [run.name for run in runs if run.state == "finished"]
-    content = {
-        "title": folder.resolve().name,
-        "sections": sections,
-        "explanation": _EXPLANATION,
-        "runs": finished,
-    }
+    content = {"title": folder.resolve().name, "sections": sections, "explanation": _EXPLANATION, "runs": finished}
     write_page(folder / "report.html", "sweep.html", content)
     say(f"\nReport: {folder / 'report.html'}")
 
@@ -126,10 +121,7 @@ def _plots(comparison: Comparison) -> dict[str, bytes]:
                 series[variant.name(without=_LENGTH_KEYS)].append(variant)
         if figures and sum(map(len, series.values())) > 1:
             panels = [
-                Panel(
-                    TITLES[figure],
-                    {name: _line(members, x_figure, figure) for name, members in series.items()},
-                )
+                Panel(TITLES[figure], {name: _line(members, x_figure, figure) for name, members in series.items()})
                 for figure in figures
             ]
             plots[f"mAP against {x_label}"] = line_plot(x_label, panels, log_x=True)
@@ -155,12 +147,7 @@ def _write_csv(
     rows: list[dict[str, Any]] = []
     for comparison, of_variants in zip(comparisons, differences, strict=True):
         for variant, difference in zip(comparison.variants, of_variants, strict=True):
-            row = {
-                "run": _name(variant),
-                "state": "finished",
-                "data": comparison.title,
-                "seeds": len(variant.runs),
-            }
+            row = {"run": _name(variant), "state": "finished", "data": comparison.title, "seeds": len(variant.runs)}
             row |= {"best": variant is comparison.best, "marks": "; ".join(variant.runs[0].metrics["marks"])}
             for figure in filter(variant.has, _SCORES):
                 row |= {figure: variant.mean(figure), f"{figure}_std": variant.spread(figure)}

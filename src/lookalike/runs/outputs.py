@@ -16,10 +16,7 @@ def write_queries(folder: RunFolder, evaluation: Evaluation, records: Records) -
     """Each query's AP, in the order of their names, for paired comparisons between runs."""
     queries, precisions = evaluation.task.queries, evaluation.summary.average_precisions
     rows = (
-        (
-            inert_path(records.name(queries[row])),
-            None if np.isnan(precisions[row]) else float(precisions[row]),
-        )
+        (inert_path(records.name(queries[row])), None if np.isnan(precisions[row]) else float(precisions[row]))
         for row in np.argsort(records.names[queries], kind="stable")
     )
     write_csv(folder.queries, ["query", "ap"], rows)

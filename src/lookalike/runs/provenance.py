@@ -16,16 +16,7 @@ PARTIAL = "Scored on a partial copy of the benchmark: not comparable with publis
 TRAINED_ON_TEST = "Trained on the labels of images that it then retrieves"
 FITTED_ON_TEST = "Fitted on the gallery's images, without their labels"
 
-_PACKAGES = (
-    "lookalike",
-    "torch",
-    "torchvision",
-    "pytorch-lightning",
-    "timm",
-    "transformers",
-    "numpy",
-    "pillow",
-)
+_PACKAGES = ("lookalike", "torch", "torchvision", "pytorch-lightning", "timm", "transformers", "numpy", "pillow")
 
 
 def data_provenance(dataset: RetrievalSet) -> dict[str, Any]:

@@ -46,7 +46,7 @@ class Run:
         self.dataset = self.data.dataset
         self.evaluation = RetrievalEvaluation(self.dataset)
         self.history, self.best = History(), KeepBest(self.evaluation)
-        self.images_encoded = 0
+        self.sources: list[FeatureSource] = []
         self.trainer: Trainer
 
     def train(self, model: RetrievalModel, backbone: Backbone, resume_from: Path | None = None) -> None:
@@ -93,10 +93,7 @@ class Run:
         callbacks = [Progress(), self.evaluation, self.history, self.best]
         if isinstance(model, SupervisedModel):
             last = ModelCheckpoint(
-                self.folder.path,
-                self.folder.last.stem,
-                save_on_train_epoch_end=True,
-                enable_version_counter=False,
+                self.folder.path, self.folder.last.stem, save_on_train_epoch_end=True, enable_version_counter=False
             )
             callbacks += [*self.callbacks, last]
         self.trainer = self.data.trainer = trainer = make_trainer(self.config["trainer"], callbacks)
@@ -120,8 +117,8 @@ class Run:
 
     def _serve(self, model: RetrievalModel, augment: bool = False) -> None:
         """Connects the data to the backbone as it is now: through the cache if it is frozen."""
-        self.images_encoded += model.source.images_encoded if hasattr(model, "source") else 0
         model.source = source = FeatureSource(model.encoder.extractor, self.trainer.strategy.root_device)
+        self.sources.append(source)
         records = self.dataset.records
         self.data.serve(source.batches(records), source.batches(records, augment), self.config["seed"])
 
@@ -143,7 +140,7 @@ class Run:
             self.trainer.test(model, datamodule=self.data, verbose=False)
         figures = {
             **{name.replace("/", "_"): value for name, value in self.evaluation.validation_figures.items()},
-            "images_encoded": sum(from_all_ranks(self.images_encoded + model.source.images_encoded)),
+            "images_encoded": sum(from_all_ranks(sum(source.images_encoded for source in self.sources))),
             "images_per_second": model.images_per_second(),
             "best_epoch": self.best.epoch,
             "seconds": round(time.perf_counter() - self.started, 2),

@@ -49,12 +49,7 @@ def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()
                 f"trainer.{key} would score a part of the gallery as if it were all. "
                 "For a quick trial use trainer.max_epochs=1 trainer.limit_train_batches=2, or data=demo."
             )
-    arguments = {
-        **settings,
-        **_FIXED,
-        "logger": False,
-        "plugins": outside_launcher() or LightningEnvironment(),
-    }
+    arguments = {**settings, **_FIXED, "logger": False, "plugins": outside_launcher() or LightningEnvironment()}
     arguments["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
     try:
         trainer = Trainer(callbacks=list(callbacks), **arguments)

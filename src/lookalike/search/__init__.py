@@ -5,14 +5,4 @@ from lookalike.search.results import Hits, Placement
 from lookalike.search.rules import RULES, Rule
 from lookalike.search.signatures import Codes, Descriptors, Signatures, concatenate
 
-__all__ = [
-    "RULES",
-    "Codes",
-    "Descriptors",
-    "Gallery",
-    "Hits",
-    "Placement",
-    "Rule",
-    "Signatures",
-    "concatenate",
-]
+__all__ = ["RULES", "Codes", "Descriptors", "Gallery", "Hits", "Placement", "Rule", "Signatures", "concatenate"]

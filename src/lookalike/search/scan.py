@@ -71,13 +71,7 @@ def _scan(
 
 @subroutine
 def _sift(
-    counters: np.ndarray,
-    offset: int,
-    first: int,
-    size: int,
-    survivors: np.ndarray,
-    lists: Shortlists,
-    row: int,
+    counters: np.ndarray, offset: int, first: int, size: int, survivors: np.ndarray, lists: Shortlists, row: int
 ) -> None:
     """Admit the block's codes that are nearer than the limit. Few are, so few counters are read."""
     for start in range(0, (size + 63) // 64, VECTOR_WORDS):

@@ -13,16 +13,7 @@ from lookalike.data.records import Records
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.files import replacing
 
-SEEN = (
-    "astronaut.png",
-    "coffee.png",
-    "rocket.jpg",
-    "camera.png",
-    "coins.png",
-    "brick.png",
-    "grass.png",
-    "ihc.png",
-)
+SEEN = ("astronaut.png", "coffee.png", "rocket.jpg", "camera.png", "coins.png", "brick.png", "grass.png", "ihc.png")
 UNSEEN = ("chelsea.png", "motorcycle_left.png", "gravel.png", "hubble_deep_field.jpg")
 TRAINING_VIEWS, TEST_VIEWS = 14, 10
 NOTE = "This is a demonstration, not a benchmark: each class is one photograph, cropped and changed at random."

@@ -49,5 +49,5 @@ def _with_roles(name: str, listed: PhotoList, seed: int) -> RetrievalSet:
         gallery = query
     if bool(len(query)) != bool(len(gallery)):
         have, lack = ("query", "gallery") if len(query) else ("gallery", "query")
-        raise LookalikeError(f"The manifest has {have} rows but no {lack} rows. Add some, or use test, which is both.")
+        raise LookalikeError(f"The data has {have} rows but no {lack} rows. Add some, or use test, which is both.")
     return RetrievalSet(name, records, train, val, query, gallery, parents=listed.parents, skipped=skipped)

@@ -1,0 +1,5 @@
+defaults:
+  - qam
+  - _self_
+
+regions: channels
