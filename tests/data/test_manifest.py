@@ -61,6 +61,11 @@ def test_an_ambiguous_manifest_names_the_cause(read, text, message):
         read(text)
 
 
+def test_labels_that_look_the_same_are_one_class(read):
+    dataset = read("path,label\nx/a.jpg,Caf\u00e9 cat\nx/b.jpg,Cafe\u0301\u00a0 cat\n")
+    assert list(dataset.records.class_names) == ["Caf\u00e9 cat"]
+
+
 def test_folders_named_as_splits_give_the_split(tmp_path):
     for number, name in enumerate(["Train/cats/a.jpg", "test/cats/a.jpg", "test/dogs/a.jpg"]):
         save(crop("coffee", number), tmp_path / name)

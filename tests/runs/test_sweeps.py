@@ -110,7 +110,7 @@ def test_each_job_is_a_wandb_run_in_one_group_without_a_login(lookalike, sweep):
     for key in ("model.num_bits", "backbone_name", "train/loss", "val/map", "test/map", "test/bit_balance"):
         assert f'"{key}"' in written
     assert all(
-        key in written for key in ("test/candidates_per_query", "test/queries", "test/precision_recall", "model.ckpt")
+        key in written for key in ("test/candidates_per_query", "test/queries.table", "test/precision_recall", "model.ckpt")
     )
 
 
@@ -126,7 +126,7 @@ def test_a_resumed_run_continues_its_wandb_run_and_pictures_can_stay_home(lookal
         return [row["trainer/global_step"] for row in rows]
 
     assert min(steps(second)) > max(steps(first))
-    assert "test/queries" not in json.dumps(wandb_records(first))
+    assert "test/queries.table" not in json.dumps(wandb_records(first))
 
 
 def test_the_wandb_agents_command_runs(lookalike, photos, monkeypatch):

@@ -1,5 +1,6 @@
 """Turning what can go wrong into a line or two and an exit status."""
 
+import io
 import os
 import signal
 import sqlite3
@@ -33,6 +34,8 @@ def stop_on_sigterm() -> None:
 
 def exit_after(command: Callable[[], int | None]) -> NoReturn:
     stop_on_sigterm()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the terminal's encoding
     try:
         status = command()
     except KeyboardInterrupt:

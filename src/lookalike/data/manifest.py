@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lookalike.data.listing import list_images
-from lookalike.data.tables import read_table
+from lookalike.data.tables import read_table, tidy
 from lookalike.errors import LookalikeError
 
 _ROLES = {
@@ -50,7 +50,7 @@ def read_manifest(manifest: Path) -> PhotoList:
     listed = PhotoList(manifest.parent, {})
     spellings: dict[str, tuple[str, int]] = {}
     for row, cells in read_table(manifest, required=["path"], optional=["label", "parent", "split"]):
-        place, label, split = f"{manifest}, row {row}", cells["label"] or None, cells["split"].lower()
+        place, label, split = f"{manifest}, row {row}", tidy(cells["label"]) or None, cells["split"].lower()
         if not cells["path"]:
             raise LookalikeError(f"{place} has no path. Fill it in, or delete the row.")
         if split and split not in _ROLES:
@@ -68,6 +68,6 @@ def read_manifest(manifest: Path) -> PhotoList:
                     "Spell them alike if they are one class, or rename one."
                 )
             if cells["parent"]:  # the slash keeps a superclass apart from a class of the same name
-                listed.parents.setdefault(label, set()).add(cells["parent"].casefold() + "/")
+                listed.parents.setdefault(label, set()).add(tidy(cells["parent"]).casefold() + "/")
     listed.photos = dict(sorted(listed.photos.items()))
     return listed

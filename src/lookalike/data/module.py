@@ -23,7 +23,7 @@ _MAX_WORKERS = 8
 
 @dataclass(kw_only=True, eq=False)
 class RetrievalDataModule(LightningDataModule):
-    """The fields are the `data.*` keys; conf/data/base.yaml explains them."""
+    """The fields are the `data.*` keys; conf/data/_shared.yaml explains them."""
 
     path: str | None = None
     allow_partial: bool = False
@@ -87,7 +87,7 @@ class RetrievalDataModule(LightningDataModule):
         groups = by_class(self.dataset.records, ids, salt="") if self.sampling == "balanced" else [ids]
         sampler = TrainingBatches(groups, self.batch_size, self._seed, *self._place)
         # On resuming, Lightning starts to draw before it tells the sampler the epoch.
-        sampler.set_epoch(self.trainer.current_epoch if self.trainer else 0)
+        sampler.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed if self.trainer else 0)
         return self._loader(self._training_batches, sampler)
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:

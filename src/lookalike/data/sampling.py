@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 from torch.utils.data import Sampler
 
 # A few dozen photos would otherwise give an epoch of one step, too few to learn from.
@@ -54,6 +55,8 @@ class TrainingBatches(Sampler[np.ndarray]):
 
     def __iter__(self) -> Iterator[np.ndarray]:
         random = np.random.default_rng([self.seed, self.epoch])
+        # For augmentation and dropout: each process draws its own, and a resumed run what an unbroken one would.
+        torch.manual_seed(int(random.integers(2**32)) + self.rank)
         draws = math.prod(self.shape)
         rounds = math.ceil(draws / len(self.groups))
         # A row is one round: the next image of every group.

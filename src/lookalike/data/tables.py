@@ -3,6 +3,7 @@
 import csv
 import difflib
 import io
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,6 +19,11 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise LookalikeError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
+
+
+def tidy(label: str) -> str:
+    """One spelling for what looks the same: accents composed, and any run of blanks as one space."""
+    return " ".join(unicodedata.normalize("NFC", label).split())
 
 
 def read_table(

@@ -32,7 +32,6 @@ class SupervisedModel(RetrievalModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.class_of_label: Tensor
-        self.seed = 0
         require_number("model.learning_rate", self.learning_rate)
         require_number("model.backbone_learning_rate", self.backbone_learning_rate or 0)
         require_number("model.weight_decay", self.weight_decay)
@@ -82,11 +81,6 @@ class SupervisedModel(RetrievalModel):
     def augments(self) -> bool:
         """By default only while fine-tuning: an augmented image cannot come from the cache."""
         return self.trainable_stages != 0 if self.augment is None else self.augment
-
-    def on_train_epoch_start(self) -> None:
-        """Each process augments differently, and a resumed run draws what an unbroken one would."""
-        seeds = np.random.SeedSequence([self.seed, self.current_epoch, self.global_rank])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
 
     def training_step(self, batch: Batch) -> Tensor:
         features = self.features_of(batch)

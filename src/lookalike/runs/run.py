@@ -128,7 +128,6 @@ class Run:
         if model.trainable_stages or model.augments:
             model.encoder.extractor.backbone.unfreeze(model.trainable_stages)
             self._serve(model, model.augments)
-        model.seed = self.config["seed"]
         self.trainer.fit(model.train(), datamodule=self.data, ckpt_path=resume_from, weights_only=True)
 
     def _score(self, model: RetrievalModel, *, validate: bool) -> None:
