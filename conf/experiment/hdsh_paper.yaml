@@ -7,5 +7,7 @@ defaults:
 model:
   trainable_stages: all
   scoring: product
+  class_weights: [0, 1] # the class head reads fc7 alone
+  max_classes: 4
 trainer:
   max_epochs: 30

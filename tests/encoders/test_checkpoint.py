@@ -2,7 +2,6 @@ import json
 import socket
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from support import folder_data
@@ -30,19 +29,6 @@ def test_both_checkpoints_open_with_weights_only_and_without_the_network(checkpo
     for path in (checkpoint, checkpoint.with_name("last.ckpt")):
         assert "state_dict" in torch.load(path, weights_only=True)
         assert read_checkpoint(path).encoder(torch.zeros(1, 3, 64, 64)).num_bits == 12
-
-
-def test_hdshs_signature_follows_the_formulas(checkpoint):
-    head = read_checkpoint(checkpoint).encoder.head.requires_grad_(False)
-    features = torch.rand(5, sum(head.levels.sizes))
-    units, signature = torch.sigmoid(head.hasher(head.hash_input(features))), head.sign(features)
-    bits = np.unpackbits(signature.bits, axis=1, count=12, bitorder="little")
-    assert (bits == (units > units.mean(dim=1, keepdim=True)).numpy()).all()
-    assert signature.bytes_per_image == 2 + 4 * 4
-
-    features[:, : head.levels.sizes[0]] = torch.rand(5, head.levels.sizes[0]) ** 8  # another fc6, the same fc7
-    assert (head.sign(features).probabilities == signature.probabilities).all()
-    assert (head.sign(features).bits != signature.bits).any()
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import normalize
 
 from lookalike.maths import losses
-from lookalike.maths.hashing import class_centres, itq, lsh, open_planes, random_rotation
+from lookalike.maths.hashing import class_centres, itq, lsh, orthogonal_planes, random_rotation
 
 
 def seeded():
@@ -36,12 +36,18 @@ def test_itq_quantises_as_well_as_faiss_and_better_than_a_random_rotation():
     assert closeness_to_signs(projected.numpy()) > closeness_to_signs(shuffled) + 0.03
 
 
-@pytest.mark.parametrize("method", [itq, open_planes])
 @pytest.mark.parametrize("count", [1, 5, 1000])
-def test_codes_can_be_longer_than_the_datas_rank(method, count):
-    planes = method(clusters()[:count], 100, seeded())
+def test_codes_can_be_longer_than_the_datas_rank(count):
+    planes = itq(clusters()[:count], 100, seeded())
     assert planes.shape == (100, 32)
     assert len(normalize(planes).round(decimals=4).unique(dim=0)) == 100
+
+
+def test_random_planes_are_orthogonal_within_each_block():
+    planes = orthogonal_planes(8, 12, seeded())
+    assert planes.shape == (12, 8)
+    for block in planes.split(8):
+        assert torch.allclose(block @ block.T, torch.eye(len(block)).double())
 
 
 def test_lsh_bits_differ_as_often_as_the_angle_says():
@@ -57,9 +63,6 @@ def test_class_centres_are_hadamard_rows_where_they_can_be():
 
 def test_losses_by_hand():
     codes, centres = torch.tensor([[1.0, 1.0], [1.0, -1.0]]), torch.tensor([[1.0, 1.0], [1.0, -1.0]])
-    assert losses.quantisation_loss(codes) == pytest.approx(0, abs=1e-6)
-    assert losses.quantisation_loss(torch.eye(2)) == pytest.approx(1 - 0.5**0.5)
-    assert losses.balance_loss(codes) == pytest.approx(0.5)
     assert losses.similarity_loss(codes, torch.ones(2, 3)) == pytest.approx(0.5)
     assert losses.csq_loss(torch.zeros(2, 2), centres, 0.1) == pytest.approx(math.log(2) + 0.1)
     orthohash = losses.orthohash_loss(codes, centres, torch.tensor([0, 1]), margin=0.2)

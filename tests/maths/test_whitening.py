@@ -61,3 +61,10 @@ def test_equal_images_are_not_whitened_into_noise():
     whitening = Projection(64)
     assert whitening.whiten(Spectrum.from_vectors(vectors(1, 64).repeat(100, 1)), 16, 0)
     assert whitening.dim is None
+
+
+def test_damping_by_hand():
+    # The variances are 4, 0.5 and 0, whose mean is 1.5.
+    points = torch.tensor([[8**0.5, 0, 0], [-(8**0.5), 0, 0], [0, 1, 0], [0, -1, 0]])
+    damping = Spectrum.from_vectors(points).damping(knee=1 / 3)
+    assert torch.allclose(torch.eye(3) - damping.T @ damping, torch.tensor([1 / 3, 0.5**0.5, 1]).diag().double())

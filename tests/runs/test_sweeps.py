@@ -110,7 +110,8 @@ def test_each_job_is_a_wandb_run_in_one_group_without_a_login(lookalike, sweep):
     for key in ("model.num_bits", "backbone_name", "train/loss", "val/map", "test/map", "test/bit_balance"):
         assert f'"{key}"' in written
     assert all(
-        key in written for key in ("test/candidates_per_query", "test/queries.table", "test/precision_recall", "model.ckpt")
+        key in written
+        for key in ("test/candidates_per_query", "test/queries.table", "test/precision_recall", "model.ckpt")
     )
 
 

@@ -18,7 +18,7 @@ from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.extractor import Extractor
 from lookalike.encoders.hdsh_head import HdshHead
 from lookalike.encoders.readouts import Cells, Grids, Levels, Pooled, RegionMaxima
-from lookalike.encoders.transforms import Projection, WeightedParts
+from lookalike.encoders.transforms import DampedLevels, Projection, WeightedParts
 from lookalike.errors import LookalikeError, first_line
 
 FORMAT_VERSION = 1
@@ -30,7 +30,7 @@ _PARTS = {
     for cls in (
         *(Encoder, Extractor, Preprocessing, *BACKBONE_CLASSES),
         *(Levels, Pooled, Cells, RegionMaxima, Grids),
-        *(DescriptorHead, HdshHead, CodeHead, Projection, WeightedParts),
+        *(DescriptorHead, HdshHead, CodeHead, DampedLevels, Projection, WeightedParts),
         *(BagOfFeatures, Vlad, FisherVector, Triangulation, RegionSum, LayerFusion),
     )
 }

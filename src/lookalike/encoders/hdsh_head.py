@@ -1,4 +1,4 @@
-"""HDSH's two heads (Ou, Ling, Liu and Lei, 2017): class probabilities from fc7, a code from fc6 and fc7."""
+"""HDSH's two heads (Ou, Ling, Liu and Lei, 2017): class probabilities, and a code."""
 
 from collections.abc import Sequence
 
@@ -7,28 +7,35 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from lookalike.encoders.encoder import Head
-from lookalike.encoders.transforms import Projection, WeightedParts
+from lookalike.encoders.transforms import DampedLevels
 from lookalike.search import Codes, Rule
 
 # Turns cosines into logits.
-CLASS_SCALE = 20.0
+CLASS_SCALE = 30.0
+# Up to this length the classes count in full. A longer code is less noisy, and needs less help from them.
+FULL_TRUST_BITS = 36
+# Below this share of a training image's usual cosine to its nearest prototype, a query may be of a new class.
+FAMILIAR_SHARE = 0.7
 
 
 class HdshHead(Head):
     """
     Args:
-        levels: joins fc6 and fc7 for the hash head.
+        class_input, hash_input: what each head reads of fc6 and fc7.
+        bit_threshold: "mean" sets a bit above the mean of the image's own units, "fixed" above 1/2.
         max_classes: how many of an image's likeliest classes its signature keeps.
         has_hierarchy: whether `class_similarity` is there, and used in search.
     """
 
-    centre: Tensor
+    usual_cosine: Tensor
     class_similarity: Tensor | None
 
     def __init__(
         self,
-        levels: WeightedParts,
+        class_input: DampedLevels,
+        hash_input: DampedLevels,
         num_bits: int,
+        bit_threshold: str,
         class_names: Sequence[str],
         max_classes: int,
         scoring: str,
@@ -36,43 +43,45 @@ class HdshHead(Head):
         has_hierarchy: bool,
     ) -> None:
         super().__init__()
-        self.levels = levels
+        self.class_input = class_input
+        self.hash_input = hash_input
         self.num_bits = num_bits
+        self.bit_threshold = bit_threshold
         self.class_names = list(class_names)
         self.max_classes = max_classes
         self.scoring = scoring
         self.threshold = threshold
         self.has_hierarchy = has_hierarchy
 
-        fc7_size = levels.sizes[-1]
-        self.class_space = Projection(fc7_size, fc7_size)
-        self.prototypes = nn.Parameter(torch.zeros(len(class_names), fc7_size))
-        self.hasher = nn.Linear(levels.dim, num_bits)
-        self.register_buffer("centre", torch.zeros(levels.dim))
+        self.prototypes = nn.Parameter(torch.zeros(len(class_names), class_input.dim))
+        self.hasher = nn.Linear(hash_input.dim, num_bits)
+        self.register_buffer("usual_cosine", torch.ones(()))
         self.register_buffer("class_similarity", torch.eye(len(class_names)) if has_hierarchy else None)
 
-    def fc7(self, features: Tensor) -> Tensor:
-        return normalize(features[:, -self.levels.sizes[-1] :])
-
-    def class_logits(self, features: Tensor) -> Tensor:
-        """(batch, classes): the cosines to each class's prototype, scaled."""
-        return CLASS_SCALE * normalize(self.class_space(self.fc7(features))) @ normalize(self.prototypes).T
-
-    def hash_input(self, features: Tensor) -> Tensor:
-        return normalize(self.levels(features) - self.centre)
+    def class_cosines(self, features: Tensor) -> Tensor:
+        """(batch, classes): the cosine to each class's prototype."""
+        return self.class_input(features) @ normalize(self.prototypes).T
 
     def margins(self, features: Tensor) -> Tensor:
-        """(batch, num_bits): how far each unit is above the image's own mean. Its sign is the bit."""
+        """(batch, num_bits): how far each unit is above its threshold. Its sign is the bit."""
         units = torch.sigmoid(self.hasher(self.hash_input(features)).float())
-        return units - units.mean(dim=1, keepdim=True)
+        return units - (units.mean(dim=1, keepdim=True) if self.bit_threshold == "mean" else 0.5)
 
     def sign(self, features: Tensor) -> Codes:
-        likeliest = self.class_logits(features).softmax(dim=1).topk(min(self.max_classes, len(self.class_names)))
-        probabilities, classes = likeliest.values.cpu().numpy(), likeliest.indices.cpu().numpy()
-        margins = self.margins(features).cpu().numpy()
+        cosines = self.class_cosines(features)
+        probabilities, classes = (CLASS_SCALE * cosines).softmax(dim=1).topk(min(self.max_classes, cosines.shape[1]))
         return Codes.from_margins(
-            margins, weighted=True, classes=classes, probabilities=probabilities, confidence=probabilities[:, 0]
+            self.margins(features).cpu().numpy(),
+            weighted=True,
+            classes=classes.cpu().numpy(),
+            probabilities=probabilities.cpu().numpy(),
+            confidence=self._confidence(probabilities[:, 0], cosines.amax(dim=1)).cpu().numpy(),
         )
+
+    def _confidence(self, top_probability: Tensor, top_cosine: Tensor) -> Tensor:
+        """The adaptive rule's c, whose square weighs the classes against the code."""
+        familiarity = (top_cosine / (FAMILIAR_SHARE * self.usual_cosine).clamp(min=1e-6)).clamp(0, 1)
+        return top_probability * familiarity * min(FULL_TRUST_BITS / self.num_bits, 1) ** 0.25
 
     @property
     def rule(self) -> Rule:

@@ -34,14 +34,14 @@ def pooled_encoder(
     return Encoder(Extractor(backbone, readout, scales), DescriptorHead(parts, Projection(parts.dim)))
 
 
-def joined_levels(backbone: Backbone, weights: Sequence[float]) -> WeightedParts:
-    return _joined([level.shape[1] for level in backbone.probe().levels], weights)
+def joined_levels(backbone: Backbone, weights: Sequence[float], key: str = "model.weights") -> WeightedParts:
+    return _joined([level.shape[1] for level in backbone.probe().levels], weights, key)
 
 
-def _joined(sizes: Sequence[int], weights: Sequence[float]) -> WeightedParts:
-    _require_numbers("model.weights", weights, least=0)
+def _joined(sizes: Sequence[int], weights: Sequence[float], key: str = "model.weights") -> WeightedParts:
+    _require_numbers(key, weights, least=0)
     if len(weights) != len(sizes):
-        raise LookalikeError(f"model.weights has {len(weights)} numbers for {len(sizes)} parts. Give one for each.")
+        raise LookalikeError(f"{key} has {len(weights)} numbers for {len(sizes)} parts. Give one for each.")
     return WeightedParts(sizes, weights)
 
 

@@ -10,6 +10,7 @@ from lookalike.maths.spectrum import Spectrum
 
 # Below this many vectors, the mean alone is mostly one of them, and centring would erase that one.
 FEWEST_TO_WHITEN = 32
+_MOST_DAMPED_AXES = 1024
 
 
 class WeightedParts(nn.Module):
@@ -24,6 +25,28 @@ class WeightedParts(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         parts = zip(self.weights, features.split(self.sizes, dim=-1), strict=True)
         return normalize(torch.cat([weight * normalize(part, dim=-1) for weight, part in parts if weight], -1), dim=-1)
+
+
+class DampedLevels(nn.Module):
+    """The joined levels, centred, damped along a few axes (`Spectrum.damping`), and at unit length."""
+
+    mean: Tensor
+    damping: Tensor
+
+    def __init__(self, levels: WeightedParts) -> None:
+        super().__init__()
+        self.levels = levels
+        self.dim = levels.dim
+        self.register_buffer("mean", torch.zeros(self.dim))
+        self.register_buffer("damping", torch.zeros(min(self.dim, _MOST_DAMPED_AXES), self.dim))
+
+    def forward(self, features: Tensor) -> Tensor:
+        centred = self.levels(features) - self.mean
+        return normalize(centred - centred @ self.damping.T @ self.damping)
+
+    def assign(self, mean: Tensor, damping: Tensor) -> None:
+        self.mean.copy_(mean)
+        self.damping.zero_()[: len(damping)] = damping[: len(self.damping)]
 
 
 class Projection(nn.Module):

@@ -8,8 +8,6 @@ from lookalike.maths.spectrum import Spectrum
 
 MAX_BITS = 4096
 ITQ_ITERATIONS = 50
-# Directions with more than this share of the largest variance are damped.
-OPEN_KNEE = 0.2
 
 
 def lsh(size: int, num_bits: int, generator: torch.Generator) -> Tensor:
@@ -32,14 +30,9 @@ def itq(vectors: Tensor, num_bits: int, generator: torch.Generator) -> Tensor:
     return torch.cat(rotations, dim=1).T[:num_bits] @ axes
 
 
-def open_planes(vectors: Tensor, num_bits: int, generator: torch.Generator) -> Tensor:
-    """(num_bits, size) orthogonal random hyperplanes, after the data's strongest directions are damped.
-
-    ITQ spends every bit on the directions of the classes that it was shown. These keep room for others.
-    """
-    spectrum, size = Spectrum.from_vectors(vectors), vectors.shape[1]
-    frames = [torch.linalg.qr(block.T).Q.T for block in lsh(size, num_bits, generator).split(size)]
-    return spectrum.soften(torch.cat(frames), OPEN_KNEE * float(spectrum.variances[:1].sum()))
+def orthogonal_planes(size: int, num_bits: int, generator: torch.Generator) -> Tensor:
+    """(num_bits, size) random hyperplanes, at right angles in blocks of `size` (Ji et al., 2012)."""
+    return torch.cat([torch.linalg.qr(block.T).Q.T for block in lsh(size, num_bits, generator).split(size)])
 
 
 def itq_rotation(projected: Tensor, generator: torch.Generator) -> Tensor:

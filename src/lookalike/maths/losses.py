@@ -13,16 +13,6 @@ def similarity_loss(codes: Tensor, features: Tensor) -> Tensor:
     return mse_loss(codes @ codes.T, features @ features.T)
 
 
-def quantisation_loss(codes: Tensor) -> Tensor:
-    """One minus the cosine between a code and its signs."""
-    return 1 - normalize(codes).abs().sum(dim=1).mean() / math.sqrt(codes.shape[1])
-
-
-def balance_loss(codes: Tensor) -> Tensor:
-    """Each bit should be set for half of the images."""
-    return normalize(codes).mean(dim=0).square().sum()
-
-
 def csq_loss(logits: Tensor, centres: Tensor, quantisation_weight: float) -> Tensor:
     """Central similarity (Yuan et al., 2020). The code is tanh(logits); `centres` has each image's own."""
     central = binary_cross_entropy_with_logits(2 * logits, (centres + 1) / 2)  # (tanh x + 1) / 2 = sigmoid 2x

@@ -52,10 +52,11 @@ class Spectrum:
         """A (dim, size) projection. `shrinkage` times the mean variance is added to each variance."""
         return self.axes[:dim] / (self.variances[:dim, None] + shrinkage * self.variances.mean()).sqrt()
 
-    def soften(self, rows: Tensor, knee: float) -> Tensor:
-        """Shrinks (count, size) rows along each axis by sqrt(1 + variance / knee).
+    def damping(self, knee: float) -> Tensor:
+        """D, of shape (rank, size), such that x - x D'D shrinks each axis by sqrt(1 + variance / knee).
 
-        A whitening that leaves alone the directions that the data never showed.
+        A whitening that leaves alone the directions that the data never showed. `knee` is in mean variances.
         """
-        factors = (1 + self.variances / knee).rsqrt()
-        return rows + (rows @ self.axes.T * (factors - 1)) @ self.axes
+        mean_variance = self.variances.sum() / len(self.mean)
+        kept = (1 + self.variances / (knee * mean_variance)).rsqrt()
+        return self.axes * (1 - kept[:, None]).sqrt()
