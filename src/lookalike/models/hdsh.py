@@ -43,6 +43,7 @@ class HDSH(SupervisedModel):
     class_weights: Sequence[float] = (0.5, 1.0)
     hierarchy_weight: float = 0.2
     hash_start: str = "auto"
+    hash_learning_rate: float = 1e-2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +51,7 @@ class HDSH(SupervisedModel):
         require_count("model.num_bits", self.num_bits, least=2, most=MAX_BITS)
         require_count("model.max_classes", self.max_classes)
         require_number("model.hierarchy_weight", self.hierarchy_weight, most=1)
+        require_number("model.hash_learning_rate", self.hash_learning_rate)
         require_choice("model.bit_threshold", self.bit_threshold, ("mean", "fixed"))
         require_choice("model.hash_start", self.hash_start, ("auto", "itq", "random"))
 
@@ -120,6 +122,10 @@ class HDSH(SupervisedModel):
             "class": cross_entropy(CLASS_SCALE * cosines, classes),
             "similarity": similarity_loss(head.margins(features), head.hash_input(features).detach()),
         }
+
+    def parameter_groups(self) -> list[dict[str, object]]:
+        hashing = {"params": list(self.head.hasher.parameters()), "lr": self.hash_learning_rate}
+        return [{"params": [self.head.prototypes]}, hashing]
 
     def _follow(self, running_mean: Tensor, batch: Tensor) -> None:
         """Moves it towards the mean of all processes' batches."""

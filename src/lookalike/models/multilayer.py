@@ -43,5 +43,5 @@ class LearntMultilayer(SupervisedModel):
             "class": cross_entropy(CLASS_SCALE * self.encoder.head(features) @ normalize(self.prototypes).T, classes)
         }
 
-    def head_parameters(self) -> list[nn.Parameter]:
-        return [*super().head_parameters(), self.prototypes]
+    def parameter_groups(self) -> list[dict[str, object]]:
+        return [*super().parameter_groups(), {"params": [self.prototypes]}]

@@ -91,11 +91,11 @@ class SupervisedModel(RetrievalModel):
         self.log_dict(logged, on_step=False, on_epoch=True, batch_size=len(features), sync_dist=True)
         return terms["loss"]
 
-    def head_parameters(self) -> list[nn.Parameter]:
-        return list(self.encoder.head.parameters())
+    def parameter_groups(self) -> list[dict[str, object]]:
+        return [{"params": list(self.encoder.head.parameters())}]
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        groups: list[dict[str, object]] = [{"params": self.head_parameters()}]
+        groups = self.parameter_groups()
         if learning := [weight for weight in self.encoder.extractor.parameters() if weight.requires_grad]:
             rate = self.backbone_learning_rate
             groups.append({"params": learning, "lr": _suited_rate(self.encoder, learning) if rate is None else rate})
