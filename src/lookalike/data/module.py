@@ -87,7 +87,8 @@ class RetrievalDataModule(LightningDataModule):
         groups = by_class(self.dataset.records, ids, salt="") if self.sampling == "balanced" else [ids]
         sampler = TrainingBatches(groups, self.batch_size, self._seed, *self._place)
         # On resuming, Lightning starts to draw before it tells the sampler the epoch.
-        sampler.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed if self.trainer else 0)
+        if self.trainer:
+            sampler.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
         return self._loader(self._training_batches, sampler)
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:

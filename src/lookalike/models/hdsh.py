@@ -3,6 +3,7 @@
 The heads' starting points and the hash head's loss are this project's: docs/methods.md has the reasons.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -87,13 +88,23 @@ class HDSH(SupervisedModel):
         head = self.head
         features, classes = self.sample_with_classes(survey)
         labelled, classes = features[classes >= 0], classes[classes >= 0]
-        for reader, centred_on in ((head.class_input, labelled), (head.hash_input, features)):
-            levels = reader.levels(labelled)
-            within_classes = Spectrum.from_vectors(levels - self._class_means(levels, classes)[classes])
-            reader.assign(reader.levels(centred_on).mean(dim=0), within_classes.damping(_DAMPING_KNEE))
+        self._damp(head.class_input, labelled, [self._within_classes(head.class_input.levels(labelled), classes)])
+        noise = [self._within_classes(head.hash_input.levels(labelled), classes)]
+        self._damp(head.hash_input, features, noise)
+        if len(survey.data.dataset.fit):  # these have no labels, but an image's nearest is mostly of its class
+            levels, nearest = head.hash_input.levels(features), _nearest_others(head.hash_input(features))
+            self._damp(head.hash_input, features, [*noise, (levels - levels[nearest]) / math.sqrt(2)])
         head.prototypes.copy_(normalize(self._class_means(head.class_input(labelled), classes)))
         head.usual_cosine.copy_(head.class_cosines(labelled).amax(dim=1).mean())
         self._start_hash_head(head.hash_input(features), survey)
+
+    def _damp(self, reader: DampedLevels, features: Tensor, noise: Sequence[Tensor]) -> None:
+        """Centres `reader` on the features, and damps the directions in which the rows of `noise` vary."""
+        damping = Spectrum.from_vectors(torch.cat(list(noise))).damping(_DAMPING_KNEE)
+        reader.assign(reader.levels(features).mean(dim=0), damping)
+
+    def _within_classes(self, vectors: Tensor, classes: Tensor) -> Tensor:
+        return vectors - self._class_means(vectors, classes)[classes]
 
     def _class_means(self, vectors: Tensor, classes: Tensor) -> Tensor:
         counts = classes.bincount(minlength=len(self.head.class_names)).clamp(min=1)
@@ -130,3 +141,7 @@ class HDSH(SupervisedModel):
     def _follow(self, running_mean: Tensor, batch: Tensor) -> None:
         """Moves it towards the mean of all processes' batches."""
         running_mean.lerp_(self.trainer.strategy.reduce(batch.detach().float().mean(dim=0)), _MEAN_MOMENTUM)
+
+
+def _nearest_others(vectors: Tensor) -> Tensor:
+    return (vectors @ vectors.T).fill_diagonal_(-math.inf).argmax(dim=1)
