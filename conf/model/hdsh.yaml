@@ -12,4 +12,4 @@ weights: [0.5, 1.0] # of fc6 and fc7, as the hash head reads them
 class_weights: [0.5, 1.0] # and as the class head does; the paper's is [0, 1]
 hierarchy_weight: 0.2 # how far related classes count, where the data has a hierarchy; 0 ignores it
 hash_start: auto # itq or random; auto takes random only for the adaptive rule with no more photos to fit on
-hash_learning_rate: 1.0e-2
+hash_learning_rate: null # null: 0.01 from random planes, 0.001 from ITQ

@@ -13,7 +13,8 @@ WITHIN_CLASSES, BETWEEN_NEIGHBOURS = 0, 1
 def test_only_what_varies_within_a_class_or_between_neighbours_is_damped(has_photos_to_fit_on):
     model = HDSH(trainable_stages=1)
     backbone = create_backbone("test_resnet", "random", 32)
-    model.encoder = model.build_for_classes(backbone, list("abcde"), SimpleNamespace(parents={}))
+    dataset = SimpleNamespace(parents={}, fit=[0] * has_photos_to_fit_on)
+    model.encoder = model.build_for_classes(backbone, list("abcde"), dataset)
     axes = torch.eye(model.head.hash_input.dim)
     centres = torch.randn(10, len(axes), generator=torch.Generator().manual_seed(0))
     centres[:, :2] = 0
@@ -21,7 +22,6 @@ def test_only_what_varies_within_a_class_or_between_neighbours_is_damped(has_pho
     offsets = axes[[WITHIN_CLASSES] * 5 + [BETWEEN_NEIGHBOURS] * 5]
     classes = torch.tensor([0, 1, 2, 3, 4, -1, -1, -1, -1, -1] * 2)
     model.sample_with_classes = lambda survey: (torch.cat([centres + offsets, centres - offsets]), classes)
-    dataset = SimpleNamespace(fit=[0] * has_photos_to_fit_on)
     model.fit_statistics(SimpleNamespace(seed=0, data=SimpleNamespace(dataset=dataset)))
 
     def damped_axes(reader):

@@ -31,6 +31,8 @@ from lookalike.search import Rule
 MAX_CLASSES = 2**16  # a signature stores a class as a uint16
 _MEAN_MOMENTUM = 0.05
 _DAMPING_KNEE = 2.0
+# ITQ's planes are good already, and fast training on the labelled images alone would undo them.
+_HASH_LEARNING_RATES = {"random": 1e-2, "itq": 1e-3}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -44,7 +46,7 @@ class HDSH(SupervisedModel):
     class_weights: Sequence[float] = (0.5, 1.0)
     hierarchy_weight: float = 0.2
     hash_start: str = "auto"
-    hash_learning_rate: float = 1e-2
+    hash_learning_rate: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,7 +54,7 @@ class HDSH(SupervisedModel):
         require_count("model.num_bits", self.num_bits, least=2, most=MAX_BITS)
         require_count("model.max_classes", self.max_classes)
         require_number("model.hierarchy_weight", self.hierarchy_weight, most=1)
-        require_number("model.hash_learning_rate", self.hash_learning_rate)
+        require_number("model.hash_learning_rate", self.hash_learning_rate or 0)
         require_choice("model.bit_threshold", self.bit_threshold, ("mean", "fixed"))
         require_choice("model.hash_start", self.hash_start, ("auto", "itq", "random"))
 
@@ -64,6 +66,9 @@ class HDSH(SupervisedModel):
     def build_for_classes(self, backbone: Backbone, class_names: list[str], dataset: RetrievalSet) -> Encoder:
         if len(class_names) > MAX_CLASSES:
             raise LookalikeError(f"HDSH takes {MAX_CLASSES:,} classes at most, not {len(class_names):,}. Merge some.")
+        # ITQ spends every bit on what it was shown. Under the adaptive rule, the classes already serve that.
+        suited_start = "itq" if self.scoring != "adaptive" or len(dataset.fit) else "random"
+        self._start = suited_start if self.hash_start == "auto" else self.hash_start
         has_hierarchy = bool(dataset.parents and self.hierarchy_weight)
         head = HdshHead(
             class_input=DampedLevels(joined_levels(backbone, self.class_weights, "model.class_weights")),
@@ -96,7 +101,7 @@ class HDSH(SupervisedModel):
             self._damp(head.hash_input, features, [*noise, (levels - levels[nearest]) / math.sqrt(2)])
         head.prototypes.copy_(normalize(self._class_means(head.class_input(labelled), classes)))
         head.usual_cosine.copy_(head.class_cosines(labelled).amax(dim=1).mean())
-        self._start_hash_head(head.hash_input(features), survey)
+        self._start_hash_head(head.hash_input(features), survey.seed)
 
     def _damp(self, reader: DampedLevels, features: Tensor, noise: Sequence[Tensor]) -> None:
         """Centres `reader` on the features, and damps the directions in which the rows of `noise` vary."""
@@ -110,11 +115,9 @@ class HDSH(SupervisedModel):
         counts = classes.bincount(minlength=len(self.head.class_names)).clamp(min=1)
         return vectors.new_zeros(len(counts), vectors.shape[1]).index_add(0, classes, vectors) / counts[:, None]
 
-    def _start_hash_head(self, inputs: Tensor, survey: Survey) -> None:
-        generator = torch.Generator().manual_seed(survey.seed)
-        # ITQ spends every bit on what it was shown. Under the adaptive rule, the classes already serve that.
-        favour_itq = self.scoring != "adaptive" or len(survey.data.dataset.fit) > 0
-        if self.hash_start == "itq" or (self.hash_start == "auto" and favour_itq):
+    def _start_hash_head(self, inputs: Tensor, seed: int) -> None:
+        generator = torch.Generator().manual_seed(seed)
+        if self._start == "itq":
             planes = itq(inputs, self.num_bits, generator).float()
         else:
             planes = orthogonal_planes(inputs.shape[1], self.num_bits, generator).float()
@@ -135,8 +138,8 @@ class HDSH(SupervisedModel):
         }
 
     def parameter_groups(self) -> list[dict[str, object]]:
-        hashing = {"params": list(self.head.hasher.parameters()), "lr": self.hash_learning_rate}
-        return [{"params": [self.head.prototypes]}, hashing]
+        rate = _HASH_LEARNING_RATES[self._start] if self.hash_learning_rate is None else self.hash_learning_rate
+        return [{"params": [self.head.prototypes]}, {"params": list(self.head.hasher.parameters()), "lr": rate}]
 
     def _follow(self, running_mean: Tensor, batch: Tensor) -> None:
         """Moves it towards the mean of all processes' batches."""
