@@ -33,9 +33,9 @@ def test_the_reported_figure_is_that_of_the_saved_ranking(lookalike, photos, rer
     assert metrics("again")["map"] != plain["map"]
 
 
-@pytest.mark.parametrize("rerank", ["qam", "qam_channels"])
-def test_matching_regions_never_scores_below_the_whole_image(lookalike, photos, rerank):
-    lookalike.train("run", "model=sum", *folder_data(photos))
+@pytest.mark.parametrize(("rerank", "last_level_weight"), [("qam", 0), ("qam", 0.5), ("qam_channels", 0)])
+def test_matching_regions_never_scores_below_the_whole_image(lookalike, photos, rerank, last_level_weight):
+    lookalike.train("run", "model=sum", f"model.last_level_weight={last_level_weight}", *folder_data(photos))
     lookalike("index", photos, "index", "--checkpoint", "run/model.ckpt")
     index, query = PhotoIndex("index"), crop("coffee", 99)
     whole = {hit.name: hit.score for hit in index.search(query, 48)}

@@ -20,6 +20,7 @@ def pooled_encoder(
     weights: Sequence[float] | None = None,
     scales: Sequence[float] = (1,),
     options: Mapping[str, float] | None = None,
+    last_level_weight: float = 0.0,
 ) -> Encoder:
     """`pooling` names a function of `maths.pooling`, or is "levels" for the features that HDSH reads."""
     backbone.require_maps("Pooling")
@@ -28,9 +29,12 @@ def pooled_encoder(
     if pooling == LEVELS:
         readout, parts = Levels(), joined_levels(backbone, weights or (1, 1))
     else:
+        require_number("model.last_level_weight", last_level_weight, most=10)
         activations = backbone.probe()
-        readout = Pooled(pooling, stages, options or {})
+        readout = Pooled(pooling, stages, options or {}, with_last_level=bool(last_level_weight))
         parts = _joined([activations.stage(stage).shape[1] for stage in stages], weights or [1] * len(stages))
+        if last_level_weight:
+            parts = WeightedParts([*parts.sizes, activations.levels[-1].shape[1]], [*parts.weights, last_level_weight])
     return Encoder(Extractor(backbone, readout, scales), DescriptorHead(parts, Projection(parts.dim)))
 
 

@@ -35,11 +35,12 @@ class Levels:
 
 @dataclass(frozen=True)
 class Pooled:
-    """Each stage's map pooled to a unit vector, side by side: (batch, their channels)."""
+    """Each stage's map pooled to a unit vector, and perhaps the last level, side by side: (batch, their sizes)."""
 
     pooling: str = "sum"
     stages: Sequence[int] = (-1,)
     options: Mapping[str, float] = field(default_factory=dict)
+    with_last_level: bool = False
 
     def __post_init__(self) -> None:
         require_choice("model.pooling", self.pooling, pooling_names())
@@ -51,14 +52,17 @@ class Pooled:
         object.__setattr__(self, "options", defaults | dict(self.options))
 
     def __call__(self, activations: Activations) -> Tensor:
-        return self.pool([activations.stage(stage) for stage in self.stages])
+        return self.pool([activations.stage(stage) for stage in self.stages], activations.levels[-1])
 
     @property
     def function(self) -> Callable[..., Tensor]:
         return getattr(pooling, f"{self.pooling}_pool")
 
-    def pool(self, maps: Sequence[Tensor]) -> Tensor:
-        return torch.cat([normalize(self.function(of_stage, **self.options)) for of_stage in maps], dim=1)
+    def pool(self, maps: Sequence[Tensor], last_level: Tensor) -> Tensor:
+        parts = [self.function(of_stage, **self.options) for of_stage in maps]
+        if self.with_last_level:
+            parts.append(last_level.float())
+        return torch.cat([normalize(part) for part in parts], dim=1)
 
 
 @dataclass(frozen=True)
@@ -104,10 +108,12 @@ class BaseRegions:
 
     def __call__(self, activations: Activations) -> Tensor:
         stages = [activations.stage(stage) for stage in self.pooled.stages]
-        return torch.stack([self._of_image(maps) for maps in zip(*stages, strict=True)])
+        images = zip(activations.levels[-1], *stages, strict=True)
+        return torch.stack([self._of_image(maps, last_level) for last_level, *maps in images])
 
-    def _of_image(self, maps: Sequence[Tensor]) -> Tensor:
+    def _of_image(self, maps: Sequence[Tensor], last_level: Tensor) -> Tensor:
         last = maps[-1]
         masks = channel_masks(last, CHANNEL_REGIONS) if self.kind == "channels" else pyramid_masks(*last.shape[1:])[1:]
         masks = torch.cat([torch.ones_like(masks[:1]), masks]).to(last)[:, None]
-        return self.pooled.pool([of_stage * interpolate(masks, of_stage.shape[1:]) for of_stage in maps])
+        regions = [of_stage * interpolate(masks, of_stage.shape[1:]) for of_stage in maps]
+        return self.pooled.pool(regions, last_level.expand(len(masks), -1))

@@ -16,8 +16,11 @@ class SPoC(DescriptorModel):
     pooling_options: Mapping[str, float] = field(default_factory=dict)
     stage: int | Sequence[int] = -1
     weights: Sequence[float] | None = None
+    last_level_weight: float = 0.0
     scales: Sequence[float] = (1,)
 
     def build(self, backbone: Backbone, dataset: RetrievalSet) -> Encoder:
         stages = self.stage if isinstance(self.stage, Sequence) else [self.stage]
-        return pooled_encoder(backbone, self.pooling, stages, self.weights, self.scales, self.pooling_options)
+        return pooled_encoder(
+            backbone, self.pooling, stages, self.weights, self.scales, self.pooling_options, self.last_level_weight
+        )
