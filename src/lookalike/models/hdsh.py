@@ -94,14 +94,18 @@ class HDSH(SupervisedModel):
         features, classes = self.sample_with_classes(survey)
         labelled, classes = features[classes >= 0], classes[classes >= 0]
         self._damp(head.class_input, labelled, [self._within_classes(head.class_input.levels(labelled), classes)])
-        noise = [self._within_classes(head.hash_input.levels(labelled), classes)]
-        self._damp(head.hash_input, features, noise)
-        if len(survey.data.dataset.fit):  # these have no labels, but an image's nearest is mostly of its class
-            levels, nearest = head.hash_input.levels(features), _nearest_others(head.hash_input(features))
-            self._damp(head.hash_input, features, [*noise, (levels - levels[nearest]) / math.sqrt(2)])
         head.prototypes.copy_(normalize(self._class_means(head.class_input(labelled), classes)))
         head.usual_cosine.copy_(head.class_cosines(labelled).amax(dim=1).mean())
-        self._start_hash_head(head.hash_input(features), survey.seed)
+
+        noise = [self._within_classes(head.hash_input.levels(labelled), classes)]
+        self._damp(head.hash_input, features, noise)
+        inputs = head.hash_input(features)
+        if len(survey.data.dataset.fit):  # these have no labels, but an image's neighbours are mostly of its class
+            levels, nearest = head.hash_input.levels(features), _neighbours(inputs, 1)[:, 0]
+            self._damp(head.hash_input, features, [*noise, (levels - levels[nearest]) / math.sqrt(2)])
+            inputs = head.hash_input(features)
+            inputs = normalize(inputs + inputs[_neighbours(inputs, 2)].sum(dim=1))
+        self._start_hash_head(inputs, survey.seed)
 
     def _damp(self, reader: DampedLevels, features: Tensor, noise: Sequence[Tensor]) -> None:
         """Centres `reader` on the features, and damps the directions in which the rows of `noise` vary."""
@@ -146,5 +150,6 @@ class HDSH(SupervisedModel):
         running_mean.lerp_(self.trainer.strategy.reduce(batch.detach().float().mean(dim=0)), _MEAN_MOMENTUM)
 
 
-def _nearest_others(vectors: Tensor) -> Tensor:
-    return (vectors @ vectors.T).fill_diagonal_(-math.inf).argmax(dim=1)
+def _neighbours(vectors: Tensor, count: int) -> Tensor:
+    """(vectors, count): the rows nearest to each, itself aside."""
+    return (vectors @ vectors.T).fill_diagonal_(-math.inf).topk(count).indices
