@@ -15,6 +15,7 @@ from lookalike.data.records import Records
 from lookalike.data.sampling import Shard
 from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint
 from lookalike.encoders.descriptor_head import DescriptorHead
+from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.pooled import pooled_encoder
 from lookalike.encoders.transforms import Projection
 from lookalike.features.cache import weights_digest
@@ -35,6 +36,13 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def _default_encoder() -> Encoder:
+    """experiment=best_descriptor at one scale, which keeps most of its gain at the cost of plain pooling."""
+    backbone = create_backbone()
+    middle = len(backbone.probe().maps) // 2 - 1
+    return pooled_encoder(backbone, "gem", stages=(middle, -1), options={"p": 5.0}, last_level_weight=0.35).eval()
+
+
 @dataclass(frozen=True)
 class Encoding:
     """Rows are signatures or, while the whitening is still to be fitted, the features that go into it."""
@@ -51,7 +59,7 @@ class Encoding:
         if before is not None:
             unsettled = before.catalogue.features is not None
             return cls(before.checkpoint, before.header.checkpoint_digest, unsettled)
-        return cls(Checkpoint(pooled_encoder(create_backbone(), "sum").eval(), {}), None, fits_whitening=True)
+        return cls(Checkpoint(_default_encoder(), {}), None, fits_whitening=True)
 
     @property
     def key(self) -> str:

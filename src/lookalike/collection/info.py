@@ -33,7 +33,7 @@ def _about(checkpoint: Checkpoint) -> dict[str, object]:
     size = backbone.preprocessing.image_size
     signature = encoder(torch.zeros(1, 3, size, size))
     about: dict[str, object] = {
-        "model": trained["config"]["choices"]["model"] if trained else "sum, whitened on the photos themselves",
+        "model": trained["config"]["choices"]["model"] if trained else "default, whitened on the photos themselves",
         "backbone": backbone.name,
         "image_size": size,
         **({"num_bits": signature.num_bits} if isinstance(signature, Codes) else {"dim": signature.vectors.shape[1]}),
