@@ -4,13 +4,10 @@ defaults:
   - override /model: gem
   - override /backbone: dinov2_small
 
-backbone:
-  image_size: 336
 model:
   pooling_options:
     p: 5.0
   stage: [-7, -1]
   last_level_weight: 0.35
-  scales: [1, 0.667]
-  dim: 512
+  turned_weight: 0.33
   shrinkage: 1.0

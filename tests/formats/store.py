@@ -25,7 +25,7 @@ MODELS = {
     "hdsh": ["data.hierarchy=hierarchy.csv"],
     "csq": [],
     "itq": [],
-    "gem": ["model.scales=[1,0.5]"],
+    "gem": ["model.scales=[1,0.5]", "model.turned_weight=0.5", "model.last_level_weight=0.5"],
     "rmac": [],
     "multilayer_learnt": ["model.dim=8"],
     "bof": SMALL_CODEBOOK,

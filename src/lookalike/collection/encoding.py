@@ -37,7 +37,7 @@ def best_device() -> torch.device:
 
 
 def _default_encoder() -> Encoder:
-    """experiment=best_descriptor at one scale, which keeps most of its gain at the cost of plain pooling."""
+    """experiment=best_descriptor without its turned views, which treble the cost: a user's photos are upright."""
     backbone = create_backbone()
     middle = len(backbone.probe().maps) // 2 - 1
     return pooled_encoder(backbone, "gem", stages=(middle, -1), options={"p": 5.0}, last_level_weight=0.35).eval()

@@ -1,6 +1,6 @@
 """The first half of an encoder: from images to features. Frozen, its output can be cached."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,18 +14,25 @@ _CPU_PIXELS_AT_ONCE = 4 * 224 * 224
 
 
 class Extractor(nn.Module):
-    """With several `scales` of the image, the features are the sum of each scale's, at unit length.
+    """With several views of the image, the features are the weighted sum of each view's, at unit length.
+
+    Args:
+        scales: the views' sizes, as shares of the image's.
+        turned_weight: above 0, each is also seen turned a quarter left and right, as if the photo lay on its side.
 
     Attributes:
         precision: what the backbone computes in. None takes bfloat16 where the device is fast at it.
             It belongs to a run, and is not stored.
     """
 
-    def __init__(self, backbone: Backbone, readout: Readout, scales: Sequence[float] = (1,)) -> None:
+    def __init__(
+        self, backbone: Backbone, readout: Readout, scales: Sequence[float] = (1,), turned_weight: float = 0.0
+    ) -> None:
         super().__init__()
         self.backbone = backbone
         self.readout = readout
         self.scales = list(scales)
+        self.turned_weight = turned_weight
         self.precision: torch.dtype | None = None
 
     def forward(self, images: Tensor) -> Tensor:
@@ -33,16 +40,26 @@ class Extractor(nn.Module):
 
     def read(self, images: Tensor, readouts: Sequence[Readout]) -> list[Tensor]:
         """Several readouts of (batch, 3, size, size) images, for one pass through the backbone."""
-        if self.scales == [1]:
+        if self.scales == [1] and not self.turned_weight:
             return self._read_in_chunks(images, readouts)
-        by_scale = [self._read_in_chunks(_scaled(images, scale), readouts) for scale in self.scales]
-        return [torch.stack([normalize(part) for part in parts]).sum(dim=0) for parts in zip(*by_scale, strict=True)]
+        by_view = [
+            [weight * normalize(part) for part in self._read_in_chunks(view, readouts)]
+            for weight, view in self._views(images)
+        ]
+        return [torch.stack(parts).sum(dim=0) for parts in zip(*by_view, strict=True)]
 
     def feature_shape(self) -> torch.Size:
         return self.readout(self.backbone.probe()).shape[1:]
 
     def dtype_on(self, device: torch.device) -> torch.dtype:
         return self.precision or (torch.bfloat16 if _has_bfloat16(device) else torch.float32)
+
+    def _views(self, images: Tensor) -> Iterator[tuple[float, Tensor]]:
+        for scale in self.scales:
+            scaled = _scaled(images, scale)
+            yield 1.0, scaled
+            if self.turned_weight:
+                yield from ((self.turned_weight, scaled.rot90(turns, dims=(2, 3))) for turns in (1, -1))
 
     def _read_in_chunks(self, images: Tensor, readouts: Sequence[Readout]) -> list[Tensor]:
         device, dtype = images.device.type, self.dtype_on(images.device)

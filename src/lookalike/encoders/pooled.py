@@ -21,10 +21,12 @@ def pooled_encoder(
     scales: Sequence[float] = (1,),
     options: Mapping[str, float] | None = None,
     last_level_weight: float = 0.0,
+    turned_weight: float = 0.0,
 ) -> Encoder:
     """`pooling` names a function of `maths.pooling`, or is "levels" for the features that HDSH reads."""
     backbone.require_maps("Pooling")
     _require_numbers("model.scales", scales, least=0.1)
+    require_number("model.turned_weight", turned_weight, most=1)
     readout: Readout
     if pooling == LEVELS:
         readout, parts = Levels(), joined_levels(backbone, weights or (1, 1))
@@ -35,7 +37,7 @@ def pooled_encoder(
         parts = _joined([activations.stage(stage).shape[1] for stage in stages], weights or [1] * len(stages))
         if last_level_weight:
             parts = WeightedParts([*parts.sizes, activations.levels[-1].shape[1]], [*parts.weights, last_level_weight])
-    return Encoder(Extractor(backbone, readout, scales), DescriptorHead(parts, Projection(parts.dim)))
+    return Encoder(Extractor(backbone, readout, scales, turned_weight), DescriptorHead(parts, Projection(parts.dim)))
 
 
 def joined_levels(backbone: Backbone, weights: Sequence[float], key: str = "model.weights") -> WeightedParts:

@@ -66,7 +66,8 @@ class FeatureCache:
         self._extractor = extractor
         backbone = extractor.backbone
         precision = str(extractor.dtype_on(device))
-        self._key = json_digest([_VERSION, describe(backbone), weights_digest(backbone), extractor.scales, precision])
+        views = [extractor.scales, *([extractor.turned_weight] if extractor.turned_weight else [])]
+        self._key = json_digest([_VERSION, describe(backbone), weights_digest(backbone), *views, precision])
         self.shelf = Shelf(self._readout_key(extractor.readout), extractor.feature_shape())
 
     @torch.no_grad()

@@ -18,9 +18,17 @@ class SPoC(DescriptorModel):
     weights: Sequence[float] | None = None
     last_level_weight: float = 0.0
     scales: Sequence[float] = (1,)
+    turned_weight: float = 0.0
 
     def build(self, backbone: Backbone, dataset: RetrievalSet) -> Encoder:
         stages = self.stage if isinstance(self.stage, Sequence) else [self.stage]
         return pooled_encoder(
-            backbone, self.pooling, stages, self.weights, self.scales, self.pooling_options, self.last_level_weight
+            backbone,
+            self.pooling,
+            stages,
+            weights=self.weights,
+            scales=self.scales,
+            options=self.pooling_options,
+            last_level_weight=self.last_level_weight,
+            turned_weight=self.turned_weight,
         )
