@@ -66,8 +66,8 @@ class FeatureCache:
         self._extractor = extractor
         backbone = extractor.backbone
         precision = str(extractor.dtype_on(device))
-        views = [extractor.scales, *([extractor.turned_weight] if extractor.turned_weight else [])]
-        self._key = json_digest([_VERSION, describe(backbone), weights_digest(backbone), *views, precision])
+        views = [extractor.scales, extractor.turned_weight]
+        self._key = json_digest([_VERSION, describe(backbone), weights_digest(backbone), views, precision])
         self.shelf = Shelf(self._readout_key(extractor.readout), extractor.feature_shape())
 
     @torch.no_grad()
