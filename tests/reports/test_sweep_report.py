@@ -24,6 +24,14 @@ def test_the_best_run_is_chosen_by_validation_alone():
     assert comparison.best.name() == "x=2"
 
 
+@pytest.mark.parametrize(("validated", "warned"), [({}, True), ({"val_map_unseen": 0.5}, False)])
+def test_a_choice_that_is_blind_to_unseen_classes_says_so(tmp_path, validated, warned):
+    open_set = run("a", 0.5, 0.5)
+    open_set.metrics.update(map_seen=0.6, map_unseen=0.4, **validated)
+    write_sweep_report(tmp_path, [open_set])
+    assert ("Validation has no unseen classes" in (tmp_path / "report.md").read_text()) == warned
+
+
 def test_other_definitions_of_ap_are_never_compared():
     assert len(compare([run("a", 0.5, 0.5), run("b", 0.5, 0.5, definition="trapezoid")])) == 2
 

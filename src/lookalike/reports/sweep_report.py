@@ -103,6 +103,8 @@ def _table(comparison: Comparison, differences: Sequence[Difference]) -> _Table:
     if comparison.best:
         run = max(comparison.best.runs, key=lambda run: run.metrics["val_map"])
         notes.append(f"Best by validation: {_name(comparison.best)}, in {run.name}. Differences are from it.")
+        if "map_unseen" in scores and not comparison.best.has("val_map_unseen"):
+            notes.append("Validation has no unseen classes. To choose for those too, set data.val_class_fraction=0.2.")
     else:
         notes.append("No run has a validation figure, so none is chosen. Differences are from the first row.")
     if "chance" in first:
