@@ -40,18 +40,18 @@ class Statistics:
 # Measured on HDSH with dinov2_small and 256 bits, on a part of Caltech-101.
 TRAINED = Statistics(
     seen=ClassHead(
-        top_probability=(0.149, 0.831, 0.943, 0.993, 0.999, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0),
-        confidence=(0.149, 0.831, 0.943, 0.993, 0.999, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0),
-        runners_up=(0.712, 0.059, 0.032),
+        top_probability=(0.164, 0.958, 0.99, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0),
+        confidence=(0.03, 0.539, 0.597, 0.611, 0.612, 0.612, 0.612, 0.612, 0.612, 0.612, 0.612),
+        runners_up=(0.784,),
     ),
     unseen=ClassHead(
-        top_probability=(0.058, 0.116, 0.155, 0.202, 0.292, 0.425, 0.579, 0.79, 0.952, 0.998, 1.0),
-        confidence=(0.058, 0.116, 0.155, 0.202, 0.292, 0.425, 0.579, 0.79, 0.952, 0.998, 1.0),
-        runners_up=(0.188, 0.088, 0.063),
+        top_probability=(0.085, 0.237, 0.309, 0.416, 0.553, 0.702, 0.854, 0.934, 0.993, 1.0, 1.0),
+        confidence=(0.009, 0.044, 0.064, 0.097, 0.154, 0.213, 0.301, 0.403, 0.549, 0.612, 0.612),
+        runners_up=(0.301,),
     ),
-    within_class=0.374,
-    between_classes=0.501,
-    bit_weights=(0.314, 0.48, 0.184, 0.022),
+    within_class=0.279,
+    between_classes=0.503,
+    bit_weights=(0.321, 0.478, 0.18, 0.022),
 )
 
 
