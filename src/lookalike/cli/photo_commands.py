@@ -125,7 +125,8 @@ def _write_contact_sheet(path: Path, answers: Sequence[tuple[str, Sequence["Hit"
         details = [f"score {hit.score:.3f}"]
         if hit.predicted_class is not None:
             details += [
-                f"code {hit.code_similarity:.2f}, class {hit.class_similarity:.2f}",
+                f"code {hit.code_similarity:.3f}",
+                f"class {hit.class_similarity:.3f}",
                 f"predicted: {hit.predicted_class}",
             ]
         return Tile(thumbnail(ImageSource(hit.path)), hit.name, hit.label, details)

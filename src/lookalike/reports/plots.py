@@ -1,14 +1,16 @@
 """Line plots as SVG."""
 
 import io
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import matplotlib
 from matplotlib.figure import Figure
 
 _MARKERS = "osD^v"
 _MOST_TICKS = 9
+_CHARACTERS_A_PANEL = 48
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,14 @@ class Line:
 class Panel:
     y_label: str
     lines: Mapping[str, Line]
+    levels: Mapping[str, float] = field(default_factory=dict)  # to compare with, dashed across the panel
 
 
 def line_plot(x_label: str, panels: Sequence[Panel], *, log_x: bool = False, unit_y: bool = False) -> bytes:
     """Panels side by side, with one legend below them."""
     names = list(dict.fromkeys(name for panel in panels for name in panel.lines))
-    legend_height = 0.22 * len(names) if any(names) else 0
+    columns = max(_CHARACTERS_A_PANEL * len(panels) // (max(map(len, names), default=0) + 8), 1)
+    legend_height = 0.22 * math.ceil(len(names) / columns) if any(names) else 0
     with matplotlib.rc_context({"text.parse_math": False, "svg.hashsalt": "lookalike", "font.size": 9}):
         figure = Figure(figsize=(max(3.7 * len(panels), 4.2), 2.9 + legend_height), layout="constrained")
         handles = {}
@@ -38,6 +42,9 @@ def line_plot(x_label: str, panels: Sequence[Panel], *, log_x: bool = False, uni
                 handles[name] = axes.errorbar(
                     line.x, line.y, line.spread, color=f"C{number % 10}", marker=marker, markersize=4, capsize=2
                 )
+            for name, level in panel.levels.items():
+                axes.axhline(level, color="0.3", linestyle="--", linewidth=1)
+                axes.annotate(name, (0.02, level), (0, 3), axes.get_yaxis_transform(), "offset points", color="0.3")
             axes.set(xlabel=x_label, ylabel=panel.y_label, ylim=(0, 1.03) if unit_y else None)
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)
@@ -46,7 +53,7 @@ def line_plot(x_label: str, panels: Sequence[Panel], *, log_x: bool = False, uni
                 axes.xaxis.set_major_formatter("{x:g}")
                 axes.locator_params("x", numticks=_MOST_TICKS)
         if any(names):
-            figure.legend(handles.values(), handles.keys(), loc="outside lower left", frameon=False)
+            figure.legend(handles.values(), handles.keys(), loc="outside lower left", frameon=False, ncols=columns)
         buffer = io.BytesIO()
         figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()
