@@ -1,6 +1,6 @@
 """Draws the README's plot from the report on the runs that docs/results.md lists under "Seen and unseen classes".
 
-python benchmarks/headline.py runs/caltech/main/report.csv docs/headline.svg
+python benchmarks/headline.py runs/main/report.csv docs/headline.svg
 """
 
 import argparse
