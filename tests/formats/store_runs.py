@@ -1,0 +1,62 @@
+"""Stores what a release leaves on a user's disk besides indexes: run folders, finished and stopped, and its manual.
+
+    PYTHONPATH=tests python tests/formats/store_runs.py tests/formats/runs-2.zip
+
+Run it with the release's own code, and never again afterwards.
+"""
+
+import contextlib
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+from formats.store import write_tiny_backbone
+from pytorch_lightning import Callback
+from support import QUICK, ROOT, folder_data, write_photos
+
+from lookalike.cli.main import dispatch
+
+BACKBONE = "backbone.name=tiny", "backbone.weights=random", "backbone.image_size=56"
+DATA = *folder_data("photos"), "data.val_fraction=0.3"
+LEARNT = {
+    "hdsh": ["model=hdsh"],
+    "tuned": ["model=hdsh", "model.trainable_stages=all", "model.augment=false"],
+    "csq": ["model=csq"],
+    "orthohash": ["model=orthohash"],
+    "multilayer_learnt": ["model=multilayer_learnt", "model.dim=8"],
+}
+FITTED = {"spoc": ["model=spoc"], "crow": ["model=crow"], "lsh": ["model=lsh"]}
+
+
+def command(name, folder):
+    return ["train", *(LEARNT | FITTED)[name], *BACKBONE, *DATA, *QUICK, "trainer.max_epochs=3", f"output_dir={folder}"]
+
+
+def stop_in_the_last_epoch(self, trainer, *_):
+    if trainer.current_epoch == 2:
+        raise KeyboardInterrupt
+
+
+def write_sample():
+    write_photos(Path("photos"), count=10)
+    write_tiny_backbone(Path("tiny"))
+    for name in LEARNT | FITTED:
+        assert not dispatch(command(name, f"finished/{name}"))
+    for name in LEARNT:
+        with mock.patch.object(Callback, "on_train_batch_start", stop_in_the_last_epoch):
+            with contextlib.suppress(KeyboardInterrupt):
+                dispatch(command(name, f"stopped/{name}"))
+    for large in [*Path().rglob("report.html"), *Path("finished").glob("[!h]*/last.ckpt")]:
+        large.unlink()
+    Path("manual").mkdir()
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        shutil.copy(page, "manual")
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).resolve()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        write_sample()
+        shutil.make_archive(str(target.with_suffix("")), "zip")
