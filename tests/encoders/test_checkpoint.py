@@ -28,7 +28,7 @@ def test_both_checkpoints_open_with_weights_only_and_without_the_network(checkpo
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it went online"))
     for path in (checkpoint, checkpoint.with_name("last.ckpt")):
         assert "state_dict" in torch.load(path, weights_only=True)
-        assert read_checkpoint(path).encoder(torch.zeros(1, 3, 64, 64)).num_bits == 12
+        assert read_checkpoint(path).encoder.encode(torch.zeros(1, 3, 64, 64)).num_bits == 12
 
 
 @pytest.mark.parametrize(

@@ -45,9 +45,9 @@ def write_sample():
     for name in LEARNT | FITTED:
         assert not dispatch(command(name, f"finished/{name}"))
     for name in LEARNT:
-        with mock.patch.object(Callback, "on_train_batch_start", stop_in_the_last_epoch):
-            with contextlib.suppress(KeyboardInterrupt):
-                dispatch(command(name, f"stopped/{name}"))
+        stopping = mock.patch.object(Callback, "on_train_batch_start", stop_in_the_last_epoch)
+        with stopping, contextlib.suppress(KeyboardInterrupt):
+            dispatch(command(name, f"stopped/{name}"))
     for large in [*Path().rglob("report.html"), *Path("finished").glob("[!h]*/last.ckpt")]:
         large.unlink()
     Path("manual").mkdir()

@@ -31,7 +31,7 @@ def test_fit_save_load_encode_index_search(lookalike, photos, case):
 
     encoder = read_checkpoint(Path("run/model.ckpt")).encoder
     size = encoder.extractor.backbone.preprocessing.image_size
-    blank = encoder(torch.zeros(1, 3, size, size))
+    blank = encoder.encode(torch.zeros(1, 3, size, size))
     assert all(np.isfinite(array).all() for array in blank.arrays().values())
     assert blank.bytes_per_image == metrics("run")["bytes_per_image"]
 

@@ -86,10 +86,10 @@ class Encoding:
         # Rows come in tie-breaking order, so the first ones are a random sample.
         spectrum = Spectrum.from_vectors(head.aggregation(vectors[:_MOST_TO_FIT_ON]))
         note = head.whitening.whiten(spectrum, DIM, SHRINKAGE)
-        return head.sign(vectors), note
+        return head.signatures(vectors), note
 
     @torch.no_grad()
     def _encode(self, images: torch.Tensor) -> Signatures:
         encoder = self.checkpoint.encoder
         features = encoder.extractor(images)
-        return Descriptors(features.cpu().numpy()) if self.fits_whitening else encoder.sign(features).stored()
+        return Descriptors(features.cpu().numpy()) if self.fits_whitening else encoder.signatures(features).stored()

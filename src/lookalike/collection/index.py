@@ -101,7 +101,7 @@ class PhotoIndex:
 
     def _ranking(self, source: ImageSource, rerank: str | None) -> Ranking:
         images = to_tensor([load_input(source, self._encoder.extractor.backbone.preprocessing)])
-        ranking = Ranking(self._gallery, self._encoder(images.to(best_device())))
+        ranking = Ranking(self._gallery, self._encoder.encode(images.to(best_device())))
         if rerank is None:
             return ranking
         require_choice("rerank", rerank, RERANKERS)

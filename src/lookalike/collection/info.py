@@ -31,7 +31,7 @@ def _about(checkpoint: Checkpoint) -> dict[str, object]:
     encoder, trained = checkpoint.encoder, checkpoint.provenance
     backbone, head = encoder.extractor.backbone, encoder.head
     size = backbone.preprocessing.image_size
-    signature = encoder(torch.zeros(1, 3, size, size))
+    signature = encoder.encode(torch.zeros(1, 3, size, size))
     about: dict[str, object] = {
         "model": trained["config"]["choices"]["model"] if trained else "default, whitened on the photos themselves",
         "backbone": backbone.name,

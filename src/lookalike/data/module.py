@@ -64,7 +64,7 @@ class RetrievalDataModule(LightningDataModule):
         dataset = self.read()
         if not len(dataset.val):
             val = hold_out(dataset.records, dataset.train, self.val_fraction, self.val_class_fraction, self.split_seed)
-            dataset = replace(dataset, train=np.setdiff1d(dataset.train, val), val=val)
+            dataset = replace(dataset, train=np.setdiff1d(dataset.train, val), val=val, val_is_drawn=True)
         if self.fit_path is not None:
             dataset, fit = with_photos(dataset, "data.fit_path", self.fit_path)
             dataset = replace(dataset, fit=fit)

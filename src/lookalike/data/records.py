@@ -2,14 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from lookalike.data.images import Box, ImageSource
+from lookalike.maths.relevance import is_labelled
 
 UNLABELLED = -1
 
@@ -35,7 +37,7 @@ class Records:
 
     root: Path
     names: np.ndarray  # paths relative to `root`, as bytes
-    labels: np.ndarray  # positions in `class_names`, or UNLABELLED
+    labels: np.ndarray  # (N,) positions in `class_names` or UNLABELLED; or (N, classes) booleans, for several labels
     class_names: Sequence[str] = ()
     as_viewed: bool = False
     boxes: Mapping[int, Box] = field(default_factory=dict)
@@ -52,14 +54,47 @@ class Records:
         column = id_array(numbers.get(label, UNLABELLED) for label in labels)
         return cls(root, name_array(names), column, class_names, as_viewed)
 
+    @classmethod
+    def of_label_sets(
+        cls, root: Path, names: Sequence[str], label_sets: Sequence[Collection[str]], *, as_viewed: bool = False
+    ) -> Self:
+        """Multi-hot rows if any image has several labels, and plain classes otherwise."""
+        if all(len(labels) < 2 for labels in label_sets):
+            return cls.of(root, names, [next(iter(labels), None) for labels in label_sets], as_viewed=as_viewed)
+        numbers = {label: number for number, label in enumerate(sorted(set().union(*label_sets)))}
+        rows = np.zeros((len(names), len(numbers)), bool)
+        for row, labels in zip(rows, label_sets, strict=True):
+            row[[numbers[label] for label in labels]] = True
+        return cls(root, name_array(names), rows, list(numbers), as_viewed)
+
     def __len__(self) -> int:
         return len(self.names)
 
     def name(self, image: int) -> str:
         return os.fsdecode(self.names[image])
 
+    def label_set(self, image: int) -> list[str]:
+        return [self.class_names[label] for label in self.classes_among(np.array([image]))]
+
     def label(self, image: int) -> str | None:
-        return None if self.labels[image] == UNLABELLED else self.class_names[self.labels[image]]
+        """As text to show."""
+        return ", ".join(self.label_set(image)) or None
+
+    def labelled(self, ids: np.ndarray) -> np.ndarray:
+        return ids[is_labelled(self.labels[ids])]
+
+    def classes_among(self, ids: np.ndarray) -> np.ndarray:
+        """The sorted positions in `class_names` of all that these images are labelled with."""
+        labels = self.labels[self.labelled(ids)]
+        return np.unique(labels) if labels.ndim == 1 else np.flatnonzero(labels.any(axis=0))
+
+    @cached_property
+    def main_classes(self) -> np.ndarray:
+        """(N,): one class for each image, to split and sample by. Of several labels it is the rarest."""
+        if self.labels.ndim == 1:
+            return self.labels
+        rarest_first = np.argsort(self.labels.sum(axis=0), kind="stable")
+        return np.where(is_labelled(self.labels), rarest_first[self.labels[:, rarest_first].argmax(axis=1)], UNLABELLED)
 
     def source(self, image: int) -> ImageSource:
         path = self.root / self.name(image)
@@ -72,6 +107,6 @@ class Records:
         """This table with images from another folder at its end, and their ids."""
         prefix = Path(os.path.relpath(folder.resolve(), self.root.resolve())).as_posix()
         added = name_array(name if prefix == "." else f"{prefix}/{name}" for name in names)
-        labels = np.concatenate([self.labels, np.full(len(added), UNLABELLED)])
-        longer = replace(self, names=np.concatenate([self.names, added]), labels=labels)
+        none = np.full((len(added), *self.labels.shape[1:]), UNLABELLED if self.labels.ndim == 1 else False)
+        longer = replace(self, names=np.concatenate([self.names, added]), labels=np.concatenate([self.labels, none]))
         return longer, np.arange(len(self), len(longer))

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from lookalike.data.records import UNLABELLED, Records, id_array
-from lookalike.data.truth import Judgement, SameLabel, ScoringRules, Task
+from lookalike.data.records import Records, id_array
+from lookalike.data.truth import Judgement, ScoringRules, Task, by_label
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class RetrievalSet:
         parents: the class hierarchy, from child to parents.
         skipped: unreadable files, with the reason.
         notes: what a reader of the figures should know.
+        val_is_drawn: the validation images were held out from the training rows, not given.
     """
 
     name: str
@@ -35,16 +36,22 @@ class RetrievalSet:
     parents: Mapping[str, Collection[str]] = field(default_factory=dict)
     skipped: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    val_is_drawn: bool = False
+
+    @cached_property
+    def train_rows(self) -> np.ndarray:
+        """What the data gives to train on, before any is held out. These decide which classes are seen."""
+        return np.union1d(self.train, self.val) if self.val_is_drawn else self.train
 
     @cached_property
     def labelled_train(self) -> np.ndarray:
-        return self.train[self.records.labels[self.train] != UNLABELLED]
+        return self.records.labelled(self.train)
 
     @cached_property
     def validation(self) -> Task | None:
         """Held-out images search the training and validation images."""
         gallery = self.records.shuffled(np.union1d(self.train, self.val))
-        truths = {"": SameLabel(self.records.labels, gallery)}
+        truths = {"": by_label(self.records.labels, gallery)}
         task = Task(self.val, gallery, truths, ScoringRules(), self._in_classes_of(self.train, self.val))
         return task if any(len(truths[""][query].positives) > 1 for query in self.val) else None
 
@@ -55,8 +62,8 @@ class RetrievalSet:
         gallery = self.records.shuffled(self.gallery)
         if self.listed_truth is not None:
             return Task(self.query, gallery, self.listed_truth, self.rules)
-        truths = {"": SameLabel(self.records.labels, gallery)}
-        return Task(self.query, gallery, truths, self.rules, self._in_classes_of(self.train, self.query))
+        truths = {"": by_label(self.records.labels, gallery)}
+        return Task(self.query, gallery, truths, self.rules, self._in_classes_of(self.train_rows, self.query))
 
     def overlaps_test(self, ids: np.ndarray) -> bool:
         names = self.records.names
@@ -71,7 +78,9 @@ class RetrievalSet:
         for role in (np.union1d(self.train, self.val), self.query, self.gallery):
             ordered = role[np.argsort(records.names[role], kind="stable")]
             digest.update(b"\0".join(records.names[ordered].tolist()))
-            digest.update(ascii(label_names[records.labels[ordered]].tolist()).encode())
+            labels = records.labels[ordered]
+            named = label_names[labels].tolist() if labels.ndim == 1 else [label_names.tolist(), labels.tobytes()]
+            digest.update(ascii(named).encode())
         changed = (records.boxes, records.clockwise_turns)
         digest.update(ascii([sorted((records.name(i), how) for i, how in c.items()) for c in changed]).encode())
         return digest.hexdigest()[:16]
@@ -81,4 +90,5 @@ class RetrievalSet:
         return hashlib.sha256(b"\0".join(sorted(self.records.names[self.val].tolist()))).hexdigest()[:16]
 
     def _in_classes_of(self, images: np.ndarray, queries: np.ndarray) -> np.ndarray:
-        return np.isin(self.records.labels[queries], self.records.labels[images])
+        labels, classes = self.records.labels[queries], self.records.classes_among(images)
+        return np.isin(labels, classes) if labels.ndim == 1 else labels[:, classes].any(axis=1)

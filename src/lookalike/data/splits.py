@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from lookalike.data.records import UNLABELLED, Records, id_array, name_array, shuffle_keys
+from lookalike.data.records import Records, id_array, name_array, shuffle_keys
 
 
 def by_class(records: Records, ids: np.ndarray, salt: str) -> list[np.ndarray]:
     """The labelled images among `ids`: one shuffled array for each class."""
-    ids = records.shuffled(ids[records.labels[ids] != UNLABELLED], salt)
-    ids = ids[np.argsort(records.labels[ids], kind="stable")]
-    return np.split(ids, np.flatnonzero(np.diff(records.labels[ids])) + 1) if len(ids) else []
+    ids = records.shuffled(records.labelled(ids), salt)
+    ids = ids[np.argsort(records.main_classes[ids], kind="stable")]
+    return np.split(ids, np.flatnonzero(np.diff(records.main_classes[ids])) + 1) if len(ids) else []
 
 
 def train_and_test(records: Records, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +31,7 @@ def hold_out(records: Records, train: np.ndarray, fraction: float, class_fractio
     Those other classes each keep a training image, however small they are.
     """
     classes = by_class(records, train, f"val {seed}")
-    names = name_array(records.label(members[0]) or "" for members in classes)
+    names = name_array(records.class_names[records.main_classes[members[0]]] for members in classes)
     classes = [classes[position] for position in np.argsort(shuffle_keys(names, f"classes {seed}"))]
     whole = round(class_fraction * len(classes))
     held, rest = classes[:whole], classes[whole:]

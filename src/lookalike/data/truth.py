@@ -20,9 +20,22 @@ class Truth(Protocol):
     def __getitem__(self, query: int, /) -> Judgement: ...
 
 
-class SameLabel:
-    """The gallery images of a query's class are its positives."""
+def by_label(labels: np.ndarray, gallery: np.ndarray) -> Truth:
+    """A query's positives are the gallery images that are `relevant` to it, found without comparing all pairs."""
+    return _SameClass(labels, gallery) if labels.ndim == 1 else _SharedLabel(labels, gallery)
 
+
+class _SharedLabel:
+    def __init__(self, labels: np.ndarray, gallery: np.ndarray) -> None:
+        self._labels = labels
+        self._gallery = gallery
+        self._members = np.ascontiguousarray(labels[gallery].T)
+
+    def __getitem__(self, query: int) -> Judgement:
+        return Judgement(self._gallery[self._members[self._labels[query]].any(axis=0)], junk=id_array())
+
+
+class _SameClass:
     def __init__(self, labels: np.ndarray, gallery: np.ndarray) -> None:
         self._labels = labels
         self._by_class = gallery[np.argsort(labels[gallery], kind="stable")]
@@ -40,6 +53,7 @@ class ScoringRules:
     Attributes:
         ap: the definition of average precision behind `map`.
         cutoff: the k of "at_k".
+        hit_depths: each K of `hit_at_K`.
         finds_itself: a query that is in the gallery keeps its place in its own ranking.
         ns_score: also count the positives in the top four, as UKBench does.
         precision_stops_at_last_positive: precision at k looks no further, as in the revisited sets.
@@ -49,6 +63,7 @@ class ScoringRules:
 
     ap: Literal["step", "trapezoid", "at_k"] = "step"
     cutoff: int | None = None
+    hit_depths: tuple[int, ...] = (1, 5, 10)
     finds_itself: bool = False
     ns_score: bool = False
     precision_stops_at_last_positive: bool = False

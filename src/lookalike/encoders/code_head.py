@@ -20,5 +20,5 @@ class CodeHead(Head):
         # Inputs of about unit size, as a linear layer's start and its learning rate assume.
         return self.balance(self.hasher(self.levels(features) * self.levels.dim**0.5))
 
-    def sign(self, features: Tensor) -> Codes:
+    def signatures(self, features: Tensor) -> Codes:
         return Codes.from_margins(self(features).cpu().numpy())

@@ -20,7 +20,7 @@ class DescriptorHead(Head):
     def forward(self, features: Tensor) -> Tensor:
         return normalize(self.whitening(self.aggregation(features)), dim=-1)
 
-    def sign(self, features: Tensor) -> Signatures:
+    def signatures(self, features: Tensor) -> Signatures:
         descriptors = self(features)
         if self.hashing is None:
             return Descriptors(descriptors.cpu().numpy())

@@ -15,7 +15,7 @@ class Head(nn.Module):
 
     class_names: Sequence[str] = ()
 
-    def sign(self, features: Tensor) -> Signatures:
+    def signatures(self, features: Tensor) -> Signatures:
         raise NotImplementedError
 
     @property
@@ -37,12 +37,12 @@ class Encoder(nn.Module):
         self.head = head
 
     @torch.no_grad()
-    def forward(self, images: Tensor) -> Signatures:
+    def encode(self, images: Tensor) -> Signatures:
         """`images` are (batch, 3, size, size), with values from 0 to 255."""
-        return self.sign(self.extractor(images))
+        return self.signatures(self.extractor(images))
 
     @torch.no_grad()
-    def sign(self, features: Tensor) -> Signatures:
+    def signatures(self, features: Tensor) -> Signatures:
         """Always in float32, so that mixed precision in training does not change a ranking."""
         with torch.autocast(features.device.type, enabled=False):
-            return self.head.sign(features)
+            return self.head.signatures(features)

@@ -67,7 +67,7 @@ class HdshHead(Head):
         units = torch.sigmoid(self.hasher(self.hash_input(features)).float())
         return units - (units.mean(dim=1, keepdim=True) if self.bit_threshold == "mean" else 0.5)
 
-    def sign(self, features: Tensor) -> Codes:
+    def signatures(self, features: Tensor) -> Codes:
         cosines = self.class_cosines(features)
         probabilities, classes = (CLASS_SCALE * cosines).softmax(dim=1).topk(min(self.max_classes, cosines.shape[1]))
         return Codes.from_margins(

@@ -58,7 +58,7 @@ class RetrievalModel(LightningModule):
         if (features := self.features_of(batch)) is None:
             return None
         started = time.perf_counter()
-        signatures = self.encoder.sign(features)
+        signatures = self.encoder.signatures(features)
         self.signing_seconds += time.perf_counter() - started
         self.images_signed += len(signatures)
         return {"signatures": signatures}

@@ -1,0 +1,48 @@
+"""The arguments of the commands in `photo_commands`."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+
+
+def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> None:
+    """`command` takes a function's name, a summary and an example, and gives that command's parser."""
+    index = command("photo_commands.index", "make or update an index of photos", "photos/ photos.index")
+    index.add_argument("photos", type=Path, help="a folder or a manifest")
+    index.add_argument("index", type=Path)
+    index.add_argument("--checkpoint", type=Path, help="a trained model; without one, no labels are needed")
+    index.add_argument("--force", action="store_true", help="go on even if every indexed photo would be dropped")
+
+    search = command("photo_commands.search", "find the photos most like a query", "photos.index query.jpg -k 5")
+    search.add_argument("index", type=Path)
+    search.add_argument("queries", nargs="+", metavar="query", help="an image file")
+    search.add_argument("-k", type=int, default=10, help="hits for each query (default: %(default)s)")
+    search.add_argument("--json", dest="as_json", action="store_true", help="one JSON object a line")
+    search.add_argument("--html", type=Path, metavar="FILE", help="also write a contact sheet")
+    search.add_argument("--crop", type=_box, metavar="LEFT,TOP,RIGHT,BOTTOM", help="search for this part, in pixels")
+    search.add_argument("--one-per-label", action="store_true", help="only each label's best photo")
+    search.add_argument("--rerank", choices=["aqe", "qam", "qam_channels"], help="for float descriptors")
+
+    duplicates = command("photo_commands.duplicates", "list near-identical photos; deletes nothing", "photos.index")
+    duplicates.add_argument("index", type=Path)
+    duplicates.add_argument(
+        "--similarity", type=float, default=0.7, help="from 0 to 1; lower finds more (default: %(default)s)"
+    )
+    duplicates.add_argument("--json", dest="as_json", action="store_true", help="one list of paths a line")
+
+    export = command("photo_commands.export", "write an index's signatures for faiss", "photos.index signatures.npy")
+    export.add_argument("index", type=Path)
+    export.add_argument("file", type=Path)
+
+    info = command("photo_commands.info", "describe an index, a checkpoint or the cache", "runs/a/model.ckpt")
+    info.add_argument("path", type=Path, nargs="?", help="an index or a checkpoint; without it, the cache")
+    info.add_argument("--json", dest="as_json", action="store_true")
+    info.add_argument("--clear-cache", action="store_true", help="empty the cache")
+
+
+def _box(text: str) -> tuple[int, ...]:
+    try:
+        left, top, right, bottom = (round(float(edge)) for edge in text.split(","))
+    except (ValueError, OverflowError):
+        raise ArgumentTypeError(f"{text} is not four numbers, such as 10,20,300,400") from None
+    return left, top, right, bottom
