@@ -4,6 +4,7 @@ fit_path: null # a folder of other photos to fit whitening and codebooks on
 fit_on_gallery: false # also fit on the gallery's images, without their labels; marked in results
 distractors: null # a folder of photos to add to the gallery
 hierarchy: null # a table with the columns child and parent
+cutoff: null
 val_fraction: 0.1 # the share of training images held out, unless there are val rows
 val_class_fraction: 0.0 # the share of training classes held out whole, to choose for unseen classes
 split_seed: 0 # apart from `seed`, so that runs with several seeds share one split

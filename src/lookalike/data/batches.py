@@ -1,8 +1,10 @@
 """From ids to batches: cached features where there are some, decoded pixels for the rest."""
 
+import hashlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol, Self
 
 import numpy as np
@@ -12,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lookalike.backbones import Preprocessing
-from lookalike.data.images import ImageSource, UnreadableImage
+from lookalike.data.images import ImageSource, UnreadableImage, check_file_size, why_unreadable
 from lookalike.data.records import Records
 
 # Random crops take a part of the picture, so it is decoded larger than the network's input.
@@ -32,6 +34,7 @@ class Batch:
     cached: Tensor | None
     images: Tensor | None  # (count, 3, size, size), uint8
     sources: list[ImageSource]  # of `images`
+    digests: list[str]  # of the very bytes that `images` were decoded from
     augmented: bool
     unreadable: dict[int, UnreadableImage]  # by id
 
@@ -59,8 +62,8 @@ class Batches(Dataset[Batch]):
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             outcomes = threads.map(self._decode, [sources[image] for image in missing])
         decoded = list(zip(missing, outcomes, strict=True))
-        read = [image for image, picture in decoded if isinstance(picture, Image.Image)]
-        pictures = [picture for _, picture in decoded if isinstance(picture, Image.Image)]
+        read = [image for image, outcome in decoded if isinstance(outcome, tuple)]
+        pictures = [outcome[0] for _, outcome in decoded if isinstance(outcome, tuple)]
         if self.augment:  # not on the threads, whose order would change the random draws
             pictures = [self.augment(picture) for picture in pictures]
         kept = np.array(cached + read, np.int64)
@@ -70,18 +73,23 @@ class Batches(Dataset[Batch]):
             cached=torch.from_numpy(np.array([found[image] for image in cached])) if cached else None,
             images=to_tensor(pictures) if pictures else None,
             sources=[sources[image] for image in read],
+            digests=[outcome[1] for _, outcome in decoded if isinstance(outcome, tuple)],
             augmented=self.augment is not None,
             unreadable={image: error for image, error in decoded if isinstance(error, UnreadableImage)},
         )
 
-    def _decode(self, source: ImageSource) -> Image.Image | UnreadableImage:
+    def _decode(self, source: ImageSource) -> tuple[Image.Image, str] | UnreadableImage:
         """The error is returned, for the caller to skip the file or to stop."""
         try:
+            assert isinstance(source.content, Path)
+            check_file_size(source, source.content.stat().st_size)
+            content = source.content.read_bytes()
+            digest, held = hashlib.sha256(content).hexdigest(), replace(source, content=content)
             if self.augment:
-                return source.load(_AUGMENTATION_HEADROOM * self.preprocessing.image_size)
-            return load_input(source, self.preprocessing)
-        except UnreadableImage as error:
-            return error
+                return held.load(_AUGMENTATION_HEADROOM * self.preprocessing.image_size), digest
+            return load_input(held, self.preprocessing), digest
+        except (UnreadableImage, OSError) as error:
+            return UnreadableImage(source, why_unreadable(error))
 
 
 def load_input(source: ImageSource, preprocessing: Preprocessing) -> Image.Image:

@@ -31,6 +31,7 @@ class RetrievalDataModule(LightningDataModule):
     fit_on_gallery: bool = False
     distractors: str | None = None
     hierarchy: str | None = None
+    cutoff: int | None = None
     val_fraction: float = 0.1
     val_class_fraction: float = 0.0
     split_seed: int = 0
@@ -65,6 +66,9 @@ class RetrievalDataModule(LightningDataModule):
         if not len(dataset.val):
             val = hold_out(dataset.records, dataset.train, self.val_fraction, self.val_class_fraction, self.split_seed)
             dataset = replace(dataset, train=np.setdiff1d(dataset.train, val), val=val, val_is_drawn=True)
+        if self.cutoff is not None:
+            require_count("data.cutoff", self.cutoff)
+            dataset = replace(dataset, rules=replace(dataset.rules, ap="at_k", cutoff=self.cutoff))
         if self.fit_path is not None:
             dataset, fit = with_photos(dataset, "data.fit_path", self.fit_path)
             dataset = replace(dataset, fit=fit)
