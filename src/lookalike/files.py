@@ -3,18 +3,19 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-PARTIAL_SUFFIX = ".partial"
+_PARTIAL_NAME = re.compile(r".+\.\d+\.partial")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file whose content takes `path`'s place only once it is whole and on disk."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             yield file
@@ -23,6 +24,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete what `replacing` left in a folder when its process was killed. Hold the folder's lock."""
+    for file in folder.iterdir():
+        if _PARTIAL_NAME.fullmatch(file.name) and file.is_file():
+            file.unlink()
 
 
 def write_json(path: Path, content: Any) -> None:

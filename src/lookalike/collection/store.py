@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from lookalike.collection.catalogue import Catalogue
 from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from lookalike.errors import LookalikeError, first_line
-from lookalike.files import replacing, write_json
+from lookalike.files import remove_partial_files, replacing, write_json
 
 FORMAT, FORMAT_VERSION = "lookalike index", 1
 DAMAGE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, NotImplementedError)
@@ -109,9 +109,10 @@ class IndexStore:
     def remove_leftovers(self, *, keep_work: bool) -> None:
         header = self._read_header()
         current = (header.encoder_file, header.catalogue_file) if header else ()
+        remove_partial_files(self.path)
         for file in self.path.iterdir():
             needed = file.name in current or (keep_work and file.name.startswith("work-"))
-            if _PARTIAL_FILE.fullmatch(file.name) or (_DATA_FILE.fullmatch(file.name) and not needed):
+            if _DATA_FILE.fullmatch(file.name) and not needed:
                 file.unlink()
 
     def _is_blank(self) -> bool:
