@@ -3,6 +3,17 @@
 from lookalike.search.gallery import Gallery
 from lookalike.search.results import Hits, Placement
 from lookalike.search.rules import RULES, Rule
-from lookalike.search.signatures import Codes, Descriptors, Signatures, concatenate
+from lookalike.search.signatures import Codes, Descriptors, Quantised, Signatures, concatenate
 
-__all__ = ["RULES", "Codes", "Descriptors", "Gallery", "Hits", "Placement", "Rule", "Signatures", "concatenate"]
+__all__ = [
+    "RULES",
+    "Codes",
+    "Descriptors",
+    "Gallery",
+    "Hits",
+    "Placement",
+    "Quantised",
+    "Rule",
+    "Signatures",
+    "concatenate",
+]

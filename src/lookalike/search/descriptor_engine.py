@@ -38,6 +38,9 @@ class DescriptorEngine:
             ladder = Ladder(scores[wanted])
             yield place(ladder.levels(scores), ladder.num_levels, wanted)
 
+    def count_candidates(self, queries: Descriptors) -> list[int]:
+        return [len(self._vectors)] * len(queries)
+
     def _shortlists(self, queries: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each query, rising positions that include its best k, and their scores."""
         if k * _RESCORING_COST > len(self._vectors):

@@ -11,7 +11,7 @@ from lookalike.search import reference
 from lookalike.search.descriptor_engine import DescriptorEngine
 from lookalike.search.results import Hits, Placement
 from lookalike.search.rules import Rule
-from lookalike.search.signatures import Codes, Descriptors, Signatures
+from lookalike.search.signatures import Codes, Descriptors, Quantised, Signatures
 from lookalike.search.threads import available_cores, map_lazily
 
 
@@ -24,6 +24,8 @@ class _Engine(Protocol):
 
     def locate(self, queries: Any, targets: list[np.ndarray]) -> Iterator[Placement]: ...
 
+    def count_candidates(self, queries: Any) -> list[int]: ...
+
 
 class Gallery:
     """Ranks its images exactly for any query. Higher scores come first, and of equal ones the lower position.
@@ -32,7 +34,7 @@ class Gallery:
 
     Args:
         signatures: of the images. Their arrays must not change afterwards.
-        rule: how codes are scored, by default `hash`. Descriptors are always scored by dot product.
+        rule: how codes are scored, by default `hash`. Descriptors and quantised signatures have one score each.
         threads: by default one for each core that this process may use.
     """
 
@@ -44,22 +46,26 @@ class Gallery:
         self._engine: _Engine
         if isinstance(self.signatures, Descriptors):
             self._engine = DescriptorEngine(self.signatures)
+        elif isinstance(self.signatures, Quantised):
+            from lookalike.search.quantised_engine import QuantisedEngine
+
+            self._engine = QuantisedEngine(self.signatures)
         else:
             from lookalike.search.code_engine import CodeEngine  # importing numba takes a moment
 
             self.rule.require_fields(self.signatures, as_queries=False)
-            self._engine = self._code_engine = CodeEngine(self.signatures, self.rule)
+            self._engine = CodeEngine(self.signatures, self.rule)
 
     def __len__(self) -> int:
         return len(self.signatures)
 
     def search(self, queries: Signatures, k: int) -> Hits:
-        """Each query's best min(k, N) images. Scores are float64 for codes and float32 for descriptors."""
+        """Each query's best min(k, N) images. Scores are float32 for descriptors, and otherwise float64."""
         self._check(queries)
         require_count("k", int(k) if isinstance(k, np.integer) else k)
         k = min(int(k), len(self))
         if k == 0 or len(queries) == 0:
-            shape, dtype = (len(queries), k), np.float64 if isinstance(queries, Codes) else np.float32
+            shape, dtype = (len(queries), k), np.float32 if isinstance(queries, Descriptors) else np.float64
             return Hits(np.empty(shape, np.int64), np.empty(shape, dtype))
         if len(queries) <= self._engine.queries_at_once:
             return self._engine.search(queries, k, self.threads)
@@ -77,21 +83,27 @@ class Gallery:
         jobs = ((chunk, list(islice(remaining, len(chunk)))) for chunk in self._chunks(queries))
         return chain.from_iterable(map_lazily(lambda job: list(self._engine.locate(*job)), jobs, self.threads))
 
-    def explain(self, query: Codes, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Both parts of one query's scores: H (Hw under `adaptive`), and R (0 for codes without classes)."""
+    def explain(self, query: Codes | Quantised, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Both parts of one query's scores. The second is 0 without classes.
+
+        For codes they are H (Hw under `adaptive`) and R. For quantised signatures they are the sum of
+        look-ups and the class term, which add up to the score.
+        """
         self._check(query)
-        if len(query) != 1 or not isinstance(self.signatures, Codes):
+        if len(query) != 1 or isinstance(query, Descriptors):
             raise ValueError("explain takes the code of one query")
-        images = self.signatures[positions]
+        images: Any = self.signatures[positions]
+        if isinstance(query, Quantised):
+            return reference.look_up_sum(query, images), reference.class_term(query, images)
         return (
             reference.code_similarity(query, images, self.rule),
             reference.class_similarity(query, images, self.rule),
         )
 
-    def count_candidates(self, queries: Codes) -> np.ndarray:
-        """For each query, the number of images with R > 0. Under `hash`, every image is a candidate."""
+    def count_candidates(self, queries: Signatures) -> np.ndarray:
+        """For each query, the number of images with R > 0, or a class term above 0. If classes are not read, all."""
         self._check(queries)
-        counts = map_lazily(self._code_engine.count_candidates, self._chunks(queries), self.threads)
+        counts = map_lazily(self._engine.count_candidates, self._chunks(queries), self.threads)
         return np.fromiter(chain.from_iterable(counts), np.int64)
 
     def _chunks(self, queries: Signatures) -> Iterator[Any]:
@@ -106,9 +118,14 @@ class Gallery:
             )
         if isinstance(queries, Codes):
             self.rule.require_fields(queries, as_queries=True)
+        if isinstance(queries, Quantised) and queries.tables is None:
+            raise LookalikeError("A query needs its look-up tables, which stored signatures lack. Encode it again.")
 
 
 def _describe(signatures: Signatures) -> str:
     if isinstance(signatures, Codes):
         return f"{signatures.num_bits}-bit codes"
+    if isinstance(signatures, Quantised):
+        word = "" if signatures.class_words is None else f" and a class word of {signatures.class_words.shape[1]} bytes"
+        return f"quantised signatures with {signatures.num_parts} parts{word}"
     return f"descriptors of length {signatures.vectors.shape[1]}"

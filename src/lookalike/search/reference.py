@@ -4,7 +4,7 @@ import numpy as np
 
 from lookalike.search.results import Hits, Placement
 from lookalike.search.rules import OUTSIDER_PENALTY, Rule
-from lookalike.search.signatures import Codes, Descriptors, Signatures
+from lookalike.search.signatures import FULL_STRENGTH, Codes, Descriptors, Quantised, Signatures
 
 
 def code_similarity(query: Codes, gallery: Codes, rule: Rule) -> np.ndarray:
@@ -32,10 +32,27 @@ def class_similarity(query: Codes, gallery: Codes, rule: Rule) -> np.ndarray:
     return np.where(terms >= rule.threshold, terms, 0).sum(axis=1)
 
 
+def look_up_sum(query: Quantised, gallery: Quantised) -> np.ndarray:
+    """The first part (N,) of one query's scores for quantised signatures."""
+    assert query.tables is not None
+    return query.tables[0, np.arange(query.num_parts), gallery.centres()].sum(axis=1, dtype=np.float64)
+
+
+def class_term(query: Quantised, gallery: Quantised) -> np.ndarray:
+    """The second part (N,): the query's weight for each image's class, times the root of its probability."""
+    if query.wanted_classes is None or query.class_weights is None:
+        return np.zeros(len(gallery))
+    classes, strengths = gallery.classes_and_strengths()
+    weights = np.where(classes[:, None] == query.wanted_classes, query.class_weights, 0).sum(axis=1, dtype=np.float64)
+    return weights * strengths / FULL_STRENGTH
+
+
 def scores(query: Signatures, gallery: Signatures, rule: Rule) -> np.ndarray:
     """One query's score for each gallery image, (N,). Higher is better."""
     if isinstance(query, Descriptors) and isinstance(gallery, Descriptors):
         return (query.vectors.astype(np.float64) * gallery.vectors).sum(axis=1).astype(np.float32)
+    if isinstance(query, Quantised) and isinstance(gallery, Quantised):
+        return look_up_sum(query, gallery) + class_term(query, gallery)
     assert isinstance(query, Codes) and isinstance(gallery, Codes)
     h, r = code_similarity(query, gallery, rule), class_similarity(query, gallery, rule)
     if rule.scoring == "hash":

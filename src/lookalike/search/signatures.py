@@ -1,4 +1,4 @@
-"""What is stored for an image: a float descriptor, or a binary code with its few likely classes."""
+"""What is stored for an image: a float descriptor, a binary code or a quantised one, perhaps with classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -7,6 +7,8 @@ from typing import ClassVar, Self, TypeVar
 import numpy as np
 
 MAX_BIT_WEIGHT = 3
+NUM_CENTRES = 16  # of each part of a quantised signature
+FULL_STRENGTH = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +117,105 @@ class Codes(_Rows):
         )
 
 
-Signatures = Descriptors | Codes
+@dataclass(frozen=True, eq=False)
+class Quantised(_Rows):
+    """Signatures from a quantiser with 16 centres a part, ranked by a sum of look-ups (Jégou et al., 2011).
+
+    An image's score is the sum over parts of `tables[part, the image's centre]`, plus the query's weight for the
+    image's class times the root of that class's stored probability. Sums of float16 are exact in float64, so
+    the score does not depend on the order of the parts.
+
+    Attributes:
+        codes: uint8 (N, parts / 2) in faiss's layout: a byte holds two parts, the first in its low half.
+        class_words: uint8 (N, 2), or (N, 3) past 4,096 classes. A little-endian number: 16 times the likeliest
+            class, plus its *strength*, which is round(15 sqrt(probability)).
+        tables: float16 (N, parts, 16). Queries only.
+        wanted_classes: uint32 (N, M), the classes that a query gives a weight. Queries only.
+        class_weights: float16 (N, M), those weights. An unused place holds 0. Queries only.
+
+    Example:
+        >>> images = Quantised.from_centres(np.array([[0, 3], [2, 0]]))
+        >>> query = Quantised.from_centres(np.array([[0, 0]]), tables=np.arange(32).reshape(1, 2, 16))
+        >>> Gallery(images).search(query, k=1).scores
+        array([[19.]])
+    """
+
+    codes: np.ndarray
+    class_words: np.ndarray | None = None
+    tables: np.ndarray | None = None
+    wanted_classes: np.ndarray | None = None
+    class_weights: np.ndarray | None = None
+
+    _QUERY_ONLY = ("tables", "wanted_classes", "class_weights")
+
+    def __post_init__(self) -> None:
+        size = len(self.codes)
+        self._require("codes", np.uint8, size, None)
+        self._require("class_words", np.uint8, size, None)
+        self._require("tables", np.float16, size, self.num_parts, NUM_CENTRES)
+        self._require("wanted_classes", np.uint32, size, None)
+        self._require("class_weights", np.float16, size, None)
+        if getattr(self.wanted_classes, "shape", None) != getattr(self.class_weights, "shape", None):
+            raise ValueError("wanted_classes and class_weights must come together, in one shape")
+        if self.class_words is None and self.wanted_classes is not None:
+            raise ValueError("wanted_classes must come with class_words")
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def num_parts(self) -> int:
+        return 2 * self.codes.shape[1]
+
+    def centres(self) -> np.ndarray:
+        """uint8 (N, parts), each from 0 to 15."""
+        return np.stack([self.codes & 15, self.codes >> 4], axis=2).reshape(len(self), self.num_parts)
+
+    def classes_and_strengths(self) -> tuple[np.ndarray, np.ndarray]:
+        """What the class words hold: uint32 (N,) and uint8 (N,)."""
+        assert self.class_words is not None
+        words = np.zeros((len(self), 4), np.uint8)
+        words[:, : self.class_words.shape[1]] = self.class_words
+        return words.view("<u4")[:, 0] >> 4, words[:, 0] & 15
+
+    @staticmethod
+    def class_word_bytes(num_classes: int) -> int:
+        """2 up to 4,096 classes, and then 3, which leaves a byte less for the codes."""
+        return max(-(-(4 + (num_classes - 1).bit_length()) // 8), 2)
+
+    @classmethod
+    def from_centres(
+        cls,
+        centres: np.ndarray,
+        *,
+        tables: np.ndarray | None = None,
+        num_classes: int = 0,
+        classes: np.ndarray | None = None,
+        probabilities: np.ndarray | None = None,
+        wanted_classes: np.ndarray | None = None,
+        class_weights: np.ndarray | None = None,
+    ) -> Self:
+        """Pack `centres` (N, parts) and, if given, each image's class (N,) of `num_classes` and its probability."""
+        if centres.shape[1] % 2 or not np.all((centres >= 0) & (centres < NUM_CENTRES)):
+            raise ValueError("centres must be from 0 to 15, for an even number of parts")
+        class_words = None
+        if classes is not None:
+            if probabilities is None or not np.all((classes >= 0) & (classes < num_classes)):
+                raise ValueError("classes must be below num_classes, and come with probabilities")
+            strengths = np.rint(FULL_STRENGTH * np.sqrt(probabilities.clip(0, 1))).astype(np.uint32)
+            words = (classes.astype(np.uint32) << 4 | strengths).astype("<u4")
+            class_words = words.view(np.uint8).reshape(-1, 4)[:, : cls.class_word_bytes(num_classes)].copy()
+        halves = centres.astype(np.uint8)
+        return cls(
+            codes=halves[:, ::2] | halves[:, 1::2] << 4,
+            class_words=class_words,
+            tables=None if tables is None else np.asarray(tables, np.float16),
+            wanted_classes=None if wanted_classes is None else np.asarray(wanted_classes, np.uint32),
+            class_weights=None if class_weights is None else np.asarray(class_weights, np.float16),
+        )
+
+
+Signatures = Descriptors | Codes | Quantised
 AnySignatures = TypeVar("AnySignatures", bound=Signatures)
 
 
