@@ -12,7 +12,7 @@ def read_hierarchy(path: Path, class_names: Sequence[str]) -> dict[str, set[str]
     """The header names the columns `child` and `parent`: published files differ in which comes first."""
     spellings = {tidy(name).casefold(): name for name in class_names}
     parents: dict[str, set[str]] = {}
-    for row, cells in read_table(path, required=["child", "parent"], separators=",;\t| "):
+    for row, cells in read_table(path, required=["child", "parent"]):
         if not cells["child"]:
             raise LookalikeError(f"{path}, row {row} has a parent but no child. Fill it in, or delete the row.")
         if cells["parent"]:

@@ -15,6 +15,10 @@ from lookalike.errors import LookalikeError, first_line
 MAX_PIXELS = 500_000_000
 MAX_FILE_BYTES = 2_000_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "HEIF", "BMP", "GIF", "PPM", "AVIF")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
+    *(".heic", ".heif", ".hif", ".avif", ".bmp", ".gif", ".ppm", ".pgm"),
+)
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a phone's 200 megapixels
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # it is an error here

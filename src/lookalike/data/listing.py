@@ -1,89 +1,145 @@
 """Finding the photos in a folder, and telling which of them can be read."""
 
+import errno
 import os
-from collections.abc import Iterator, Sequence
+import stat
+from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from lookalike.cache import remembered
-from lookalike.data.images import ImageSource, UnreadableImage
+from lookalike.data.images import IMAGE_SUFFIXES, ImageSource, UnreadableImage, why_unreadable
 from lookalike.errors import LookalikeError
-from lookalike.terminal import progress_bar
+from lookalike.terminal import note, progress_bar
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
-    *(".heic", ".heif", ".hif", ".avif", ".bmp", ".gif", ".ppm", ".pgm"),
-)
 _SYSTEM_NAMES = {
     "@eadir",
     "__macosx",
     "thumbs.db",
+    "desktop.ini",
     "$recycle.bin",
     "#recycle",
     "system volume information",
     "lost+found",
 }
 _JPEG_START = b"\xff\xd8\xff"
+_IMAGE, _FOLDER, _OTHER, _UNKNOWN = "ifo?"
 
 
-def list_images(folder: Path, *, remember: bool = False) -> list[str]:
-    """The sorted paths, relative to `folder` and with forward slashes, of all images below it.
+@dataclass
+class Listing:
+    """All that lies below a folder, hidden and system files aside. Paths are relative, with forward slashes.
 
-    With `remember`, a folder that has not changed since an earlier call is not read again.
+    Attributes:
+        images: sorted.
+        skipped: folders and links that could not be followed, with the reason.
+        unreachable: those of them that may hold photos, such as a link to a drive that is away. A loop holds none.
+        other_files: how many files that are no photos there are of each ending.
     """
+
+    images: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    unreachable: list[str] = field(default_factory=list)
+    other_files: Counter[str] = field(default_factory=Counter)
+
+
+def list_folder(folder: Path, *, remember: bool = False) -> Listing:
+    """With `remember`, a folder that has not changed since an earlier call is not read again."""
     if not folder.is_dir():
         problem = "is a file, not a folder" if folder.exists() else "does not exist"
         raise LookalikeError(f"{folder} {problem}. Give a folder of photos.")
-    return sorted(_walk(folder, prefix="", above=frozenset(), remember=remember))
+    listing, waiting = Listing(), [("", frozenset[Path]())]
+    while waiting:
+        prefix, above = waiting.pop()
+        here = folder / prefix
+        try:
+            if (place := here.resolve()) in above:
+                listing.skipped[prefix[:-1]] = "it is a link to a folder that holds it"
+                continue
+            entries = remembered(here, "kinds of entries", _entries) if remember else _entries(here)
+        except OSError as error:
+            if not prefix:
+                raise LookalikeError(f"{folder} cannot be opened: {why_unreadable(error)}. Check it.") from error
+            _skip(listing, prefix[:-1], here, error)
+            continue
+        for entry in filter(None, entries.split("\0")):
+            kind, name = entry[0], prefix + entry[1:]
+            try:
+                kind = _kind(folder / name) if kind == _UNKNOWN else kind  # a link's target comes and goes unseen
+            except OSError as error:
+                _skip(listing, name, folder / name, error)
+            if kind == _IMAGE:
+                listing.images.append(name)
+            elif kind == _FOLDER:
+                waiting.append((f"{name}/", above | {place}))
+            elif kind == _OTHER:
+                listing.other_files[Path(name).suffix.lower()] += 1
+    return Listing(
+        sorted(listing.images), dict(sorted(listing.skipped.items())), sorted(listing.unreachable), listing.other_files
+    )
+
+
+def list_images(folder: Path, *, remember: bool = False) -> list[str]:
+    """The images of `list_folder`. What could not be followed is named on the terminal."""
+    listing = list_folder(folder, remember=remember)
+    for name, reason in listing.skipped.items():
+        note(f"Skipped {folder / name}: {reason}.")
+    return listing.images
+
+
+def is_image(file: os.DirEntry[str] | Path) -> bool:
+    """By its ending or, as JPEG files go by many, by its first bytes."""
+    if file.name.lower().endswith(IMAGE_SUFFIXES):
+        return True
+    with Path(file).open("rb") as content:
+        return content.read(len(_JPEG_START)) == _JPEG_START
 
 
 def unreadable_files(paths: Sequence[Path]) -> dict[int, str]:
-    """Why each file that cannot be decoded cannot, by its position. Verdicts are cached."""
+    """Why each file that cannot be decoded cannot, by its position."""
     with ThreadPoolExecutor(os.cpu_count()) as threads, progress_bar() as bar:
         verdicts = bar.track(threads.map(_verdict, paths), len(paths), description="Checking the photos")
         return {position: reason for position, reason in enumerate(verdicts) if reason}
 
 
 def _verdict(path: Path) -> str:
+    """Only success is remembered: a failure may pass with more memory, a mended drive or a new decoder."""
+
     def decode(path: Path) -> str:
-        try:
-            ImageSource(path).load(least_size=1)
-        except UnreadableImage as error:
-            return error.reason
+        ImageSource(path).load(least_size=1)
         return ""
 
-    return remembered(path, "readable", decode) if path.exists() else decode(path)
+    try:
+        return remembered(path, "decodes", decode)
+    except (UnreadableImage, OSError) as error:
+        return why_unreadable(error)
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path], remember: bool) -> Iterator[str]:
-    place = folder.resolve()
-    if place in above:  # a link back up the tree
+def _skip(listing: Listing, name: str, path: Path, error: OSError) -> None:
+    if error.errno == errno.ELOOP:
+        listing.skipped[name] = "it is a link that leads back to itself"
         return
-    entries = remembered(folder, "entries", _entries) if remember else _entries(folder)
-    for entry in filter(None, entries.split("\0")):
-        if entry.endswith("/"):
-            yield from _walk(folder / entry, prefix + entry, above | {place}, remember)
-        else:
-            yield prefix + entry
+    away = isinstance(error, FileNotFoundError) and path.is_symlink()
+    listing.skipped[name] = f"it is a link to {path.readlink()}, which is not there" if away else why_unreadable(error)
+    listing.unreachable.append(name)
 
 
 def _entries(folder: Path) -> str:
-    """The images in one folder and, with a slash, its sub-folders: as one text, which the cache can hold."""
-    names = []
+    """Each entry's kind, as one letter, and its name: all as one text, which the cache can hold."""
+    lines = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            name = entry.name.lower()
-            if name.startswith(".") or name in _SYSTEM_NAMES:
-                continue
-            if entry.is_dir():
-                names.append(f"{entry.name}/")
-            elif name.endswith(IMAGE_SUFFIXES) or _is_jpeg(entry):
-                names.append(entry.name)
-    return "\0".join(names)
+            if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES:
+                try:
+                    lines.append(_kind(entry) + entry.name)
+                except OSError:
+                    lines.append(_UNKNOWN + entry.name)
+    return "\0".join(lines)
 
 
-def _is_jpeg(entry: os.DirEntry[str]) -> bool:
-    if not entry.is_file() or not os.access(entry, os.R_OK):
-        return False
-    with Path(entry).open("rb") as file:
-        return file.read(len(_JPEG_START)) == _JPEG_START
+def _kind(entry: os.DirEntry[str] | Path) -> str:
+    if entry.is_file():
+        return _IMAGE if is_image(entry) else _OTHER
+    return _FOLDER if stat.S_ISDIR(entry.stat().st_mode) else _OTHER

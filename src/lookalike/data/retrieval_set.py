@@ -7,7 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from lookalike.data.copies import copies_among
 from lookalike.data.records import Records, id_array
+from lookalike.data.summary import summarise
 from lookalike.data.truth import Judgement, ScoringRules, Task, by_label
 
 
@@ -22,6 +24,8 @@ class RetrievalSet:
         skipped: unreadable files, with the reason.
         notes: what a reader of the figures should know.
         val_is_drawn: the validation images were held out from the training rows, not given.
+        split_origin: ends the sentence "The split is ...".
+        remarks: the reader's own lines for the `overview`.
     """
 
     name: str
@@ -37,6 +41,13 @@ class RetrievalSet:
     skipped: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     val_is_drawn: bool = False
+    split_origin: str = "given by the data's reader"
+    remarks: Sequence[str] = ()
+
+    @cached_property
+    def overview(self) -> list[str]:
+        """How the data was read: its classes, its split, what was skipped or unused, and copies across splits."""
+        return summarise(self)
 
     @cached_property
     def train_rows(self) -> np.ndarray:
@@ -66,9 +77,19 @@ class RetrievalSet:
         return Task(self.query, gallery, truths, self.rules, self._in_classes_of(self.train_rows, self.query))
 
     def overlaps_test(self, ids: np.ndarray) -> bool:
-        names = self.records.names
-        tested = set(names[np.union1d(self.query, self.gallery)].tolist())
-        return not tested.isdisjoint(names[ids].tolist())
+        """Whether any of these images is a query or in the gallery: by its path, or as a copy under another."""
+        return bool(self._has_test_path[ids].any() or np.isin(ids, self.copies_of_test).any())
+
+    @cached_property
+    def copies_of_test(self) -> np.ndarray:
+        """The images that are not tested, but have the bytes of one that is."""
+        others = np.union1d(np.union1d(self.train, self.val), self.fit)
+        return copies_among(self.records, others[~self._has_test_path[others]], np.union1d(self.query, self.gallery))
+
+    @cached_property
+    def _has_test_path(self) -> np.ndarray:
+        tested = set(self.records.names[np.union1d(self.query, self.gallery)].tolist())
+        return np.array([name in tested for name in self.records.names.tolist()], bool)
 
     @cached_property
     def split_digest(self) -> str:

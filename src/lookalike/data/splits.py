@@ -5,6 +5,11 @@ import numpy as np
 from lookalike.data.records import Records, id_array, name_array, shuffle_keys
 
 
+def drawn_by(seed: int) -> str:
+    """The `split_origin` of a set whose files give no split."""
+    return f"drawn, with data.split_seed={seed}"
+
+
 def by_class(records: Records, ids: np.ndarray, salt: str) -> list[np.ndarray]:
     """The labelled images among `ids`: one shuffled array for each class."""
     ids = records.shuffled(records.labelled(ids), salt)

@@ -1,24 +1,39 @@
-"""CSV files as people and spreadsheets save them."""
+"""Tables as people, scripts and spreadsheets save them."""
 
+import codecs
 import csv
 import difflib
 import io
+import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from lookalike.errors import LookalikeError
 
 _HEADER_WITHIN = 50  # lines
+_SEPARATORS = (",;\t|", " ")  # blanks come last, as a title is full of them
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
+_LAST_LINE = "\0"  # a quote that is never closed swallows it
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, errors: str = "strict") -> str:
     if not path.is_file():
         raise LookalikeError(f"{path} is {'a folder, not a file' if path.exists() else 'not there'}. Check the path.")
+    with path.open("rb") as file:
+        start = file.read(4096)
+    saved_otherwise = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or path.suffix in _SPREADSHEETS
+    if b"\0" in start and not saved_otherwise:
+        raise LookalikeError(f"{path} is not a text file in UTF-8. Check that it is the file you meant.")
     try:
-        return path.read_text(encoding="utf-8-sig")
+        if b"\0" not in start and "\0" not in (text := path.read_text("utf-8-sig", errors)):
+            return text
     except UnicodeDecodeError:
-        raise LookalikeError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
+        pass
+    advice = "with the encoding UTF-8" if path.suffix.lower() in (".txt", ".dat") else "as 'CSV UTF-8'"
+    raise LookalikeError(f"{path} is not UTF-8 text. Save it again {advice}.")
 
 
 def tidy(label: str) -> str:
@@ -26,50 +41,95 @@ def tidy(label: str) -> str:
     return " ".join(unicodedata.normalize("NFC", label).split())
 
 
-def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = (), separators: str = ",;\t|"
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's number and its cells, as text, under their lower-case column names.
-
-    The header is the first line that names the required columns, and decides the separator.
-    Lines above it, empty rows and other columns are passed over.
-    """
-    lines = io.StringIO(read_text(path)).readlines()
-    start, separator, header = _find_header(path, lines, required, separators)
-    wanted = [*required, *optional]
-    _check_header(path, header, wanted)
-    rows = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
-    try:
-        for number, row in enumerate(rows, start + 2):
-            cells = [cell.strip() for cell in row]
-            if any(cells[len(header) :]):
-                raise LookalikeError(
-                    f"{path}, row {number} has more cells than the header. "
-                    f"Put quotes around a value that contains {separator!r}."
-                )
-            if any(cells) and [cell.lower() for cell in cells] != header:
-                named = dict.fromkeys(wanted, "") | dict(zip(header, cells, strict=False))
-                if any("\n" in named[name] for name in wanted):
-                    raise LookalikeError(f"{path}, row {number} has a cell of several lines. Check its quotes.")
-                yield number, {name: named[name] for name in wanted}
-    except csv.Error as error:
-        raise LookalikeError(f"{path}, row {start + 1 + rows.line_num}: {error}. Check its quotes.") from error
+def plain(name: str) -> str:
+    """One spelling for a column's name: `File Name`, `file_name` and `fileName` are all `filename`."""
+    return re.sub(r"[\s_\-\ufeff]", "", name).lower()
 
 
-def _find_header(path: Path, lines: list[str], required: Sequence[str], separators: str) -> tuple[int, str, list[str]]:
-    for start, line in enumerate(lines[:_HEADER_WITHIN]):
-        for separator in separators:
-            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
-            header = [cell.strip().lower() for cell in cells]
-            if set(required) <= set(header):
-                return start, separator, header
-    raise LookalikeError(f"{path} has no header that names {' and '.join(required)}. Add one as its first row.")
+@dataclass(frozen=True)
+class Table:
+    """Cells are text. Lines above the header, empty rows and repeats of the header are passed over."""
+
+    path: Path
+    header: list[str]
+    rows: dict[int, list[str]]  # by the number that a spreadsheet shows, each as long as the header
+
+    @classmethod
+    def read(cls, path: Path, required: Sequence[Sequence[str]], others: Collection[str] = ()) -> Self:
+        """The header is the line that names the most known columns, and it decides the separator.
+
+        Args:
+            required: for each column that must be there, the plain names that it may have.
+            others: the plain names of other known columns.
+        """
+        lines = io.StringIO(read_text(path)).readlines()
+        start, separator, header = _find_header(path, lines, required, others)
+        reader = csv.reader([*lines[start + 1 :], _LAST_LINE], delimiter=separator, skipinitialspace=True)
+        rows: dict[int, list[str]] = {}
+        try:
+            for number, row in enumerate(reader, start + 2):
+                rows[number] = [cell.strip() for cell in row]
+        except csv.Error as error:
+            raise LookalikeError(f"{path}, row {start + 2 + len(rows)}: {error}. Check its quotes.") from error
+        if rows.popitem()[1] != [_LAST_LINE]:
+            raise LookalikeError(f"{path}, row {start + 2 + len(rows)} has a cell that never ends. Check its quotes.")
+        if number := next((number for number, cells in rows.items() if any(cells[len(header) :])), 0):
+            raise LookalikeError(
+                f"{path}, row {number} has more cells than the header. "
+                f"Put quotes around a value that contains {separator!r}."
+            )
+        repeat, padding = [name.lower() for name in header], [""] * len(header)
+        kept = {
+            number: (cells + padding)[: len(header)]
+            for number, cells in rows.items()
+            if any(cells) and [cell.lower().lstrip("\ufeff") for cell in cells] != repeat
+        }
+        return cls(path, header, kept)
+
+    def find(self, *names: str) -> list[str]:
+        """The columns, as the header spells them, that have one of these plain names."""
+        return [column for column in self.header if plain(column) in names]
+
+    def column(self, name: str) -> str | None:
+        """The one column of this name. A name that is nearly it is taken for a slip."""
+        found = self.find(plain(name))
+        if len(found) > 1:
+            raise LookalikeError(f"{self.path} has two columns called {name}. Remove or rename one.")
+        if not found and (close := difflib.get_close_matches(name, map(str.lower, self.header), n=1, cutoff=0.8)):
+            raise LookalikeError(f"{self.path} has a column {close[0]}, but none called {name}. Rename it.")
+        return found[0] if found else None
+
+    def cells(self, column: str | None) -> list[str]:
+        """One for each row. They are empty where there is no such column."""
+        if column is None:
+            return [""] * len(self.rows)
+        position = self.header.index(column)
+        if number := next((number for number, cells in self.rows.items() if "\n" in cells[position]), 0):
+            raise LookalikeError(f"{self.path}, row {number} has a cell of several lines. Check its quotes.")
+        return [cells[position] for cells in self.rows.values()]
 
 
-def _check_header(path: Path, header: list[str], wanted: list[str]) -> None:
-    others = [name for name in header if name not in wanted]
-    for name in wanted:
-        if header.count(name) > 1:
-            raise LookalikeError(f"{path} has two columns called {name}. Remove or rename one.")
-        if name not in header and (close := difflib.get_close_matches(name, others, n=1, cutoff=0.8)):
-            raise LookalikeError(f"{path} has a column {close[0]}, but none called {name}. Rename it.")
+def read_table(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's number, and its cells in these columns."""
+    table = Table.read(path, [[plain(name)] for name in required])
+    for number, *cells in zip(table.rows, *(table.cells(table.column(name)) for name in required), strict=True):
+        yield number, dict(zip(required, cells, strict=True))
+
+
+def _find_header(
+    path: Path, lines: list[str], required: Sequence[Sequence[str]], others: Collection[str]
+) -> tuple[int, str, list[str]]:
+    known = set(others).union(*required)
+    for separators in _SEPARATORS:
+        candidates = []
+        for start, line in enumerate(lines[:_HEADER_WITHIN]):
+            for separator in separators:
+                cells = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+                header = [cell.strip() for cell in next(cells, [])]
+                names = known.intersection(map(plain, header))
+                if all(names.intersection(choices) for choices in required):
+                    candidates.append((len(names), (start, separator, header)))
+        if candidates:
+            return max(candidates, key=lambda candidate: candidate[0])[1]
+    wanted = " and ".join(choices[0] for choices in required)
+    raise LookalikeError(f"{path} has no header that names {wanted}. Add one as its first row.")

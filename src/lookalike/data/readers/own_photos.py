@@ -1,53 +1,104 @@
 """A user's photos. Files that cannot be read are skipped and listed, before any split is made."""
 
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from lookalike.data.copies import copies_among
+from lookalike.data.folders import read_folder
 from lookalike.data.listing import unreadable_files
-from lookalike.data.manifest import PhotoList, read_folder, read_manifest
+from lookalike.data.manifest import read_manifest
 from lookalike.data.module import RetrievalDataModule
-from lookalike.data.records import Records, id_array
+from lookalike.data.photo_list import PhotoList
+from lookalike.data.phrases import counted, some_of
+from lookalike.data.records import id_array
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.splits import train_and_test
+from lookalike.data.splits import drawn_by, train_and_test
+from lookalike.data.summary import copies_line
 from lookalike.errors import LookalikeError
 
 
 class Folder(RetrievalDataModule):
+    """Photos in a folder for each class, or with no labels at all.
+
+    Folders such as `train/cats` and `test/cats` give the split. Otherwise half of each class is tested.
+
+    Example:
+        >>> data = Folder(path="photos")
+        >>> print(*data.dataset.overview, sep="\\n")
+    """
+
     def read(self) -> RetrievalSet:
         if self.location.is_file():
             raise LookalikeError(f"{self.path} is a file. Use data=manifest for a CSV file, or give a folder.")
         return _with_roles("folder", read_folder(self.location), self.split_seed)
 
 
+@dataclass(kw_only=True, eq=False)
 class Manifest(RetrievalDataModule):
+    """Photos listed in a table with the column `path` and, if wanted, `label`, `parent` and `split`.
+
+    Args:
+        label_separator: what stands between several labels in one cell, such as `;`.
+
+    Example:
+        >>> data = Manifest(path="photos.csv", label_separator=";")
+    """
+
+    label_separator: str | None = None
+
     def read(self) -> RetrievalSet:
         if self.location.is_dir():
             raise LookalikeError(f"{self.path} is a folder. Use data=folder, or give a CSV file.")
-        listed = read_manifest(self.location)
-        has_splits = any(photo.roles for photo in listed.photos.values())
-        for name, photo in sorted(listed.photos.items(), key=lambda item: item[1].row or 0):
-            if not (listed.root / name).is_file():
-                raise LookalikeError(
-                    f"{self.path}, row {photo.row}: there is no file {name}. Paths are relative to the manifest."
-                )
-            if has_splits and not photo.roles:
-                raise LookalikeError(f"{self.path}, row {photo.row} has no split. Give every row one, or none.")
+        listed = read_manifest(self.location, self.label_separator)
+        for photo in sorted(listed.entries, key=lambda photo: photo.row):
+            place = f"{self.path}, row {photo.row}"
+            if not os.path.isfile(listed.root / photo.name):  # noqa: PTH113 (Path's raises on too long a name)
+                listed.problems.append(f"{place}: there is no file {photo.name}. Paths are relative to the manifest.")
+            if listed.split_source and not photo.roles:
+                listed.problems.append(f"{place} has no split. Give every row one, or none.")
         return _with_roles("manifest", listed, self.split_seed)
 
 
 def _with_roles(name: str, listed: PhotoList, seed: int) -> RetrievalSet:
-    names = list(listed.photos)
-    unreadable = unreadable_files([listed.root / name for name in names])
-    skipped = {names[position]: reason for position, reason in unreadable.items()}
-    photos = {name: photo for name, photo in listed.photos.items() if name not in skipped}
-    if not photos:
-        raise LookalikeError(f"There is no readable photo in {listed.root}. Check data.path.")
-    records = Records.of(listed.root, list(photos), [photo.label for photo in photos.values()], as_viewed=True)
+    if listed.problems:
+        raise LookalikeError(listed.problems[0])
+    remarks = list(listed.remarks)
+    if listed.unused_columns:
+        remarks.append(f"Unused columns: {some_of(listed.unused_columns, most=50)}.")
+    if strays := [photo.name for photo in listed.entries if listed.split_source and not photo.roles]:
+        remarks.append(f"Left out {counted(len(strays), 'photo')} beside the splits: {some_of(strays)}.")
+    photos = [photo for photo in listed.entries if photo.roles or not listed.split_source]
+    unreadable = unreadable_files([listed.root / photo.name for photo in photos])
+    skipped = listed.skipped | {photos[position].name: reason for position, reason in unreadable.items()}
+    if not (photos := [photo for photo in photos if photo.name not in skipped]):
+        causes = [f" Skipped {name}: {reason}." for name, reason in skipped.items()][:1]
+        raise LookalikeError(f"There is no readable photo in {listed.root}. Check data.path.{''.join(causes)}")
+
+    records = listed.records(photos)
     train, val, query, gallery = (
-        id_array(image for image, photo in enumerate(photos.values()) if role in photo.roles)
+        id_array(image for image, photo in enumerate(photos) if role in photo.roles)
         for role in ("train", "val", "query", "gallery")
     )
-    if not any(photo.roles for photo in photos.values()):
+    if not listed.split_source:
         train, query = train_and_test(records, seed)
         gallery = query
     if bool(len(query)) != bool(len(gallery)):
         have, lack = ("query", "gallery") if len(query) else ("gallery", "query")
         raise LookalikeError(f"The data has {have} rows but no {lack} rows. Add some, or use test, which is both.")
-    return RetrievalSet(name, records, train, val, query, gallery, parents=listed.parents, skipped=skipped)
+    remarks += copies_line(records, copies_among(records, val, train), "of the val images", "training images")
+    outside = np.setdiff1d(query, gallery)
+    remarks += copies_line(records, copies_among(records, outside, gallery), "of the queries", "gallery images")
+    return RetrievalSet(
+        name,
+        records,
+        train,
+        val,
+        query,
+        gallery,
+        parents=listed.parents,
+        skipped=skipped,
+        split_origin=f"given by {listed.split_source}" if listed.split_source else drawn_by(seed),
+        remarks=remarks,
+    )
