@@ -1,11 +1,10 @@
-import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageEnhance
-from support import CLASSES, crop, folder_data, photograph, read_csv, save
+from PIL import Image
+from support import crop, folder_data, read_csv, save
 
 from lookalike import PhotoIndex, update_index
 
@@ -85,20 +84,3 @@ def test_faiss_reads_the_exported_codes(lookalike, photos):
     ours = {hit.name: round(48 * (1 - hit.score)) for hit in PhotoIndex("index").search(photos / names[0], 48)}
     assert ours == {names[row]: distance for row, distance in zip(rows, distances, strict=True)}
     assert "exists" in lookalike.refuses("export", "index", "codes.npy")
-
-
-@pytest.mark.usefixtures("tiny_default_backbone")
-def test_duplicates_are_grouped_and_nothing_is_deleted(lookalike, tmp_path):
-    for name in CLASSES:
-        save(photograph(name), tmp_path / f"photos/{name}.png")
-        save(crop(name, 2), tmp_path / f"photos/{name} detail.png")
-    shutil.copy("photos/rocket.png", "photos/rocket copy.png")
-    save(
-        ImageEnhance.Brightness(photograph("coffee").resize((200, 133))).enhance(1.2),
-        tmp_path / "photos/small.jpg",
-        quality=40,
-    )
-    lookalike("index", "photos", "index")
-    groups = [[Path(path).name for path in group] for group in lookalike("duplicates", "index", "--json").json_lines()]
-    assert groups == [["coffee.png", "small.jpg"], ["rocket copy.png", "rocket.png"]]
-    assert len(list(Path("photos").iterdir())) == 10

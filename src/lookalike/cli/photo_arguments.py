@@ -4,6 +4,8 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 
+DUPLICATE_SIMILARITY = 0.7
+
 
 def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> None:
     """`command` takes a function's name, a summary and an example, and gives that command's parser."""
@@ -23,10 +25,15 @@ def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> No
     search.add_argument("--one-per-label", action="store_true", help="only each label's best photo")
     search.add_argument("--rerank", choices=["aqe", "qam", "qam_channels"], help="for float descriptors")
 
-    duplicates = command("photo_commands.duplicates", "list near-identical photos; deletes nothing", "photos.index")
+    duplicates = command(
+        "photo_commands.duplicates", "list copies of the same picture; deletes nothing", "photos.index"
+    )
     duplicates.add_argument("index", type=Path)
     duplicates.add_argument(
-        "--similarity", type=float, default=0.7, help="from 0 to 1; lower finds more (default: %(default)s)"
+        "--similarity",
+        type=float,
+        default=DUPLICATE_SIMILARITY,
+        help="from 0 to 1; lower finds more (default: %(default)s)",
     )
     duplicates.add_argument("--json", dest="as_json", action="store_true", help="one list of paths a line")
 

@@ -1,7 +1,7 @@
 """The commands around a user's photo index."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,7 +19,8 @@ def index(photos: Path, index: Path, checkpoint: Path | None, force: bool) -> No
     from lookalike.collection import update_index
 
     update = update_index(photos, index, checkpoint=checkpoint, force=force)
-    for text in [*(f"Skipped {name}: {reason}." for name, reason in update.skipped.items()), *update.notes]:
+    _show_skipped(update.skipped)
+    for text in update.notes:
         note(text)
     say(
         f"{index} holds {update.total:,} photos: {update.added:,} added, {update.changed:,} changed, "
@@ -69,13 +70,19 @@ def duplicates(index: Path, similarity: float, as_json: bool) -> None:
     from lookalike.collection.duplicates import find_duplicates
     from lookalike.collection.store import IndexStore
 
-    groups = find_duplicates(IndexStore(index).read_finished(), similarity)
-    for number, group in enumerate(groups, 1):
+    snapshot = IndexStore(index).read_finished()
+    if not snapshot.photos.is_dir():
+        raise LookalikeError(
+            f"The photos are no longer in {snapshot.photos}. Run `lookalike index` on their new place."
+        )
+    found = find_duplicates(map(snapshot.path, range(len(snapshot.catalogue))), similarity)
+    _show_skipped(found.skipped)
+    for number, group in enumerate(found.groups, 1):
         if as_json:
             print(json.dumps(list(map(str, group))))
         else:
             say("\n  ".join([f"Group {number}", *map(str, group)]))
-    note(f"Groups of near-identical photos: {len(groups):,}. Nothing was deleted.")
+    note(f"Groups of copies: {len(found.groups):,}, each with its largest file first. Nothing was deleted.")
 
 
 def export(index: Path, file: Path) -> None:
@@ -98,6 +105,11 @@ def info(path: Path | None, as_json: bool, clear_cache: bool) -> None:
         print(json.dumps(about))
     else:
         show_table(["", str(path or "cache")], [[name, str(value)] for name, value in about.items()])
+
+
+def _show_skipped(reasons: Mapping[str, str]) -> None:
+    for name, reason in reasons.items():
+        note(f"Skipped {name}: {reason}.")
 
 
 def _as_json(hit: "Hit") -> dict[str, object]:

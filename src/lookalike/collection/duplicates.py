@@ -1,11 +1,13 @@
-"""Groups of near-identical photos.
+"""Groups of files that hold the same picture.
 
-The signatures propose each photo's nearest neighbours, and the pixels decide. A signature alone would
-not do: two different photos of one thing can share a short code.
+Someone will delete by this list, so it rests on the files as they are now. Signatures play no part: a model
+is made to give different photos of one thing the same signature, and may give a blurred copy another.
 """
 
-import os
+import functools
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,48 +15,110 @@ from PIL import Image
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from lookalike.collection.store import Snapshot
-from lookalike.data.images import ImageSource, UnreadableImage
-from lookalike.errors import LookalikeError
-from lookalike.search import Gallery
+from lookalike.collection.pixels import are_copies, area, load_for_comparing, sketch
+from lookalike.data.images import FORMATS, UnreadableImage, why_unreadable
+from lookalike.files import file_digest
+from lookalike.search import Descriptors, Gallery
+from lookalike.search.threads import available_cores
 from lookalike.terminal import progress_bar
 
-_NEIGHBOURS = 20
-_SKETCH_SIZE = 24
+_NEIGHBOURS = 10
+_GROUPS_TRIED = 3
 
 
-def find_duplicates(index: Snapshot, similarity: float) -> list[list[Path]]:
-    """Photos belong together where their tiny copies correlate by at least `similarity`. Largest group first."""
-    if not index.photos.is_dir():
-        raise LookalikeError(f"The photos are no longer in {index.photos}. Run `lookalike index` on their new place.")
-    catalogue = index.catalogue
-    paths = [index.photos / os.fsdecode(name) for name in catalogue.names.tolist()]
-    neighbours = Gallery(catalogue.signatures).search(catalogue.signatures, _NEIGHBOURS).positions
-    with ThreadPoolExecutor(os.cpu_count()) as threads, progress_bar() as bar:
-        sketches = np.stack(list(bar.track(threads.map(_sketch, paths), len(paths), description="Comparing")))
-
-    _, first, copy_of = np.unique(catalogue.digests, return_index=True, return_inverse=True)
-    pairs = list(enumerate(first[copy_of]))
-    for photo, near in enumerate(neighbours):
-        correlations = _standardised(sketches[near]) @ _standardised(sketches[[photo]])[0]
-        pairs += [(photo, other) for other in near[correlations >= similarity]]
-    links = coo_array((np.ones(len(pairs)), tuple(zip(*pairs, strict=True))), shape=(len(paths), len(paths)))
-    groups: dict[int, list[Path]] = {}
-    for path, group in zip(paths, connected_components(links, directed=False)[1].tolist(), strict=True):
-        groups.setdefault(group, []).append(path)
-    return sorted((sorted(group) for group in groups.values() if len(group) > 1), key=lambda g: (-len(g), g))
+@dataclass(frozen=True)
+class Duplicates:
+    groups: list[list[Path]]  # the largest group first, and in each the largest file
+    skipped: dict[str, str]  # the reason, by path
 
 
-def _sketch(path: Path) -> np.ndarray:
+@dataclass
+class _Group:
+    files: list[Path]
+    finest: Path  # newcomers must match this one, so that no blurred copy joins two pictures
+
+
+def find_duplicates(paths: Iterable[Path], similarity: float) -> Duplicates:
+    """Tiny sketches gather the files that may be copies, and their pixels decide."""
+    skipped: dict[str, str] = {}
+    least_cosine = 1 - (1 - similarity) / 10 - 1e-5
+
+    def sketch_or_skip(path: Path) -> np.ndarray | None:
+        try:
+            return sketch(path)
+        except UnreadableImage as error:
+            skipped[str(path)] = error.reason
+            return None
+
+    def split(rows: np.ndarray) -> list[list[Path]]:
+        return _split([files[row] for row in rows], sketches[rows], similarity, least_cosine)
+
+    with ThreadPoolExecutor(available_cores()) as threads, progress_bar() as bar:
+        files = _distinct_files(paths, skipped)
+        outcomes = list(bar.track(threads.map(sketch_or_skip, files), len(files), description="Reading"))
+        files = [path for path in files if str(path) not in skipped]
+        sketches = np.array([outcome for outcome in outcomes if outcome is not None])
+        clusters = _clusters(sketches, least_cosine) if files else []
+        parts = bar.track(threads.map(split, clusters), len(clusters), description="Comparing")
+        groups = [group for part in parts for group in part if len(group) > 1]
+    return Duplicates(sorted(groups, key=lambda group: (-len(group), group)), dict(sorted(skipped.items())))
+
+
+def _distinct_files(paths: Iterable[Path], skipped: dict[str, str]) -> list[Path]:
+    """Largest first. A file that links reach under several names is no copy of itself, and keeps its own name."""
+    files: dict[tuple[int, int, int], Path] = {}
+    for path in sorted(paths, key=lambda path: (any(map(Path.is_symlink, (path, *path.parents))), path)):
+        try:
+            stat = path.stat()
+            files.setdefault((stat.st_size, stat.st_dev, stat.st_ino), path)
+        except OSError as error:
+            skipped[str(path)] = why_unreadable(error)
+    return [path for _, path in sorted((-size, path) for (size, _, _), path in files.items())]
+
+
+def _clusters(sketches: np.ndarray, least_cosine: float) -> list[np.ndarray]:
+    """The rows, in order, of each set of two or more sketches that a chain of close ones joins."""
+    hits = Gallery(Descriptors(sketches)).search(Descriptors(sketches), _NEIGHBOURS)
+    rows, ranks = np.nonzero(hits.scores >= least_cosine)
+    links = coo_array((np.ones(len(rows)), (rows, hits.positions[rows, ranks])), shape=(len(sketches),) * 2)
+    cluster_of = connected_components(links, directed=False)[1]
+    clusters = np.split(np.argsort(cluster_of, kind="stable"), np.bincount(cluster_of).cumsum()[:-1])
+    return [cluster for cluster in clusters if len(cluster) > 1]
+
+
+def _split(files: Sequence[Path], sketches: np.ndarray, similarity: float, least_cosine: float) -> list[list[Path]]:
+    """Each file joins the group of an earlier one that it is a copy of, or starts its own."""
+    picture = functools.lru_cache(2 * _GROUPS_TRIED)(load_for_comparing)
+    is_still = functools.cache(_is_still)
+    groups: list[_Group] = []
+    group_of: list[int] = []
+    by_content: dict[str, int] = {}
+
+    def matches(path: Path, group: _Group) -> bool:
+        return (
+            is_still(path) and is_still(group.finest) and are_copies(picture(path), picture(group.finest), similarity)
+        )
+
+    for row, path in enumerate(files):
+        if (digest := file_digest(path)) not in by_content:
+            cosines = sketches[:row] @ sketches[row]
+            close = np.flatnonzero(cosines >= least_cosine)
+            nearest = list(dict.fromkeys(group_of[other] for other in close[np.argsort(-cosines[close])]))
+            matching = (number for number in nearest[:_GROUPS_TRIED] if matches(path, groups[number]))
+            by_content[digest] = number = next(matching, len(groups))
+            if number == len(groups):
+                groups.append(_Group([], path))
+            elif area(picture(path)) > area(picture(groups[number].finest)):
+                groups[number].finest = path
+        group_of.append(by_content[digest])
+        groups[by_content[digest]].files.append(path)
+    return [group.files for group in groups]
+
+
+def _is_still(path: Path) -> bool:
+    """Whether the picture that is compared is all that the file shows. A phone's MPO adds only previews."""
     try:
-        picture = ImageSource(path).load(4 * _SKETCH_SIZE)
-    except UnreadableImage:
-        picture = Image.new("RGB", (1, 1))  # blank, so it correlates with nothing
-    return np.asarray(picture.resize((_SKETCH_SIZE, _SKETCH_SIZE), Image.Resampling.BOX))
-
-
-def _standardised(sketches: np.ndarray) -> np.ndarray:
-    """Edges, not shades: any two photos of a bright sky over dark land correlate in their shades."""
-    pixels = sketches.astype(np.float32)
-    edges = np.hstack([np.diff(pixels, axis=axis).reshape(len(pixels), -1) for axis in (1, 2)])
-    return edges / np.maximum(np.linalg.norm(edges, axis=1, keepdims=True), 1e-6)
+        with Image.open(path, formats=FORMATS) as image:
+            return image.format == "MPO" or not getattr(image, "is_animated", False)
+    except Exception:  # the loader reads more than Pillow opens
+        return False

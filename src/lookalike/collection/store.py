@@ -46,6 +46,9 @@ class Snapshot:
     checkpoint: Checkpoint
     photos: Path  # where the photos' folder is now
 
+    def path(self, position: int) -> Path:
+        return self.photos / os.fsdecode(self.catalogue.names[position])
+
 
 class IndexStore:
     def __init__(self, path: Path) -> None:
