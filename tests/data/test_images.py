@@ -3,13 +3,17 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageCms
 from support import crop, save
 
+from lookalike.data import images, viewing
 from lookalike.data.images import MAX_FILE_BYTES, ImageSource, UnreadableImage
 from lookalike.data.listing import list_images
 from lookalike.errors import LookalikeError
+
+pillow_heif.register_heif_opener()  # to write such files
 
 PICTURE = crop("astronaut", 0)
 GREY = PICTURE.convert("L")
@@ -27,13 +31,14 @@ def distance(first, second):
     return np.abs(np.asarray(first, float) - np.asarray(second.convert("RGB"), float)).mean()
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "heic", "avif"])
 @pytest.mark.parametrize("orientation", STORED)
 def test_every_orientation_comes_out_upright(tmp_path, orientation, suffix):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    path = save(PICTURE.transpose(Image.Transpose[STORED[orientation]]), tmp_path / f"a.{suffix}", exif=exif)
+    path = save(PICTURE.transpose(Image.Transpose[STORED[orientation]]), tmp_path / f"a.{suffix}", exif=exif.tobytes())
     assert distance(ImageSource(path).load(), PICTURE) < 8
+    assert distance(ImageSource(path, box=(5, 10, 60, 40)).load(), PICTURE.crop((5, 10, 60, 40))) < 10
 
 
 def test_a_benchmark_keeps_its_stored_pixels(tmp_path):
@@ -54,6 +59,15 @@ def test_a_benchmark_keeps_its_stored_pixels(tmp_path):
         ("float.tif", Image.fromarray(np.asarray(GREY, np.float32) / 255), GREY, None),
         ("a.webp", PICTURE, PICTURE, None),
         ("a.HEIC", PICTURE, PICTURE, None),
+        ("a.avif", PICTURE, PICTURE, None),
+        ("a.jp2", PICTURE, PICTURE, None),
+        ("a.j2k", PICTURE, PICTURE, None),
+        ("bilevel.png", GREY.convert("1"), GREY.convert("1"), None),
+        ("lab.tif", PICTURE.convert("LAB"), PICTURE, None),
+        *(
+            (f"{bits}.tif", Image.fromarray(np.asarray(GREY).astype(np.uint16) << bits - 8), GREY, None)
+            for bits in (8, 10, 12, 14)
+        ),
         ("jpeg.png", PICTURE, PICTURE, "JPEG"),
         ("jpeg.dat", PICTURE, PICTURE, "JPEG"),
     ],
@@ -68,11 +82,30 @@ def test_files_decode_to_what_a_viewer_shows(tmp_path, name, stored, shown, file
     assert distance(ImageSource(path).load(), shown) < 6
 
 
-def test_a_colour_profile_is_applied(tmp_path):
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
+def test_a_colour_profile_is_applied(tmp_path, mode):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = profile.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
-    path = save(Image.new("RGB", (4, 4), "red"), tmp_path / "a.png", icc_profile=swapped)
+    path = save(Image.new("RGB", (4, 4), "red").convert(mode), tmp_path / "a.png", icc_profile=swapped)
     assert distance(ImageSource(path).load(), Image.new("RGB", (4, 4), "blue")) < 2
+
+
+@pytest.mark.parametrize(("colour", "ground"), [("white", 0), ("black", 255), ("gold", 255)])
+def test_shapes_on_a_transparent_ground_stay_visible(colour, ground):
+    logo = Image.new("RGBA", (9, 9), (255, 255, 255, 0))
+    logo.paste(colour, (2, 2, 6, 6))
+    shown = ImageSource(logo).load()
+    assert (shown.getpixel((0, 0)), shown.getpixel((3, 3))) == ((ground,) * 3, logo.getpixel((3, 3))[:3])
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "1", "I;16"])
+def test_a_large_picture_shrinks_band_by_band_to_the_same_picture(monkeypatch, mode):
+    picture = crop("astronaut", 0, (1100, 1060))
+    picture = picture.convert("L").convert(mode) if mode == "I;16" else picture.convert(mode)
+    whole = ImageSource(picture, box=(9, 7, 1100, 1060)).load()
+    monkeypatch.setattr(images, "_LARGE_PIXELS", 1000)
+    monkeypatch.setattr(viewing, "_BAND_PIXELS", 50_000)
+    assert ImageSource(picture, box=(9, 7, 1100, 1060)).load(64).tobytes() == whole.reduce(2).tobytes()
 
 
 def test_empty_cut_off_and_missing_files_are_named(tmp_path):

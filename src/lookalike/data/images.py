@@ -1,28 +1,23 @@
 """The one image loader: any common file to the RGB picture that a viewer shows."""
 
-import functools
 import io
-import warnings
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
-import numpy as np
-import pillow_heif
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from lookalike.data import viewing
+from lookalike.data.decoders import MAX_PIXELS, PILLOW_FORMATS, MissingDecoder, gate, open_image
+from lookalike.data.salvage import JPEG_START, PNG_START, salvage
 from lookalike.errors import LookalikeError, first_line
 
-MAX_PIXELS = 500_000_000
+FORMATS = PILLOW_FORMATS
 MAX_FILE_BYTES = 2_000_000_000
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "HEIF", "BMP", "GIF", "PPM", "AVIF")
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
-    *(".heic", ".heif", ".hif", ".avif", ".bmp", ".gif", ".ppm", ".pgm"),
-)
 
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a phone's 200 megapixels
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # it is an error here
-pillow_heif.register_heif_opener()
+# A picture above this size is shrunk as it is read, but keeps enough pixels that a resize to `least_size` is as good.
+_LARGE_PIXELS, _HEADROOM, _LEAST_SIDE = 25_000_000, 4, 512
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
 
@@ -33,88 +28,95 @@ class UnreadableImage(LookalikeError):
         self.name, self.reason = str(name), reason
 
     def __str__(self) -> str:
-        return f"{self.name} cannot be read: {self.reason}. Check the file."
+        return f"{self.name} cannot be read: {self.reason}."
 
 
 @dataclass(frozen=True)
 class ImageSource:
     """A picture and how to look at it.
 
-    `as_viewed` applies the EXIF orientation and the colour profile. Benchmarks switch it off,
-    because their ground truth refers to the stored pixels.
+    Attributes:
+        as_viewed: apply the EXIF orientation and the colour profile. Benchmarks switch it off,
+            because their ground truth refers to the stored pixels.
+        name: for messages, and to tell a RAW file by its ending. A path gives it, and it stays when
+            `dataclasses.replace` puts the file's bytes in the path's place.
     """
 
     content: Path | bytes | Image.Image
     as_viewed: bool = True
     box: Box | None = None
     clockwise_turns: int = 0
+    name: str = field(default="The image", compare=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.content, Path):
+            object.__setattr__(self, "name", str(self.content))
 
     def __str__(self) -> str:
-        return str(self.content) if isinstance(self.content, Path) else "The image"
+        return self.name
 
     def load(self, least_size: int | None = None) -> Image.Image:
         """Decode to RGB. With `least_size`, a large image may shrink, but neither side below that."""
         try:
-            return self._load(least_size)
+            with gate.settings():
+                if isinstance(self.content, Image.Image):
+                    return self._view(self.content, least_size)
+                content = self.content
+                check_file_size(self, content.stat().st_size if isinstance(content, Path) else len(content))
+                with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+                    return self._read(file, least_size)
         except LookalikeError:
             raise
         except Exception as error:  # decoders raise many kinds, from OSError to struct.error
             raise UnreadableImage(self, why_unreadable(error)) from error
 
-    def _load(self, least_size: int | None) -> Image.Image:
-        if isinstance(self.content, Image.Image):
-            return self._view(self.content)
-        check_file_size(self, self.content.stat().st_size if isinstance(self.content, Path) else len(self.content))
-        file = self.content if isinstance(self.content, Path) else io.BytesIO(self.content)
-        with Image.open(file, formats=FORMATS) as image:
-            if least_size and self.box is None and image.width * image.height <= MAX_PIXELS:
-                image.draft(None, (least_size, least_size))  # JPEG decodes up to 8 times smaller
-            return self._view(image)
+    def _read(self, file: IO[bytes], least_size: int | None) -> Image.Image:
+        try:
+            return self._decode(open_image(file, self.name, None if self.box else least_size), least_size)
+        except (LookalikeError, MissingDecoder, MemoryError, Image.DecompressionBombError):
+            raise
+        except Exception as error:
+            failure = error.with_traceback(None)  # its frames hold the pixels of the first try
+        file.seek(0)
+        if file.read(len(PNG_START)).startswith((JPEG_START, PNG_START)):
+            file.seek(0)
+            with suppress(OSError, EOFError, SyntaxError, ValueError):
+                return self._decode(salvage(file.read()), least_size)
+            if isinstance(failure, UnidentifiedImageError):
+                raise EOFError("its header is not whole")
+        raise failure
 
-    def _view(self, image: Image.Image) -> Image.Image:
+    def _decode(self, image: Image.Image, least_size: int | None) -> Image.Image:
+        with gate.room_for(image.width * image.height):
+            if least_size and self.box is None:
+                image.draft(None, (least_size, least_size))  # JPEG decodes up to 8 times smaller
+            return self._view(image, least_size)
+
+    def _view(self, image: Image.Image, least_size: int | None) -> Image.Image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        image.load()
+        orientation = viewing.orientation_of(image) if self.as_viewed else 1
+        size = (image.height, image.width) if orientation in viewing.SIDEWAYS else image.size
+        left, top, right, bottom = edges = self._edges(*size)
+        factor = 1
+        if least_size and (right - left) * (bottom - top) > _LARGE_PIXELS:
+            factor = max(min(right - left, bottom - top) // max(_HEADROOM * least_size, _LEAST_SIDE), 1)
+        picture = viewing.eight_bit_part(image, viewing.stored_edges(edges, size, orientation), factor)
         if self.as_viewed:
-            image = _in_srgb(ImageOps.exif_transpose(image))
-        if self.box is not None:
-            image = self._crop(image, self.box)
-        return _to_rgb(image).rotate(-90 * self.clockwise_turns, expand=True)
+            picture = viewing.in_srgb(viewing.upright(picture, orientation), image.info.get("icc_profile"))
+        picture = viewing.on_a_ground(picture)
+        return picture.rotate(-90 * self.clockwise_turns, expand=True) if self.clockwise_turns else picture
 
-    def _crop(self, image: Image.Image, box: Box) -> Image.Image:
-        left, top, right, bottom = (round(edge) for edge in box)
-        inside = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
+    def _edges(self, width: int, height: int) -> viewing.Edges:
+        left, top, right, bottom = (round(edge) for edge in self.box or (0, 0, width, height))
+        inside = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
         if inside[0] >= inside[2] or inside[1] >= inside[3]:
             raise LookalikeError(
                 f"The box {left},{top},{right},{bottom} holds no pixel of {self}, which is "
-                f"{image.width} x {image.height}. Give left,top,right,bottom in pixels."
+                f"{width} x {height}. Give left,top,right,bottom in pixels."
             )
-        return image.crop(inside)
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Pillow would clip these at 255, which turns a 16-bit scan white.
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        ranges = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
-        white = next((top for top in ranges if values.max() <= top), values.max())
-        image = Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-def _in_srgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
-    transform = _srgb_transform(profile, image.mode) if profile and image.mode in ("RGB", "CMYK") else None
-    return transform.point(image) if transform else image
-
-
-@functools.lru_cache(maxsize=16)
-def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    try:
-        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
-    except ImageCms.PyCMSError:
-        return None  # viewers ignore a broken profile too
+        return inside
 
 
 def check_file_size(name: object, size: int) -> None:
@@ -127,10 +129,14 @@ def check_file_size(name: object, size: int) -> None:
 def why_unreadable(error: Exception) -> str:
     if isinstance(error, UnreadableImage):
         return error.reason
+    if isinstance(error, MissingDecoder):
+        return str(error)
     if isinstance(error, Image.DecompressionBombError):
         return f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
     if isinstance(error, UnidentifiedImageError):
         return "it is not an image in a known format"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
+    if "memory" in f"{type(error).__name__} {error}".lower():  # each decoder has its own way to say so
+        return "there was too little free memory to decode it"
     return f"it is cut off or damaged ({first_line(error)})"

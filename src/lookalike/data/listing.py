@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lookalike.cache import remembered
-from lookalike.data.images import IMAGE_SUFFIXES, ImageSource, UnreadableImage, why_unreadable
+from lookalike.data.decoders import IMAGE_SUFFIXES
+from lookalike.data.images import ImageSource, UnreadableImage, why_unreadable
+from lookalike.data.salvage import JPEG_START
 from lookalike.errors import LookalikeError
 from lookalike.terminal import note, progress_bar
 
@@ -24,7 +26,6 @@ _SYSTEM_NAMES = {
     "system volume information",
     "lost+found",
 }
-_JPEG_START = b"\xff\xd8\xff"
 _IMAGE, _FOLDER, _OTHER, _UNKNOWN = "ifo?"
 
 
@@ -94,7 +95,7 @@ def is_image(file: os.DirEntry[str] | Path) -> bool:
     if file.name.lower().endswith(IMAGE_SUFFIXES):
         return True
     with Path(file).open("rb") as content:
-        return content.read(len(_JPEG_START)) == _JPEG_START
+        return content.read(len(JPEG_START)) == JPEG_START
 
 
 def unreadable_files(paths: Sequence[Path]) -> dict[int, str]:

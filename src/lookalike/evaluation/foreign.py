@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from lookalike.data.images import IMAGE_SUFFIXES
+from lookalike.data.decoders import IMAGE_SUFFIXES
 from lookalike.data.records import Records
 from lookalike.data.tables import read_text
 from lookalike.data.truth import Task

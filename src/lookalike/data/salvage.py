@@ -1,0 +1,86 @@
+"""A second try at a JPEG or PNG file that Pillow gives up on, in case only its metadata or its last bytes are bad."""
+
+import io
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from PIL import Image
+
+from lookalike.data.decoders import gate
+
+JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+
+_JPEG_END = b"\xff\xd9"
+_MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
+_SCAN, _APP0, _APP1, _APP2, _APP14 = 0xDA, 0xE0, 0xE1, 0xE2, 0xEE
+_PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
+_MOST_METADATA = 64 << 20  # bytes, unpacked
+
+
+def salvage(content: bytes) -> Image.Image:
+    """The picture opened without its metadata, and then told what of that bears on its looks."""
+    bare, info = _bare_jpeg(content) if content.startswith(JPEG_START) else _bare_png(content)
+    image = Image.open(io.BytesIO(bare), formats=("JPEG", "PNG"))
+    image.info.update(info)
+    return image
+
+
+def _bare_jpeg(content: bytes) -> tuple[bytes, dict[Any, bytes]]:
+    kept, profile, info, position = [content[:2]], [], dict[Any, bytes](), 2
+    while (found := _MARKER.search(content, position)) and found[1][0] != _SCAN:
+        kind, position = found[1][0], found.start(2) + max(int.from_bytes(found[2]), 2)
+        body = content[found.end() : position]
+        if kind < _APP0 or (kind in (_APP0, _APP14) and len(body) >= 12):  # those two say how colours are coded
+            kept.append(content[found.start() : position])
+        elif kind == _APP1:
+            info.setdefault("exif" if body.startswith(b"Exif") else "xmp", body)
+        elif kind == _APP2 and body.startswith(b"ICC_PROFILE\0"):
+            profile.append(body)
+    bare = b"".join([*kept, content[position:]])
+    # The decoder fills in what a scan lacks. If the pixels are whole, nothing that follows them can change one.
+    if _checksum(bare + _JPEG_END) != _checksum(bare + bytes(range(255)) + _JPEG_END):
+        raise EOFError("pixels are missing")
+    return bare + _JPEG_END, info | {"icc_profile": b"".join(part[14:] for part in sorted(profile))}
+
+
+def _checksum(jpeg: bytes) -> int:
+    with Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as image, gate.room_for(2 * image.width * image.height):
+        return zlib.crc32(image.tobytes())
+
+
+def _bare_png(content: bytes) -> tuple[bytes, dict[Any, bytes]]:
+    kept, info = list[bytes | memoryview]([PNG_START]), dict[Any, bytes]()
+    for kind, chunk in _chunks(content):
+        if kind in _PNG_PIXELS:
+            kept.append(chunk)
+            continue
+        body = bytes(chunk[8:-4])
+        keyword, _, rest = body.partition(b"\0")
+        with suppress(zlib.error):
+            if kind == b"eXIf":
+                info["exif"] = body
+            elif kind == b"iCCP" and "icc_profile" not in info:
+                info["icc_profile"] = _unpacked(rest[1:])
+            elif kind == b"iTXt" and keyword == b"XML:com.adobe.xmp" and "xmp" not in info:
+                text = rest[2:].split(b"\0", 2)[-1]  # after two flags, a language and a translated keyword
+                info["xmp"] = _unpacked(text) if rest.startswith(b"\1") else text
+    return b"".join(kept), info
+
+
+def _chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    """Each with its length, kind and checksum."""
+    position = len(PNG_START)
+    while position + 8 <= len(content):
+        length, kind = struct.unpack_from(">I4s", content, position)
+        if kind == b"IEND" or not kind.isalpha():
+            return
+        yield kind, memoryview(content)[position : position + length + 12]
+        position += length + 12
+
+
+def _unpacked(packed: bytes) -> bytes:
+    return zlib.decompressobj().decompress(packed, _MOST_METADATA)
