@@ -30,10 +30,14 @@ class Summary:
     figures: dict[str, float]
     average_precisions: np.ndarray  # for each query; NaN where it has no positive
     precisions: np.ndarray  # the mean precision at each of RECALLS
+    misled: np.ndarray  # the rows of the queries that have a positive, and a wrong first hit
 
 
 def summarise(outcomes: Iterable[Outcome], rules: ScoringRules, seen: np.ndarray | None, *, ties: bool) -> Summary:
-    """Queries without a positive are left out of every mean, and counted. `ties` adds tie-aware AP."""
+    """Queries without a positive are counted, and left out of every mean but `map_all_queries`, where they score 0.
+
+    `ties` adds tie-aware AP.
+    """
     rows, scored, precisions = [], [], np.zeros(len(RECALLS))
     for outcome in outcomes:
         scored.append(outcome.num_positives > 0)
@@ -53,8 +57,11 @@ def summarise(outcomes: Iterable[Outcome], rules: ScoringRules, seen: np.ndarray
         for name, members in {"map_seen": seen & scored, "map_unseen": ~seen & scored}.items():
             if members.any():
                 figures[name] = float(average_precisions[members].mean())
+    if 0 < len(rows) < len(scored):
+        figures["map_all_queries"] = figures["map"] * len(rows) / len(scored)
     figures |= {"num_queries": len(rows), "queries_without_positives": len(scored) - len(rows)}
-    return Summary(figures, average_precisions, precisions / max(len(rows), 1))
+    misled = np.flatnonzero(scored)[[row["precision_at_1"] == 0 for row in rows]]
+    return Summary(figures, average_precisions, precisions / max(len(rows), 1), misled)
 
 
 def _measure(ranks: np.ndarray, outcome: Outcome, rules: ScoringRules) -> dict[str, float]:
@@ -64,17 +71,21 @@ def _measure(ranks: np.ndarray, outcome: Outcome, rules: ScoringRules) -> dict[s
         "trapezoid": trapezoid_ap(ranks, outcome.num_positives),
         "at_k": ap_at_k(ranks, cutoff),
     }
+    within_r = ranks[ranks < outcome.num_positives]
     row = {
         "map": kinds[rules.ap],
         "map_step": kinds["step"],
         "map_trapezoid": kinds["trapezoid"],
         f"map_at_{cutoff}": kinds["at_k"],
         "chance": _chance(rules.ap, cutoff, outcome.gallery_size, outcome.num_positives),
+        "map_at_r": step_ap(within_r, outcome.num_positives),
+        "r_precision": len(within_r) / outcome.num_positives,
     }
     end = ranks[-1] + 1 if rules.precision_stops_at_last_positive and len(ranks) else outcome.gallery_size
     for depth, hits in zip(DEPTHS, np.searchsorted(ranks, DEPTHS).tolist(), strict=True):
         row[f"precision_at_{depth}"] = hits / min(depth, end)
         row[f"recall_at_{depth}"] = hits / outcome.num_positives
+    row |= {f"hit_at_{depth}": float(len(ranks) > 0 and ranks[0] < depth) for depth in rules.hit_depths}
     if rules.ns_score:
         row["ns_score"] = float(np.searchsorted(ranks, 4))
     return row

@@ -7,8 +7,9 @@ import numpy as np
 
 from lookalike.data.truth import Judgement, Task, Truth
 from lookalike.evaluation.measures import DEPTHS, Outcome, Summary, summarise
+from lookalike.evaluation.radius import RADIUS, precision_within_radius
 from lookalike.evaluation.ranking import Ranking
-from lookalike.search import Codes
+from lookalike.search import Codes, Descriptors
 
 _BY_SETTING = ("map", *(f"precision_at_{depth}" for depth in DEPTHS))
 _HITS_AT_ONCE = 1_000_000
@@ -24,7 +25,7 @@ class Evaluation:
 
     def hits(self, rows: np.ndarray, depth: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For the queries in these rows, the ids and scores of what a user would be shown."""
-        for chunk in np.array_split(rows, min(len(rows), len(rows) * depth // _HITS_AT_ONCE + 1)):
+        for chunk in np.array_split(rows, min(len(rows), len(rows) * depth // _HITS_AT_ONCE) + 1):
             hits = self.ranking.search(chunk, depth + 1)
             for query, positions, scores in zip(self.task.queries[chunk], hits.positions, hits.scores, strict=True):
                 ids = self.task.gallery[positions]
@@ -33,7 +34,8 @@ class Evaluation:
 
 
 def _summary(task: Task, ranking: Ranking) -> Summary:
-    ties = isinstance(ranking.queries, Codes)
+    queries, gallery = ranking.queries, ranking.gallery.signatures
+    ties = not isinstance(queries, Descriptors)
     summaries = {
         setting: summarise(_outcomes(task, truth, ranking), task.rules, task.seen, ties=ties)
         for setting, truth in task.truths.items()
@@ -42,7 +44,10 @@ def _summary(task: Task, ranking: Ranking) -> Summary:
     for setting, summary in summaries.items():
         if setting and summary.figures["num_queries"]:
             headline.figures.update({f"{name}_{setting}": summary.figures[name] for name in _BY_SETTING})
-    headline.figures.update(gallery_size=len(task.gallery), bytes_per_image=ranking.queries.bytes_per_image)
+    if isinstance(queries, Codes) and isinstance(gallery, Codes) and headline.figures["num_queries"]:
+        judged = _by_position(task, next(iter(task.truths.values())))
+        headline.figures[f"precision_within_radius_{RADIUS}"] = precision_within_radius(queries, gallery, judged)
+    headline.figures.update(gallery_size=len(task.gallery), bytes_per_image=queries.bytes_per_image)
     return headline
 
 
@@ -56,12 +61,17 @@ def judgements(task: Task, truth: Truth) -> Iterator[Judgement]:
         yield Judgement(positives, ignored)
 
 
-def _outcomes(task: Task, truth: Truth, ranking: Ranking) -> Iterator[Outcome]:
+def _by_position(task: Task, truth: Truth) -> Iterator[Judgement]:
+    """`judgements`, as positions in the gallery."""
     position = np.zeros(task.gallery.max() + 1, np.int64)
     position[task.gallery] = np.arange(len(task.gallery))
+    return (Judgement(position[positives], position[ignored]) for positives, ignored in judgements(task, truth))
+
+
+def _outcomes(task: Task, truth: Truth, ranking: Ranking) -> Iterator[Outcome]:
     # The engine reads ahead by a few chunks of queries, and only that many judgements are held.
-    behind, ahead = itertools.tee(judgements(task, truth))
-    placements = ranking.locate(position[np.concatenate(judgement)] for judgement in ahead)
+    behind, ahead = itertools.tee(_by_position(task, truth))
+    placements = ranking.locate(map(np.concatenate, ahead))
     for (positives, ignored), placement in zip(behind, placements, strict=True):
         is_ignored = np.arange(len(positives) + len(ignored)) >= len(positives)
         yield Outcome(placement.without(is_ignored), len(positives), len(task.gallery) - len(ignored))
