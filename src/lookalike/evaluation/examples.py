@@ -1,5 +1,7 @@
 """A few queries with their hits, and a code's health, for people to look at."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lookalike.data.records import Records, shuffle_keys
@@ -19,7 +21,7 @@ def example_strips(evaluation: Evaluation, records: Records) -> list[Strip]:
     count = min(QUERIES_OF_EACH_KIND, max(len(order) // 3, 1))
     middle = max(len(order) - count, 0) // 2
     kinds = {"Best": order[:count], "Median": order[middle : middle + count], "Worst": order[-count:]}
-    return [strip for kind, rows in kinds.items() if len(rows) for strip in _strips(kind, rows, evaluation, records)]
+    return [query_strip(f"{kind} queries", row, evaluation, records) for kind, rows in kinds.items() for row in rows]
 
 
 def code_figures(evaluation: Evaluation) -> dict[str, float]:
@@ -41,21 +43,19 @@ def bit_shares(evaluation: Evaluation) -> np.ndarray:
     return counts.ravel()[: codes.num_bits] / len(codes)
 
 
-def _strips(kind: str, rows: np.ndarray, evaluation: Evaluation, records: Records) -> list[Strip]:
-    task, strips = evaluation.task, []
-    truth = next(iter(task.truths.values()))
+def query_strip(heading: str, row: int, evaluation: Evaluation, records: Records) -> Strip:
+    """The query in this row of the task, and its hits."""
+    query = int(evaluation.task.queries[row])
+    positives, junk = next(iter(evaluation.task.truths.values()))[query]
+    ((ids, scores),) = evaluation.hits(np.array([row]), HITS_SHOWN)
+    verdicts = np.select([np.isin(ids, positives), np.isin(ids, junk)], ["right", "junk"], "wrong").tolist()
+    hits = [
+        tile(records, hit, [f"{score:.3f}"], verdict)
+        for hit, score, verdict in zip(ids.tolist(), scores, verdicts, strict=True)
+    ]
+    details = [f"AP {evaluation.summary.average_precisions[row]:.3f}", f"{np.sum(positives != query)} to find"]
+    return Strip(heading, tile(records, query, details), hits)
 
-    def tile(image: int, details: list[str], verdict: str = "") -> Tile:
-        return Tile(thumbnail(records.source(image)), records.name(image), records.label(image), details, verdict)
 
-    for row, (ids, scores) in zip(rows, evaluation.hits(rows, HITS_SHOWN), strict=True):
-        query = int(task.queries[row])
-        positives, junk = truth[query]
-        verdicts = np.select([np.isin(ids, positives), np.isin(ids, junk)], ["right", "junk"], "wrong").tolist()
-        hits = [
-            tile(hit, [f"{score:.3f}"], verdict)
-            for hit, score, verdict in zip(ids.tolist(), scores, verdicts, strict=True)
-        ]
-        details = [f"AP {evaluation.summary.average_precisions[row]:.3f}", f"{np.sum(positives != query)} to find"]
-        strips.append(Strip(f"{kind} queries", tile(query, details), hits))
-    return strips
+def tile(records: Records, image: int, details: Sequence[str] = (), verdict: str = "") -> Tile:
+    return Tile(thumbnail(records.source(image)), records.name(image), records.label(image), details, verdict)

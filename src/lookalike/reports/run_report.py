@@ -19,6 +19,8 @@ class RunReport:
     precision_recall: Line | None = None
     strips: Sequence[Strip] = ()
     bit_shares: Sequence[float] = ()
+    worst_classes: Sequence[Strip] = ()
+    confused_classes: Sequence[Strip] = ()
 
     @property
     def figures(self) -> dict[str, float]:
@@ -29,8 +31,8 @@ class RunReport:
         if self.precision_recall:
             panel = Panel("precision", {"": self.precision_recall})
             plots["Precision and recall"] = line_plot("recall", [panel], unit_y=True)
-        if self.epochs:
-            panels = [self._curves("train/", "loss"), self._curves("val/", "validation mAP")]
+        panels = [self._curves("train/", "loss"), self._curves("val/", "validation mAP")]
+        if any(panel.lines for panel in panels):
             plots["Training"] = line_plot("epoch", [panel for panel in panels if panel.lines])
         content = {
             "title": self.title,
@@ -38,6 +40,8 @@ class RunReport:
             "headline": headline(self.metrics),
             "plots": plots,
             "strips": self.strips,
+            "worst_classes": self.worst_classes,
+            "confused_classes": self.confused_classes,
             "figures": {name: figure_text(value) for name, value in self.figures.items()},
             "provenance": flattened(self.metrics["provenance"]),
         }
@@ -46,6 +50,7 @@ class RunReport:
     def _curves(self, prefix: str, y_label: str) -> Panel:
         lines = {}
         for name in sorted({name for epoch in self.epochs for name in epoch if name.startswith(prefix)}):
-            logged = [epoch for epoch in self.epochs if name in epoch]
-            lines[name] = Line([epoch["epoch"] for epoch in logged], [epoch[name] for epoch in logged])
-        return Panel(y_label, lines)
+            if len(logged := [epoch for epoch in self.epochs if name in epoch]) > 1:
+                lines[name] = Line([epoch["epoch"] for epoch in logged], [epoch[name] for epoch in logged])
+        untrained = self.metrics.get("untrained_val_map") if prefix == "val/" else None
+        return Panel(y_label, lines, {} if untrained is None else {"untrained": untrained})

@@ -1,15 +1,18 @@
 """Runs side by side: which can be compared, their mean over seeds, and how sure a difference is."""
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lookalike.reports.labels import LENGTH_KEYS, labels, settings_of
+from lookalike.reports.tables import method_name
+
 BOOTSTRAP_DRAWS = 2000
-# These change where or how fast a run happens, not what it finds.
-_NO_SETTING = ("seed", "output_dir", "resume", "save_rankings", "logger", "choices.logger", "data.num_workers")
 
 
 @dataclass(frozen=True)
@@ -23,15 +26,15 @@ class RunSummary:
     changed_at: float = 0.0
 
     @property
-    def settings(self) -> dict[str, str]:
-        return {
-            key: str(value)
-            for key, value in self.config.items()
-            if key not in _NO_SETTING and key.split(".")[0] not in _NO_SETTING
-        }
+    def method(self) -> str | None:
+        return self.config.get("choices.model") or method_name(self.metrics.get("provenance", {}))
+
+    @property
+    def is_untrained(self) -> bool:
+        return 0 in (self.metrics.get("epochs_trained"), self.config.get("trainer.max_epochs"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variant:
     """Runs that differ only in their seed. `label` has the settings that set them apart from the others."""
 
@@ -40,6 +43,34 @@ class Variant:
 
     def name(self, without: Sequence[str] = ()) -> str:
         return " ".join(f"{key}={value}" for key, value in self.label.items() if key not in without)
+
+    @property
+    def title(self) -> str:
+        return self.name() or self.runs[0].name
+
+    @property
+    def series(self) -> str:
+        """The name that it shares with the same method at other lengths."""
+        return self.name(without=LENGTH_KEYS)
+
+    @property
+    def length(self) -> int | None:
+        """In bits: of a Hamming code without its classes, as papers count, and of any other signature whole."""
+        if self.has("num_bits"):
+            return round(self.mean("num_bits"))
+        return 8 * round(self.mean("bytes_per_image")) if self.has("bytes_per_image") else None
+
+    @property
+    def class_bytes(self) -> int:
+        """What is stored beyond its length."""
+        return round(self.mean("bytes_per_image")) - math.ceil(self.mean("num_bits") / 8) if self.has("num_bits") else 0
+
+    @property
+    def marks(self) -> list[str]:
+        kept = sum(run.metrics.get("best_epoch") == 0 and not run.is_untrained for run in self.runs)
+        seeds = f" for {kept} of {len(self.runs)} seeds" if kept < len(self.runs) else ""
+        untrained = [f"Training did not help, and the untrained model was kept{seeds}"] if kept else []
+        return [*self.runs[0].metrics["marks"], *untrained]
 
     def has(self, figure: str) -> bool:
         return all(figure in run.metrics for run in self.runs)
@@ -51,8 +82,19 @@ class Variant:
         """The sample standard deviation over the seeds."""
         return float(np.std([run.metrics[figure] for run in self.runs], ddof=1)) if len(self.runs) > 1 else 0.0
 
+    def text(self, figure: str) -> str:
+        if not self.has(figure):
+            return ""
+        return f"{self.mean(figure):.3f}" + (f" ± {self.spread(figure):.3f}" if len(self.runs) > 1 else "")
+
     def by_query(self) -> np.ndarray:
         return np.mean([run.average_precisions for run in self.runs], axis=0)
+
+
+class Difference(NamedTuple):
+    mean: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -65,8 +107,33 @@ class Comparison:
     @property
     def best(self) -> Variant | None:
         """By validation. Test figures choose nothing."""
-        validated = [variant for variant in self.variants if variant.has("val_map")]
-        return max(validated, key=lambda variant: variant.mean("val_map"), default=None)
+        return highest(self.variants, "val_map")
+
+    @property
+    def marks(self) -> list[str]:
+        return list(dict.fromkeys(mark for variant in self.variants for mark in variant.marks))
+
+    def shown(self, figures: Iterable[str]) -> list[str]:
+        """Those that some variant has. Seen and unseen appear only together."""
+        present = [figure for figure in figures if any(variant.has(figure) for variant in self.variants)]
+        split = "map_seen" in present and "map_unseen" in present
+        return [figure for figure in present if split or figure not in ("map_seen", "map_unseen")]
+
+    @cached_property
+    def differences(self) -> dict[Variant, Difference]:
+        return _from_the_best(self.variants)
+
+    @cached_property
+    def differences_at_equal_length(self) -> dict[Variant, Difference]:
+        differences: dict[Variant, Difference] = {}
+        for length in {variant.length for variant in self.variants}:
+            differences |= _from_the_best([variant for variant in self.variants if variant.length == length])
+        return differences
+
+
+def highest(variants: Iterable[Variant], figure: str) -> Variant | None:
+    having = [variant for variant in variants if variant.has(figure)]
+    return max(having, key=lambda variant: variant.mean(figure), default=None)
 
 
 def compare(runs: Sequence[RunSummary]) -> list[Comparison]:
@@ -78,13 +145,20 @@ def compare(runs: Sequence[RunSummary]) -> list[Comparison]:
     return [Comparison(_title(members[0]), _variants(members)) for members in comparable.values()]
 
 
-def paired_difference(these: np.ndarray, those: np.ndarray) -> tuple[float, float, float]:
+def paired_difference(these: np.ndarray, those: np.ndarray) -> Difference:
     """The mean difference of two methods' AP on the same queries, and its 95% bootstrap interval."""
     differences = these - those
     random = np.random.default_rng(0)
     means = [random.choice(differences, len(differences)).mean() for _ in range(BOOTSTRAP_DRAWS)]
     low, high = np.quantile(means, [0.025, 0.975])
-    return float(differences.mean()), float(low), float(high)
+    return Difference(float(differences.mean()), float(low), float(high))
+
+
+def _from_the_best(variants: Sequence[Variant]) -> dict[Variant, Difference]:
+    """Without validation, from the first."""
+    baseline = highest(variants, "val_map") or variants[0]
+    others = [variant for variant in variants if variant is not baseline and variant.has("map") and baseline.has("map")]
+    return {other: paired_difference(other.by_query(), baseline.by_query()) for other in others}
 
 
 def _title(run: RunSummary) -> str:
@@ -94,23 +168,15 @@ def _title(run: RunSummary) -> str:
 
 
 def _variants(runs: Sequence[RunSummary]) -> list[Variant]:
-    by_settings = defaultdict(list)
+    by_settings: dict[frozenset[tuple[str, str]], list[RunSummary]] = defaultdict(list)
+    everyone = {}
     for run in runs:
-        by_settings[tuple(sorted(run.settings.items()))].append(run)
-    everyone = [dict(settings) for settings in by_settings]
-    return [Variant(_label(own, everyone), runs) for own, runs in zip(everyone, by_settings.values(), strict=True)]
-
-
-def _label(own: Mapping[str, str], everyone: Sequence[Mapping[str, str]]) -> dict[str, str]:
-    """`model=spoc` stands for all that its config file sets, so keys are compared only within one choice."""
-    choices, keys = {}, {}
-    for key, value in own.items():
-        group = key.split(".")[0]
-        if group == "choices":
-            if any(other.get(key) != value for other in everyone):
-                choices[key.removeprefix("choices.")] = value
-        else:
-            peers = [other for other in everyone if other.get(f"choices.{group}") == own.get(f"choices.{group}")]
-            if any(peer.get(key) != value for peer in peers):
-                keys[key] = value
-    return choices | keys
+        release = run.metrics["provenance"].get("versions", {}).get("lookalike")
+        settings = settings_of(run.config, release, run.is_untrained)
+        everyone[key := frozenset(settings.values.items())] = settings
+        # An untrained model is the same at every learning rate, and counts once for each seed.
+        if not run.is_untrained or all(
+            other.config.get("seed") != run.config.get("seed") for other in by_settings[key]
+        ):
+            by_settings[key].append(run)
+    return list(map(Variant, labels(list(everyone.values())), by_settings.values()))

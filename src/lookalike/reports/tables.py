@@ -11,6 +11,7 @@ from lookalike.files import replacing
 
 TITLES = {
     "map": "mAP",
+    "map_all_queries": "mAP, all queries",
     "map_seen": "mAP seen",
     "map_unseen": "mAP unseen",
     "map_easy": "mAP easy",
@@ -20,7 +21,10 @@ TITLES = {
     "ns_score": "N-S score",
     "chance": "chance",
     "precision_at_1": "precision at 1",
+    "map_at_r": "MAP@R",
     "val_map": "val mAP",
+    "untrained_val_map": "val mAP, untrained",
+    "best_epoch": "epoch kept",
     "bytes_per_image": "bytes",
 }
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -34,7 +38,17 @@ def headline(metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The few figures that sum up a run. Seen and unseen appear only where a run has both."""
     split = "map_seen" in metrics and "map_unseen" in metrics
     names = [name for name in TITLES if name in metrics and (split or name not in ("map_seen", "map_unseen"))]
-    return [(TITLES[name], figure_text(metrics[name])) for name in names]
+    texts = {name: figure_text(metrics[name]) for name in names}
+    if metrics.get("best_epoch") == 0:
+        texts["best_epoch"] = "0 (untrained)"
+    return [(TITLES[name], text) for name, text in texts.items()]
+
+
+def method_name(provenance: Mapping[str, Any]) -> str | None:
+    """The name after `model=` or, for a model trained without `train.py`, its class's."""
+    trained = provenance.get("training", provenance)
+    name: str | None = trained.get("config", {}).get("choices", {}).get("model") or trained.get("method")
+    return name
 
 
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lookalike.data.records import Records
 from lookalike.evaluation.scoring import Evaluation
-from lookalike.reports.tables import headline, inert_path, write_csv
+from lookalike.reports.tables import headline, inert_path, method_name, write_csv
 from lookalike.runs.folder import RunFolder
 from lookalike.terminal import note, say, show_skipped, show_table
 
@@ -37,8 +37,7 @@ def write_rankings(folder: RunFolder, evaluation: Evaluation, records: Records, 
 
 def title(metrics: Mapping[str, Any]) -> str:
     about = metrics["provenance"]
-    choices = about.get("training", about).get("config", {}).get("choices", {})
-    method = f"{choices['model']} with {about['weights']['backbone']}" if "model" in choices else "Scores"
+    method = f"{name} with {about['weights']['backbone']}" if (name := method_name(about)) else "Scores"
     return f"{method} on {about['data']}{' (partial)' if metrics['partial'] else ''}"
 
 

@@ -1,11 +1,12 @@
 """From a run's evaluations to its metrics.json and its report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.evaluation.examples import bit_shares, code_figures, example_strips
+from lookalike.evaluation.failures import confused_classes, worst_classes
 from lookalike.evaluation.measures import RECALLS
 from lookalike.evaluation.scoring import Evaluation
 from lookalike.files import write_json
@@ -34,6 +35,7 @@ class Results:
             "partial": partial,
             "marks": [*([PARTIAL] if partial else []), *provenance["marks"]],
             "notes": [*self.dataset.notes, *notes, *([] if "map" in figures else [_NOTHING_SCORED])],
+            "data_overview": list(self.dataset.overview),
             "skipped": dict(self.dataset.skipped),
             "provenance": provenance,
         }
@@ -45,14 +47,23 @@ class Results:
         epochs: Sequence[Mapping[str, float]],
         ranking_depth: int | str | None,
     ) -> RunReport:
+        trained = sum(any(name.startswith("train/") for name in epoch) for epoch in epochs)
+        stored = {**metrics, "epochs_trained": trained}
         report, test, records = RunReport(title(metrics), metrics, epochs), self.test, self.dataset.records
         if test and ranking_depth:
             write_rankings(folder, test, records, ranking_depth)
         if test and "map" in metrics:
             write_queries(folder, test, records)
-            curve = Line(RECALLS.tolist(), test.summary.precisions.tolist())
-            shares = bit_shares(test).tolist() if "num_bits" in metrics else []
-            report = RunReport(report.title, metrics, epochs, curve, example_strips(test, records), shares)
+            recalls, precisions = RECALLS.round(2).tolist(), test.summary.precisions.tolist()
+            stored["precision_recall"] = {"recall": recalls, "precision": precisions}
+            report = replace(
+                report,
+                precision_recall=Line(recalls, precisions),
+                strips=example_strips(test, records),
+                bit_shares=bit_shares(test).tolist() if "num_bits" in metrics else [],
+                worst_classes=worst_classes(test, records),
+                confused_classes=confused_classes(test, records),
+            )
         report.write(folder.report)
-        write_json(folder.metrics, metrics)
+        write_json(folder.metrics, stored)
         return report

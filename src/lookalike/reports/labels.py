@@ -1,0 +1,63 @@
+"""Naming each row of a sweep by the settings that set it apart from the others."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+LENGTH_KEYS = ("model.num_bits", "model.dim", "model.bytes")
+
+_RELEASE = "lookalike"
+# These change where or how fast a run happens, not what it finds.
+_NO_SETTING = re.compile(r"(seed|output_dir|resume|save_rankings|(choices\.)?logger|data\.num_workers)(\..*)?")
+_TRAINING = re.compile(
+    r".*(learning_rate|weight_decay)|(choices\.)?(optimizer|scheduler|augmentation|callbacks)(\..*)?"
+    r"|model\.(augment|trainable_stages|loss|miner)(\..*)?|data\.(sampling|samples_per_class|batch_size)"
+    r"|trainer\.(limit_train_batches|accumulate_grad_batches|gradient_clip_val)"
+)
+_EPOCHS = "trainer.max_epochs"
+
+
+@dataclass(frozen=True)
+class Settings:
+    values: Mapping[str, str]
+    untrained: bool
+
+    def differs(self, key: str, other: "Settings") -> bool:
+        """A key that the other lacks is no difference if its release had none, or if it did not train."""
+        if key in other.values:
+            return self.values[key] != other.values[key]
+        unused = other.untrained and (_TRAINING.fullmatch(key) or key == _EPOCHS)
+        return not unused and self.values[_RELEASE] == other.values[_RELEASE]
+
+
+def settings_of(config: Mapping[str, Any], release: str | None, untrained: bool) -> Settings:
+    """What decides a run's figures, but for its seed. Without training, no key of the training does."""
+    values = {key: str(value) for key, value in config.items() if not _NO_SETTING.fullmatch(key)}
+    if untrained:
+        values = {key: value for key, value in values.items() if not _TRAINING.fullmatch(key)}
+        if values.get(_EPOCHS) != "0":
+            values.pop(_EPOCHS, None)
+    return Settings(values | {_RELEASE: str(release)}, untrained)
+
+
+def labels(everyone: Sequence[Settings]) -> list[dict[str, str]]:
+    return [_label(own, everyone) for own in everyone]
+
+
+def _label(own: Settings, everyone: Sequence[Settings]) -> dict[str, str]:
+    """`model=spoc` stands for all that its config file sets, so keys are compared only within one choice."""
+    choices, keys = {}, {}
+    for key, value in own.values.items():
+        group = key.split(".")[0]
+        if group == "choices":
+            if any(own.differs(key, other) for other in everyone):
+                choices[key.removeprefix("choices.")] = value
+        else:
+            choice = f"choices.{group}"
+            peers = [other for other in everyone if other.values.get(choice) == own.values.get(choice)]
+            if key == f"{group}._target_":  # a release may move a class
+                peers = [peer for peer in peers if peer.values[_RELEASE] == own.values[_RELEASE]]
+            if any(own.differs(key, peer) for peer in peers) and (key not in LENGTH_KEYS or value != "None"):
+                keys[key] = value
+    return choices | keys
