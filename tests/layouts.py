@@ -137,3 +137,76 @@ def imagenet100(folder):
     for name, stems in lists.items():
         lines = [f"/elsewhere/{stem}.JPEG {flags}" for kind, flags in enumerate(["1 0", "0 1"]) for stem in stems(kind)]
         (folder / f"{name}.txt").write_text("\n".join(lines))
+
+
+def lists(folder, start=""):
+    """Image n shows label n % 2, and every third the last label too."""
+    for name, numbers in {"train": range(6), "test": range(6, 8), "database": range(8, 14)}.items():
+        for number in numbers:
+            picture(folder / f"images/{number} a.jpg", number % 2, number)
+        lines = [f"{start}images/{n} a.jpg {1 - n % 2} {n % 2} {int(n % 3 == 0)}\n" for n in numbers]
+        (folder / f"{name}.txt").write_text("".join(lines))
+
+
+def nuswide(folder):
+    lists(folder, start="/home/author/data/")
+
+
+coco = mirflickr = nuswide
+
+
+def cub200(folder):
+    folder /= "CUB_200_2011"
+    classes = {1: "001.Albatross", 100: "100.Pelican", 101: "101.Pewee", 200: "200.Yellowthroat"}
+    images = [(number, f"{name}/{name[4:]}_{n}.jpg") for number, name in classes.items() for n in range(4)]
+    for image, (_, path) in enumerate(images):
+        picture(folder / "images" / path, image // 4, image)
+    columns = {
+        "images": [path for _, path in images],
+        "image_class_labels": [number for number, _ in images],
+        "train_test_split": [1, 0, 0, 0] * 4,
+        "bounding_boxes": ["4.0 2.0 30.0 20.0"] * 16,
+    }
+    for name, values in columns.items():
+        (folder / f"{name}.txt").write_text("".join(f"{image} {value}\n" for image, value in enumerate(values, 1)))
+    (folder / "classes.txt").write_text("".join(f"{number} {name}\n" for number, name in classes.items()))
+
+
+def cars196(folder, devkit=False):
+    def annotations(rows, *fields):
+        columns = ("bbox_x1", "bbox_y1", "bbox_x2", "bbox_y2", "class", *fields)
+        return {"annotations": np.array([(5, 3, 34, 22, *row) for row in rows], [(name, "O") for name in columns])}
+
+    names = {"class_names": np.array([f"Car {number}" for number in range(1, 197)], object)}
+    cars = [(number, f"{number:03}{n:02}.jpg", n > 0) for number in (1, 98, 99, 196) for n in range(4)]
+    for image, (_, name, is_test) in enumerate(cars):
+        picture(folder / (("cars_train", "cars_test")[is_test] if devkit else "car_ims") / name, image // 4, image)
+    if devkit:
+        (folder / "devkit").mkdir()
+        savemat(folder / "devkit/cars_meta.mat", names)
+        for is_test, file in enumerate(["devkit/cars_train_annos.mat", "cars_test_annos_withlabels.mat"]):
+            savemat(folder / file, annotations([car[:2] for car in cars if car[2] == is_test], "fname"))
+    else:
+        rows = [(number, f"car_ims/{name}", int(is_test)) for number, name, is_test in cars]
+        savemat(folder / "cars_annos.mat", names | annotations(rows, "relative_im_path", "test"))
+
+
+def sop(folder):
+    folder /= "Stanford_Online_Products"
+    for part, products in {"train": (1, 2), "test": (3, 4)}.items():
+        rows = [(product, f"mug_final/{product}_{n}.JPG") for product in products for n in range(3)]
+        for image, (product, path) in enumerate(rows):
+            picture(folder / path, product, image)
+        lines = [f"{image} {product} 1 {path}\n" for image, (product, path) in enumerate(rows, 1)]
+        (folder / f"Ebay_{part}.txt").write_text("image_id class_id super_class_id path\n" + "".join(lines))
+
+
+def inshop(folder, images="img"):
+    lines = ["12", "image_name item_id evaluation_status"]
+    for item in range(4):
+        for view, part in enumerate(["train"] * 3 if item < 2 else ["query", "gallery", "gallery"]):
+            path = f"WOMEN/Dresses/id_{item:08}/01_{view}_front.jpg"
+            picture(folder / "Img" / images / path, item, view)
+            lines.append(f"{'img/' + path:<70}id_{item:08} {part}")
+    (folder / "Eval").mkdir(exist_ok=True)
+    (folder / "Eval/list_eval_partition.txt").write_text("\r\n".join(lines))

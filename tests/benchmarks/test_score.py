@@ -1,8 +1,9 @@
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import folder_data
+from support import crop, folder_data, save
 
 BITS = np.repeat([[0] * 16, [1] * 8 + [0] * 8, [1] * 16], 4, axis=0)
 PARTIAL_UKBENCH = "data=ukbench", "data.allow_partial=true"
@@ -47,3 +48,21 @@ def test_a_result_files_gaps_are_negatives_and_its_query_takes_no_rank(lookalike
     assert lookalike(*command, "--json").json_lines()[0]["map"] == pytest.approx(1 / 8)  # 1/4, and one never found
     Path("result.dat").write_text("100000.jpg 0 100002.jpg 0 100001.jpg\n")
     assert "line 1" in lookalike.refuses(*command)
+
+
+def test_names_are_read_as_the_file_system_has_them(lookalike, tmp_path):
+    names = [os.fsdecode(name) for name in (b"a/caf\xe9.jpg", b"a/no ending", b"b/one\xe2\x80\xa8line.jpg", b"b/d.jpg")]
+    for number, name in enumerate(names):
+        save(crop("coffee", number), tmp_path / "photos" / name, format="JPEG")
+    Path("rows.txt").write_bytes(os.fsencode("\n".join(names)))
+    np.save("rows.npy", [[1, 0.1], [1, 0.2], [0.1, 1], [0.2, 1]])
+    (result,) = lookalike("score", "rows.npy", *folder_data("photos"), "--json").json_lines()
+    assert (result["map"], result["num_queries"]) == (1, 4)
+
+
+@pytest.mark.usefixtures("names")
+def test_queries_of_another_length_are_refused(lookalike):
+    np.save("rows.npy", BITS)
+    np.save("queries.npy", BITS - 0.4)
+    queries = "--queries", "queries.npy", "--query-names", "rows.txt"
+    assert "kind or length" in lookalike.refuses("score", "rows.npy", *queries, *PARTIAL_UKBENCH)

@@ -75,6 +75,10 @@ def _parser() -> ArgumentParser:
     download.add_argument("folder", type=Path, nargs="?", help="default: data/NAME")
     download.add_argument("--mirror", metavar="URL", help="fetch the same file names from here instead")
 
+    splits = command("research_commands.splits", "write the results page's manifests", "grocery data/grocery")
+    splits.add_argument("name", choices=["caltech101", "grocery", "cub200"])
+    splits.add_argument("folder", type=Path, nargs="?", help="holds the publisher's download; default: data/NAME")
+
     score = command("score.score", "score another tool's work", "vectors.npy --names names.txt data=holidays")
     score.add_argument("file", type=Path, help="descriptors or codes as .npy, or a Holidays result file")
     score.add_argument("overrides", nargs="*", metavar="data.KEY=VALUE", help="data=NAME and its keys, as for eval")

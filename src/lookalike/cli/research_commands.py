@@ -29,5 +29,12 @@ def download(name: str, folder: Path | None, mirror: str | None) -> int:
         download.download(source, folder, mirror)
     if source.manual_steps:
         say(source.manual_steps.format(folder=folder))
-    say(f"Use it with: data={name} data.path={shlex.quote(str(folder))}")
+    say(f"Use it with: {source.use.format(name=name, folder=shlex.quote(str(folder)))}")
     return int(source.manual_steps is not None)
+
+
+def splits(name: str, folder: Path | None) -> None:
+    from lookalike.data.result_splits import write_manifests
+
+    for file in write_manifests(name, folder or Path("data", name)):
+        say(f"data=manifest data.path={shlex.quote(str(file))}")

@@ -48,6 +48,8 @@ def score(
     provenance = data_provenance(dataset) | {"file": str(file), "marks": []}
     if given and given_queries:
         gallery = given.of(dataset.records, task.gallery)
+        if len({(type(each.signatures), each.signatures.bytes_per_image) for each in (given, given_queries)}) > 1:
+            raise LookalikeError(f"{queries} and {file} differ in their kind or length. Make both with one model.")
         ranking = Ranking(Gallery(gallery), given_queries.of(dataset.records, task.queries))
         figures = Evaluation(task, ranking).summary.figures
         kind = (

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lookalike.data.readers.lists import Lists, holds_lists
 from lookalike.data.readers.own_photos import Folder, Manifest
 
 _CLASSES_SHOWN = 3
@@ -12,8 +13,10 @@ _CLASSES_SHOWN = 3
 
 def describe_data(path: Path, label_separator: str | None = None) -> dict[str, Any]:
     """`overview` is a run's own lines and one on the classes' sizes. The other keys give the same as figures."""
-    data = Folder(path=str(path)) if path.is_dir() else Manifest(path=str(path), label_separator=label_separator)
-    dataset = data.dataset
+    if path.is_dir():
+        dataset = (Lists if holds_lists(path) else Folder)(path=str(path)).dataset
+    else:
+        dataset = Manifest(path=str(path), label_separator=label_separator).dataset
     records = dataset.records
     labels = records.labels[records.labelled(np.arange(len(records)))]
     sizes = labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
@@ -27,7 +30,7 @@ def describe_data(path: Path, label_separator: str | None = None) -> dict[str, A
         if classes
     ]
     return {
-        "overview": [*dataset.overview, *extremes],
+        "overview": [*dataset.overview, *dataset.notes, *extremes],
         "images": len(records),
         "classes": len(records.class_names),
         "train": len(dataset.train_rows),

@@ -41,7 +41,7 @@ class RetrievalSet:
     skipped: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     val_is_drawn: bool = False
-    split_origin: str = "given by the data's reader"
+    split_origin: str = "fixed by the data's rules"
     remarks: Sequence[str] = ()
 
     @cached_property

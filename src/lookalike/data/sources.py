@@ -8,6 +8,7 @@ _REVISITED = "http://cmp.felk.cvut.cz/revisitop/data/datasets"
 _INRIA = "ftp://ftp.inrialpes.fr/pub/lear/douze/data"
 _CALTECH = "https://data.caltech.edu/records"
 _HASHNET = "https://raw.githubusercontent.com/thuml/HashNet/master/pytorch/data/imagenet"
+_DEEPHASH = "https://raw.githubusercontent.com/swuxyj/DeepHash-pytorch/master/data"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Source:
     page: str  # has the terms of use
     files: Sequence[RemoteFile] = ()
     manual_steps: str | None = None
+    use: str = "data={name} data.path={folder}"
+
+
+def _lists(address: str) -> list[RemoteFile]:
+    return [RemoteFile(f"{address}/{name}.txt") for name in ("train", "test", "database")]
 
 
 _OXFORD_IMAGES = RemoteFile(f"{_VGG}/oxbuildings/oxbuild_images-v1.tgz", "jpg")
@@ -81,7 +87,49 @@ SOURCES = {
     "imagenet": Source("https://image-net.org", manual_steps=_IMAGENET_STEPS),
     "imagenet100": Source(
         "https://github.com/thuml/HashNet",
-        [RemoteFile(f"{_HASHNET}/{name}.txt") for name in ("train", "test", "database")],
+        _lists(_HASHNET),
         _IMAGENET_STEPS,
+    ),
+    "nuswide": Source(
+        "https://github.com/swuxyj/DeepHash-pytorch",
+        _lists(f"{_DEEPHASH}/nuswide_21"),
+        "Only the lists are fetched. Get NUS-WIDE's images from its publishers, and unpack them anywhere in {folder}.",
+    ),
+    "coco": Source(
+        "https://cocodataset.org/#termsofuse",
+        [
+            *_lists(f"{_DEEPHASH}/coco"),
+            *(RemoteFile(f"http://images.cocodataset.org/zips/{part}2014.zip") for part in ("train", "val")),
+        ],
+    ),
+    "mirflickr": Source(
+        "https://press.liacs.nl/mirflickr/",
+        [
+            *_lists(f"{_DEEPHASH}/mirflickr"),
+            RemoteFile("https://press.liacs.nl/mirflickr/mirflickr25k.v3b/mirflickr25k.zip"),
+        ],
+    ),
+    "cub200": Source(
+        "https://www.vision.caltech.edu/datasets/cub_200_2011/",
+        [RemoteFile(f"{_CALTECH}/65de6-vp158/files/CUB_200_2011.tgz", md5="97eceeb196236b17998738112f37df78")],
+    ),
+    "cars196": Source(
+        "https://ai.stanford.edu/~jkrause/cars/car_dataset.html",
+        manual_steps="The publisher no longer serves Cars196. Put a copy in {folder}: car_ims with cars_annos.mat, "
+        "or cars_train and cars_test with devkit and cars_test_annos_withlabels.mat.",
+    ),
+    "sop": Source(
+        "https://cvgl.stanford.edu/projects/lifted_struct/",
+        [RemoteFile("ftp://cs.stanford.edu/cs/cvgl/Stanford_Online_Products.zip")],
+    ),
+    "inshop": Source(
+        "https://mmlab.ie.cuhk.edu.hk/projects/DeepFashion/InShopRetrieval.html",
+        manual_steps="In-Shop is on Google Drive, behind the link on that page. Put Eval/list_eval_partition.txt "
+        "and the content of Img/img.zip in {folder}.",
+    ),
+    "grocery": Source(
+        "https://github.com/marcusklasson/GroceryStoreDataset",
+        [RemoteFile("https://github.com/marcusklasson/GroceryStoreDataset/archive/refs/heads/master.zip")],
+        use="lookalike splits {name} {folder}",
     ),
 }

@@ -36,6 +36,12 @@ def read_text(path: Path, errors: str = "strict") -> str:
     raise LookalikeError(f"{path} is not UTF-8 text. Save it again {advice}.")
 
 
+def read_lines(path: Path, errors: str = "strict") -> list[tuple[int, str]]:
+    """The lines that are not empty, stripped, each with its number."""
+    lines = (line.lstrip("\ufeff").strip() for line in read_text(path, errors).split("\n"))
+    return [(number, line) for number, line in enumerate(lines, 1) if line]
+
+
 def tidy(label: str) -> str:
     """One spelling for what looks the same: accents composed, and any run of blanks as one space."""
     return " ".join(unicodedata.normalize("NFC", label).split())

@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Self
 
 import numpy as np
 
 from lookalike.data.decoders import IMAGE_SUFFIXES
+from lookalike.data.readers.locating import endings
 from lookalike.data.records import Records
-from lookalike.data.tables import read_text
+from lookalike.data.tables import read_lines
 from lookalike.data.truth import Task
 from lookalike.errors import LookalikeError
 from lookalike.evaluation.measures import Outcome, Summary, summarise
@@ -20,9 +22,8 @@ from lookalike.search import Codes, Descriptors, Placement, Signatures
 
 
 def read_names(path: Path) -> list[str]:
-    """One name a line. A name without an image's ending gets .jpg, as the landmark sets' lists have none."""
-    names = [line.strip().strip('"').replace("\\", "/") for line in read_text(path).splitlines() if line.strip()]
-    names = [posixpath.normpath(name if name.lower().endswith(IMAGE_SUFFIXES) else f"{name}.jpg") for name in names]
+    """One name a line. Like a file's own name, it need not be UTF-8."""
+    names = [_spelt(line) for _, line in read_lines(path, errors="surrogateescape")]
     if twice := next((name for name, count in Counter(names).items() if count > 1), None):
         raise LookalikeError(f"{path} names {twice} twice. Give each image one line.")
     return names
@@ -36,8 +37,8 @@ class NamedSignatures:
     @classmethod
     def read(cls, path: Path, names_path: Path | None) -> Self:
         try:
-            array = np.load(path)
-        except (ValueError, EOFError) as error:
+            array = np.array(np.lib.format.open_memmap(path, "r"))  # a header cannot claim more than the file holds
+        except (ValueError, EOFError, OverflowError, TypeError, SyntaxError, TokenError) as error:
             raise LookalikeError(f"{path} is not a NumPy array of numbers. Save it with numpy.save.") from error
         names_path = names_path or path.with_suffix(".txt")
         names = read_names(names_path)
@@ -54,13 +55,13 @@ class NamedSignatures:
         """The rows of these images: by the whole name, or else by the longest end of it that only one row has."""
         rows: dict[str, int | None] = {}
         for row, name in enumerate(self.names):
-            for ending in _endings(name):
+            for ending in endings(name):
                 rows[ending] = None if ending in rows else row
         rows |= {name: row for row, name in enumerate(self.names)}
         found: dict[int, str] = {}
         chosen = []
         for name in map(records.name, ids.tolist()):
-            match = next((rows[ending] for ending in _endings(name) if ending in rows), None)
+            match = next((rows[ending] for ending in endings(_spelt(name)) if ending in rows), None)
             if match is None or found.setdefault(match, name) != name:
                 raise LookalikeError(f"No one signature is named {name}. Give names relative to the data's folder.")
             chosen.append(match)
@@ -93,20 +94,15 @@ def score_result_file(path: Path, task: Task, records: Records) -> Summary:
 
 def _read_rankings(path: Path) -> Iterator[tuple[str, dict[str, int]]]:
     queries = set()
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        if line.strip():
-            query, *rest = (Path(word.lower()).stem for word in line.split())
-            ranks, names = rest[::2], rest[1::2]
-            if (
-                not all(map(str.isdecimal, ranks))
-                or not len(ranks) == len({*ranks}) == len({*names})
-                or query in queries
-            ):
-                raise LookalikeError(
-                    f"{path}, line {number} is not a new query followed by pairs of a rank and a name, each used once."
-                )
-            queries.add(query)
-            yield query, dict(zip(names, map(int, ranks), strict=True))
+    for number, line in read_lines(path):
+        query, *rest = (Path(word.lower()).stem for word in line.split())
+        ranks, names = {int(rank): None for rank in rest[::2] if rank.isdecimal() and len(rank) < 10}, rest[1::2]
+        if not len(rest) == 2 * len(ranks) == 2 * len({*names}) or query in queries:
+            raise LookalikeError(
+                f"{path}, line {number} is not a new query followed by pairs of a rank and a name, each used once."
+            )
+        queries.add(query)
+        yield query, dict(zip(names, ranks, strict=True))
 
 
 def _as_signatures(array: np.ndarray) -> Signatures:
@@ -120,6 +116,7 @@ def _as_signatures(array: np.ndarray) -> Signatures:
     return Descriptors(np.ascontiguousarray(vectors, np.float32))
 
 
-def _endings(name: str) -> list[str]:
-    parts = name.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+def _spelt(name: str) -> str:
+    """A name without an image's ending gets .jpg, as the landmark sets' lists have none."""
+    name = name.strip().strip('"').replace("\\", "/")
+    return posixpath.normpath(name if name.lower().endswith(IMAGE_SUFFIXES) else f"{name}.jpg")

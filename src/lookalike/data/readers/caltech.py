@@ -5,7 +5,7 @@ import numpy as np
 from lookalike.data.readers.benchmark import Benchmark
 from lookalike.data.records import Records, id_array
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.splits import by_class, train_and_test
+from lookalike.data.splits import by_class, drawn_by, train_and_test
 from lookalike.data.truth import ScoringRules
 
 
@@ -20,7 +20,8 @@ class Caltech101(Benchmark):
         rules = ScoringRules(partial=self.is_partial(self.num_images, len(found), "images in classes"))
         records = Records.of(self.location, [match.string for match in found], [match[1] for match in found])
         train, test = train_and_test(records, self.split_seed)
-        return RetrievalSet(self.name, records, train, query=test, gallery=test, rules=rules)
+        origin = drawn_by(self.split_seed)
+        return RetrievalSet(self.name, records, train, query=test, gallery=test, rules=rules, split_origin=origin)
 
 
 class Caltech256(Benchmark):
@@ -40,5 +41,5 @@ class Caltech256(Benchmark):
         tested = np.flatnonzero(~trains)
         classes = by_class(records, tested, f"test {self.split_seed}")
         query = np.sort(np.concatenate([id_array(), *(members[::5] for members in classes)]))
-        gallery = np.setdiff1d(tested, query)
-        return RetrievalSet(self.name, records, np.flatnonzero(trains), query=query, gallery=gallery, rules=rules)
+        train, gallery, origin = np.flatnonzero(trains), np.setdiff1d(tested, query), drawn_by(self.split_seed)
+        return RetrievalSet(self.name, records, train, query=query, gallery=gallery, rules=rules, split_origin=origin)

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from lookalike.data.pickles import read_pickle
 from lookalike.data.readers.benchmark import Benchmark
 from lookalike.data.records import Records
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.splits import by_class
+from lookalike.data.splits import by_class, drawn_by
 from lookalike.data.truth import ScoringRules
 from lookalike.errors import LookalikeError
 from lookalike.files import file_digest, json_digest
@@ -33,10 +34,16 @@ _ARRAYS = {
 }
 
 
+@dataclass(kw_only=True, eq=False)
 class Cifar10(Benchmark):
-    """Of each class, 100 images are queries, 500 train, and the other 5,400 are the gallery."""
+    """Of each class, 100 images are queries, 500 train, and the other 5,400 are the gallery.
+
+    Attributes:
+        train_in_gallery: the other common split, whose gallery of 59,000 holds the training images too.
+    """
 
     name = "cifar10"
+    train_in_gallery: bool = False
 
     def read(self) -> RetrievalSet:
         if self.given_names is None and (batch := self.find_file("data_batch_1*")):
@@ -57,9 +64,17 @@ class Cifar10(Benchmark):
         )
         query, train, gallery = (np.sort(np.concatenate(parts)) for parts in by_role)
         lossy = not names[0].endswith(".png")
-        rules = ScoringRules(partial=partial, options={"lossy_copy": lossy})
-        notes = [LOSSY] if lossy else []
-        return RetrievalSet(self.name, records, train, query=query, gallery=gallery, rules=rules, notes=notes)
+        rules = ScoringRules(partial=partial, options={"lossy_copy": lossy, "train_in_gallery": self.train_in_gallery})
+        return RetrievalSet(
+            self.name,
+            records,
+            train,
+            query=query,
+            gallery=np.union1d(gallery, train) if self.train_in_gallery else gallery,
+            rules=rules,
+            notes=[LOSSY] if lossy else [],
+            split_origin=drawn_by(self.split_seed),
+        )
 
 
 def _unpack(batches: list[Path]) -> tuple[Path, list[str]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lookalike.data.readers.benchmark import Benchmark
+from lookalike.data.readers.lists import read_list
 from lookalike.data.records import Records, id_array, name_array, shuffle_keys
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.tables import read_table, read_text
@@ -90,14 +91,7 @@ class ImageNet100(Benchmark):
         return RetrievalSet(self.name, records, train, query=query, gallery=gallery, rules=rules)
 
     def _read_list(self, name: str) -> dict[str, str]:
-        """A line is a path, and then a 0 or 1 for each class."""
-        if (file := self.find_file(name)) is None:
-            raise self.missing(f"There is no {name} in {self.location}.")
-        labels = {}
-        for number, line in enumerate(read_text(file).splitlines(), 1):
-            if line.strip():
-                path, *flags = line.split()
-                if flags.count("1") != 1:
-                    raise LookalikeError(f"{file}, line {number} does not mark exactly one class. Download it again.")
-                labels[path.rpartition("/")[2]] = f"{flags.index('1'):02}"
-        return labels
+        listed = read_list(file := self.require_file(name))
+        if path := next((path for path, flags in listed.items() if flags.count("1") != 1), None):
+            raise LookalikeError(f"{file} does not give {path} exactly one class. Download it again.")
+        return {path.rpartition("/")[2]: f"{flags.index('1'):02}" for path, flags in listed.items()}

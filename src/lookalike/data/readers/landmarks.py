@@ -115,4 +115,6 @@ def _truth(queries: Mapping[int, LandmarkQuery], gallery: Mapping[str, int]) -> 
 
 def as_box(edges: Sequence[str | float]) -> Box:
     left, top, right, bottom = map(float, edges)
+    if not np.isfinite([left, top, right, bottom]).all():
+        raise ValueError("an edge is not finite")
     return left, top, right, bottom

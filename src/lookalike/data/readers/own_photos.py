@@ -12,6 +12,7 @@ from lookalike.data.manifest import read_manifest
 from lookalike.data.module import RetrievalDataModule
 from lookalike.data.photo_list import PhotoList
 from lookalike.data.phrases import counted, some_of
+from lookalike.data.readers.lists import holds_lists
 from lookalike.data.records import id_array
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.splits import drawn_by, train_and_test
@@ -25,25 +26,32 @@ class Folder(RetrievalDataModule):
     Folders such as `train/cats` and `test/cats` give the split. Otherwise half of each class is tested.
 
     Example:
-        >>> data = Folder(path="photos")
-        >>> print(*data.dataset.overview, sep="\\n")
+        ```python
+        data = Folder(path="photos")
+        print(data.dataset.overview)
+        ```
     """
 
     def read(self) -> RetrievalSet:
         if self.location.is_file():
             raise LookalikeError(f"{self.path} is a file. Use data=manifest for a CSV file, or give a folder.")
-        return _with_roles("folder", read_folder(self.location), self.split_seed)
+        listed = read_folder(self.location)
+        if holds_lists(self.location):
+            listed.remarks.append("train.txt, test.txt and database.txt are not read. For their split, use data=lists.")
+        return _with_roles("folder", listed, self.split_seed)
 
 
 @dataclass(kw_only=True, eq=False)
 class Manifest(RetrievalDataModule):
     """Photos listed in a table with the column `path` and, if wanted, `label`, `parent` and `split`.
 
-    Args:
+    Attributes:
         label_separator: what stands between several labels in one cell, such as `;`.
 
     Example:
-        >>> data = Manifest(path="photos.csv", label_separator=";")
+        ```python
+        data = Manifest(path="photos.csv", label_separator=";")
+        ```
     """
 
     label_separator: str | None = None

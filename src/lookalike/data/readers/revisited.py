@@ -13,8 +13,7 @@ class Revisited(Landmarks):
     num_queries = 70
 
     def read_queries(self) -> list[LandmarkQuery]:
-        if (file := self.find_file(f"gnd_{self.name}.pkl")) is None:
-            raise self.missing(f"There is no gnd_{self.name}.pkl in {self.location}.")
+        file = self.require_file(f"gnd_{self.name}.pkl")
         truth = read_pickle(file)
         try:
             return [_query(*pair, truth["imlist"]) for pair in zip(truth["qimlist"], truth["gnd"], strict=True)]
