@@ -21,7 +21,7 @@ from torch.nn.functional import normalize
 
 from lookalike.backbones import Backbone, create_backbone
 from lookalike.data.batches import Batches
-from lookalike.data.manifest import read_folder
+from lookalike.data.folders import read_folder
 from lookalike.data.readers.demo import Demo
 from lookalike.data.records import Records
 from lookalike.encoders.extractor import Extractor

@@ -182,5 +182,5 @@ def test_a_damaged_index_is_named_as_such(lookalike, photos, pattern, damage):
 def test_a_newer_index_is_named_as_such(lookalike, photos):
     update_index(photos, "index")
     header = Path("index/index.json")
-    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 2}))
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 99}))
     assert "Upgrade" in lookalike.refuses("index", photos, "index")

@@ -13,7 +13,7 @@ def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> No
     index.add_argument("photos", type=Path, help="a folder or a manifest")
     index.add_argument("index", type=Path)
     index.add_argument("--checkpoint", type=Path, help="a trained model; without one, no labels are needed")
-    index.add_argument("--force", action="store_true", help="go on even if every indexed photo would be dropped")
+    index.add_argument("--force", action="store_true", help="drop photos that are out of reach, even all of them")
 
     search = command("photo_commands.search", "find the photos most like a query", "photos.index query.jpg -k 5")
     search.add_argument("index", type=Path)
@@ -41,10 +41,13 @@ def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> No
     export.add_argument("index", type=Path)
     export.add_argument("file", type=Path)
 
-    info = command("photo_commands.info", "describe an index, a checkpoint or the cache", "runs/a/model.ckpt")
-    info.add_argument("path", type=Path, nargs="?", help="an index or a checkpoint; without it, the cache")
+    info = command("photo_commands.info", "describe an index, a checkpoint, photos or the cache", "runs/a/model.ckpt")
+    info.add_argument("path", type=Path, nargs="?", help="an index, a checkpoint, a folder of photos or a table")
     info.add_argument("--json", dest="as_json", action="store_true")
     info.add_argument("--clear-cache", action="store_true", help="empty the cache")
+
+    for parser in (index, info):
+        parser.add_argument("--label-separator", metavar="SIGN", help="between several labels in one cell of a table")
 
 
 def _box(text: str) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lookalike import cache
 from lookalike.errors import LookalikeError, require_count, require_number
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from lookalike.data.images import Box
 
 
-def index(photos: Path, index: Path, checkpoint: Path | None, force: bool) -> None:
+def index(photos: Path, index: Path, checkpoint: Path | None, force: bool, label_separator: str | None) -> None:
     from lookalike.collection import update_index
 
-    update = update_index(photos, index, checkpoint=checkpoint, force=force)
+    update = update_index(photos, index, checkpoint=checkpoint, force=force, label_separator=label_separator)
     _show_skipped(update.skipped)
     for text in update.notes:
         note(text)
@@ -91,18 +91,21 @@ def export(index: Path, file: Path) -> None:
     say(f"Wrote {', '.join(map(str, PhotoIndex(index).export(file)))}.")
 
 
-def info(path: Path | None, as_json: bool, clear_cache: bool) -> None:
+def info(path: Path | None, as_json: bool, clear_cache: bool, label_separator: str | None) -> None:
     if clear_cache:
         cache.clear()
         note("The cache is empty now.")
     if path is None:
-        about = cache.describe()
+        about: dict[str, Any] = cache.describe()
     else:
-        from lookalike.collection.info import describe_checkpoint, describe_index
+        from lookalike.collection.info import describe
 
-        about = describe_checkpoint(path) if path.is_file() or path.suffix == ".ckpt" else describe_index(path)
+        about = describe(path, label_separator)
     if as_json:
         print(json.dumps(about))
+    elif "overview" in about:
+        for line in about["overview"]:
+            say(line)
     else:
         show_table(["", str(path or "cache")], [[name, str(value)] for name, value in about.items()])
 
@@ -113,7 +116,8 @@ def _show_skipped(reasons: Mapping[str, str]) -> None:
 
 
 def _as_json(hit: "Hit") -> dict[str, object]:
-    fields = asdict(hit) | {"path": str(hit.path)}
+    labels = hit.labels  # type: ignore[attr-defined]
+    fields = asdict(hit) | {"path": str(hit.path), "labels": labels if len(labels) > 1 else None}
     return {name: value for name, value in fields.items() if value is not None or name == "label"}
 
 

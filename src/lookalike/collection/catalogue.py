@@ -1,49 +1,86 @@
-"""The table of an index's photos, and how it is stored as NumPy arrays."""
+"""The table of an index's photos."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from lookalike.search import Codes, Descriptors, Signatures
+from lookalike.collection.rows import Rows, require_column
+from lookalike.search import Descriptors, Signatures
+
+_BETWEEN_LABELS = "\0"
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """One row for each photo, in tie-breaking order. Text is stored as bytes."""
+    """One row for each photo, in tie-breaking order. Text is stored as bytes.
 
-    names: np.ndarray  # relative to the photos' folder
-    labels: np.ndarray  # empty where there is none
-    stamps: np.ndarray  # (photos, 3): size and change times, to tell an untouched file without reading it
-    digests: np.ndarray  # of the files' content
-    signatures: Signatures
-    features: Descriptors | None = None  # before whitening; kept while the whitening is still refitted
+    Attributes:
+        names: relative to the photos' folder.
+        labels: see `joined_labels`.
+        stamps: (photos, 3): size and change times, to tell an untouched file without reading it.
+        rows: the signatures.
+        features: what the signatures are made from, kept while each update still fits them anew.
+        dropped: photos that have left lately, as features if those are kept. They may come back.
+        dropped_at: when each of them left, in seconds since 1970.
+    """
+
+    names: np.ndarray
+    labels: np.ndarray
+    stamps: np.ndarray
+    rows: Rows
+    features: Descriptors | None
+    dropped: Rows
+    dropped_at: np.ndarray
+
+    def __post_init__(self) -> None:
+        require_column(self.names, "S", len(self.rows))
+        require_column(self.labels, "S", len(self.rows))
+        require_column(self.stamps, "i", len(self.rows), 3)
+        require_column(self.dropped_at, "i", len(self.dropped))
+        Rows.join([self.encoded[np.arange(1)], self.dropped[np.arange(0)]])  # they must be of one kind
 
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def digests(self) -> np.ndarray:
+        return self.rows.digests
+
+    @property
+    def signatures(self) -> Signatures:
+        return self.rows.values
+
+    @property
+    def encoded(self) -> Rows:
+        """The photos as the next update's new ones will come from the network."""
+        return self.rows if self.features is None else Rows(self.digests, self.features)
+
+    def label_set(self, position: int) -> tuple[str, ...]:
+        return split_labels(self.labels[position])
+
     def arrays(self) -> dict[str, np.ndarray]:
         features = {} if self.features is None else {"features": self.features.vectors}
-        columns = {"names": self.names, "labels": self.labels, "stamps": self.stamps, "digests": self.digests}
-        return columns | signature_arrays(self.signatures) | features
+        columns = {"names": self.names, "labels": self.labels, "stamps": self.stamps, "dropped_at": self.dropped_at}
+        return columns | self.rows.arrays() | features | self.dropped.arrays("dropped_")
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        features = Descriptors(arrays["features"]) if "features" in arrays else None
-        columns = [arrays[name] for name in ("names", "labels", "stamps", "digests")]
-        signatures = signatures_from(arrays)
-        if any(len(column) != len(signatures) for column in columns):
-            raise ValueError("its columns differ in length")
-        return cls(columns[0], columns[1], columns[2], columns[3], signatures, features)
+        rows, features = Rows.from_arrays(arrays), Descriptors(arrays["features"]) if "features" in arrays else None
+        if "dropped_at" in arrays:
+            dropped, dropped_at = Rows.from_arrays(arrays, "dropped_"), arrays["dropped_at"]
+        else:  # format 1
+            dropped_at = np.arange(0)
+            dropped = Rows(rows.digests, features or rows.values)[dropped_at]
+        return cls(arrays["names"], arrays["labels"], arrays["stamps"], rows, features, dropped, dropped_at)
 
 
-def signature_arrays(signatures: Signatures) -> dict[str, np.ndarray]:
-    length = {"num_bits": np.array(signatures.num_bits)} if isinstance(signatures, Codes) else {}
-    return signatures.stored().arrays() | length
+def joined_labels(labels: Iterable[str]) -> str:
+    """A photo's labels as one text, which is empty where it has none."""
+    return _BETWEEN_LABELS.join(labels)
 
 
-def signatures_from(arrays: Mapping[str, np.ndarray]) -> Signatures:
-    if "vectors" in arrays:
-        return Descriptors(arrays["vectors"])
-    return Codes(arrays["bits"], int(arrays["num_bits"]), arrays.get("classes"), arrays.get("probabilities"))
+def split_labels(joined: bytes) -> tuple[str, ...]:
+    return tuple(filter(None, os.fsdecode(joined).split(_BETWEEN_LABELS)))

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from lookalike.collection.pixels import are_copies, area, load_for_comparing, sketch
-from lookalike.data.images import FORMATS, UnreadableImage, why_unreadable
+from lookalike.data.decoders import gate, open_image
+from lookalike.data.images import UnreadableImage, why_unreadable
 from lookalike.files import file_digest
 from lookalike.search import Descriptors, Gallery
 from lookalike.search.threads import available_cores
@@ -118,7 +118,8 @@ def _split(files: Sequence[Path], sketches: np.ndarray, similarity: float, least
 def _is_still(path: Path) -> bool:
     """Whether the picture that is compared is all that the file shows. A phone's MPO adds only previews."""
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with gate.settings(), path.open("rb") as file:
+            image = open_image(file, path.name, least_size=1)
             return image.format == "MPO" or not getattr(image, "is_animated", False)
-    except Exception:  # the loader reads more than Pillow opens
+    except Exception:  # the loader salvages pictures that do not open
         return False

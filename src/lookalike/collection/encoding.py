@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from lookalike.backbones import create_backbone
+from lookalike.collection.rows import DIGEST_LENGTH, Rows
 from lookalike.collection.store import Snapshot
 from lookalike.data.batches import Batch, Batches
 from lookalike.data.records import Records
@@ -66,7 +67,7 @@ class Encoding:
         weights = self.checkpoint_digest or weights_digest(self.checkpoint.encoder.extractor.backbone)
         return json_digest([weights, self.fits_whitening])[:8]
 
-    def rows(self, records: Records, ids: np.ndarray) -> Iterator[tuple[Batch, Signatures | None]]:
+    def rows(self, records: Records, ids: np.ndarray) -> Iterator[tuple[Batch, Rows | None]]:
         """Each batch with its rows. A batch of unreadable files has none."""
         encoder = self.checkpoint.encoder.to(best_device())
         batches = Batches(records, encoder.extractor.backbone.preprocessing)
@@ -74,19 +75,28 @@ class Encoding:
             task = bar.add_task("Encoding", total=len(ids))
             for batch_ids in Shard(ids, _BATCH_SIZE):
                 batch = batches[batch_ids]
-                yield batch, None if batch.images is None else self._encode(batch.images.to(best_device()))
+                digests = np.array(batch.digests, f"S{DIGEST_LENGTH}")
+                yield (
+                    batch,
+                    None if batch.images is None else Rows(digests, self._encode(batch.images.to(best_device()))),
+                )
                 bar.advance(task, len(batch_ids))
 
     @torch.no_grad()
-    def whiten(self, features: Descriptors) -> tuple[Signatures, str | None]:
-        """Fit the whitening and apply it. Also returns a note, if the photos were too few for the usual one."""
+    def whiten(self, features: Descriptors) -> str | None:
+        """Fit the whitening. Returns a note if the photos were too few for the usual one."""
         head, vectors = self.checkpoint.encoder.head.cpu(), torch.from_numpy(features.vectors)
         assert isinstance(head, DescriptorHead)
         head.whitening = Projection(head.whitening.size)
         # Rows come in tie-breaking order, so the first ones are a random sample.
         spectrum = Spectrum.from_vectors(head.aggregation(vectors[:_MOST_TO_FIT_ON]))
-        note = head.whitening.whiten(spectrum, DIM, SHRINKAGE)
-        return head.signatures(vectors), note
+        return head.whitening.whiten(spectrum, DIM, SHRINKAGE)
+
+    @torch.no_grad()
+    def finish(self, rows: Rows) -> Rows:
+        """From features to signatures."""
+        assert isinstance(rows.values, Descriptors)
+        return Rows(rows.digests, self.checkpoint.encoder.head.signatures(torch.from_numpy(rows.values.vectors)))
 
     @torch.no_grad()
     def _encode(self, images: torch.Tensor) -> Signatures:

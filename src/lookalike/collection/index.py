@@ -1,45 +1,65 @@
 """Searching an open index."""
 
+import math
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import InitVar, dataclass
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from lookalike.collection.encoding import best_device
+from lookalike.collection.rows import stored_classes
 from lookalike.collection.scan import content_digest
-from lookalike.collection.store import IndexStore
+from lookalike.collection.store import IndexStore, as_path
 from lookalike.data.batches import load_input, to_tensor
 from lookalike.data.images import Box, ImageSource
 from lookalike.errors import LookalikeError, require_choice, require_count
 from lookalike.evaluation.ranking import Ranking
 from lookalike.evaluation.reranking import RERANKERS, Pictures
 from lookalike.files import replacing
-from lookalike.search import Codes, Gallery
+from lookalike.search import Descriptors, Gallery
 
 _FIRST_ROW = np.array([0])
 
 
 @dataclass(frozen=True)
 class Hit:
-    """The last three fields are HDSH's: the two parts of the score, and the photo's likeliest class."""
+    """A photo that a search found.
+
+    Attributes:
+        name: its path, relative to the photos' folder.
+        label: its label, or its several labels with commas between them. `labels` has them apart.
+        code_similarity: with `class_similarity`, the two parts of HDSH's score.
+        predicted_class: its likeliest class, by HDSH.
+    """
 
     path: Path
-    name: str  # relative to the photos' folder
+    name: str
     label: str | None
     score: float
     code_similarity: float | None = None
     class_similarity: float | None = None
     predicted_class: str | None = None
+    labels: InitVar[tuple[str, ...]] = ()
+
+    def __post_init__(self, labels: tuple[str, ...]) -> None:
+        object.__setattr__(self, "labels", labels)  # no field, as callers rely on what `asdict` gives
 
 
 class PhotoIndex:
-    """An index as it was when opened. Updates go on beside it, and show when it is opened again."""
+    """An index as it was when opened. Updates go on beside it, and show when it is opened again.
+
+    Example:
+        >>> [hit.name for hit in PhotoIndex("photos.index").search("query.jpg", k=2)]
+        ['cats/7.jpg', 'cats/2.jpg']
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        snapshot = IndexStore(Path(path).expanduser()).read_finished()
-        self._photos = snapshot.photos
+        snapshot = IndexStore(as_path("The index", path)).read_finished()
+        self._path = snapshot.path
         self._catalogue = snapshot.catalogue
         self._encoder = snapshot.checkpoint.encoder.to(best_device())
         self._gallery = Gallery(self._catalogue.signatures, self._encoder.head.rule)
@@ -65,17 +85,13 @@ class PhotoIndex:
             rerank: "aqe", "qam" or "qam_channels", for float descriptors.
         """
         require_count("k", k)
-        content = query if isinstance(query, bytes | Image.Image) else Path(query).expanduser()
-        source = ImageSource(content, box=box)
+        source = _source(query, box)
         ranking = self._ranking(source, rerank)
         depth = k
         while True:
             best = self._best(source, ranking, depth)
             if one_per_label:
-                firsts: dict[bytes | int, tuple[int, float]] = {}
-                for position, score in best:
-                    firsts.setdefault(self._catalogue.labels[position] or position, (position, score))
-                best = list(firsts.values())
+                best = self._first_of_each_label(best)
             if len(best) >= k or depth >= len(self):
                 return [self._hit(ranking, position, score) for position, score in best[:k]]
             depth *= 8
@@ -85,7 +101,7 @@ class PhotoIndex:
 
         HDSH's classes and their probabilities go into two more .npy files. Returns all the paths.
         """
-        target = Path(path).expanduser()
+        target = as_path("The file", path)
         if target.suffix != ".npy":
             raise LookalikeError(f"{path} must end in .npy.")
         (_, main), *others = self._catalogue.signatures.arrays().items()
@@ -93,10 +109,17 @@ class PhotoIndex:
         names = target.with_suffix(".txt")
         if taken := next((file for file in (*arrays, names) if file.exists()), None):
             raise LookalikeError(f"{taken} exists. Delete it, or choose another name.")
+        if not target.parent.is_dir():
+            raise LookalikeError(f"The folder {target.parent} does not exist. Make it, or choose another.")
+        listed = self._catalogue.names.tolist()
+        if broken := next((name for name in listed if len(name.splitlines()) > 1), None):
+            raise LookalikeError(
+                f"{os.fsdecode(broken)!r} would take two lines in {names}. Rename it, and index again."
+            )
         for file, array in arrays.items():
             with replacing(file) as stream:
                 np.save(stream, array)
-        names.write_bytes(b"".join(name + b"\n" for name in self._catalogue.names.tolist()))
+        names.write_bytes(b"".join(name + b"\n" for name in listed))
         return [*arrays, names]
 
     def _ranking(self, source: ImageSource, rerank: str | None) -> Ranking:
@@ -127,16 +150,32 @@ class PhotoIndex:
         own = [position for position in copies if self._path(position).resolve() == source.content.resolve()]
         return next(iter(own or copies), None)
 
-    def _path(self, position: int) -> Path:
-        return self._photos / os.fsdecode(self._catalogue.names[position])
+    def _first_of_each_label(self, best: Iterable[tuple[int, float]]) -> list[tuple[int, float]]:
+        met: set[str] = set()
+        firsts = []
+        for position, score in best:
+            if not (labels := self._catalogue.label_set(position)) or not met.issuperset(labels):
+                firsts.append((position, score))
+                met.update(labels)
+        return firsts
 
     def _hit(self, ranking: Ranking, position: int, score: float) -> Hit:
-        catalogue, stored = self._catalogue, self._catalogue.signatures
-        label = os.fsdecode(catalogue.labels[position]) or None
-        basics = self._path(position), os.fsdecode(catalogue.names[position]), label, score
-        if not isinstance(stored, Codes) or not isinstance(ranking.queries, Codes) or stored.classes is None:
-            return Hit(*basics)
-        (by_code,), (by_class,) = self._gallery.explain(ranking.queries, np.array([position]))
-        return Hit(
-            *basics, float(by_code), float(by_class), self._encoder.head.class_names[stored.classes[position, 0]]
-        )
+        catalogue, positions = self._catalogue, np.array([position])
+        labels, classes = catalogue.label_set(position), stored_classes(catalogue.signatures[positions])
+        basics = self._path(position), os.fsdecode(catalogue.names[position]), ", ".join(labels) or None, score
+        if classes is None or isinstance(ranking.queries, Descriptors):
+            return Hit(*basics, labels=labels)
+        (by_code,), (by_class,) = self._gallery.explain(ranking.queries, positions)
+        return Hit(*basics, float(by_code), float(by_class), self._encoder.head.class_names[classes[0, 0]], labels)
+
+
+def _source(query: object, box: Box | None) -> ImageSource:
+    if not isinstance(query, str | os.PathLike | bytes | Image.Image):
+        several = " For several, call search with each." if isinstance(query, list | tuple | set) else ""
+        raise LookalikeError(f"A query is one path, bytes or a PIL image, not a {type(query).__name__}.{several}")
+    if box is not None:
+        edges = tuple(box) if isinstance(box, Iterable) else ()
+        if len(edges) != 4 or not all(isinstance(edge, Real) and math.isfinite(edge) for edge in edges):
+            raise LookalikeError(f"box={box!r} does not work: give left, top, right and bottom, in pixels.")
+        box = edges
+    return ImageSource(query if isinstance(query, bytes | Image.Image) else as_path("A query", query), box=box)

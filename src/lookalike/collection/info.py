@@ -1,22 +1,45 @@
-"""Short descriptions of an index and of a checkpoint."""
+"""Short descriptions of an index, a checkpoint and a set of photos."""
 
+import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from lookalike.collection.store import FORMAT_VERSION, IndexStore
+from lookalike.collection.catalogue import split_labels
+from lookalike.collection.store import IndexStore
 from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint, read_contents
-from lookalike.search import Codes
+from lookalike.errors import LookalikeError
+from lookalike.reports.tables import method_name
+from lookalike.search import Codes, Descriptors
+
+_SPREADSHEETS = (".xlsx", ".xlsm", ".ods", ".numbers")  # zip files, as checkpoints are
+_TRAINING = {"data": "trained_on", "split_digest": "split_digest", "seed": "seed"}
+
+
+def describe(path: Path, label_separator: str | None = None) -> dict[str, Any]:
+    """An index, a checkpoint or a run's folder; or, with the key `overview`, a folder of photos or a table."""
+    if not path.exists():
+        raise LookalikeError(f"{path} does not exist. Give an index, a checkpoint, a folder of photos or a table.")
+    if IndexStore(path).exists():
+        return describe_index(path)
+    if (path / "model.ckpt").is_file():
+        return describe_checkpoint(path / "model.ckpt")
+    if path.suffix == ".ckpt" or (zipfile.is_zipfile(path) and path.suffix.lower() not in _SPREADSHEETS):
+        return describe_checkpoint(path)
+
+    from lookalike.data.overview import describe_data  # this imports Lightning
+
+    return describe_data(path, label_separator)
 
 
 def describe_index(path: Path) -> dict[str, object]:
     index = IndexStore(path).read_finished()
-    labels = np.unique(index.catalogue.labels)
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": index.header.format_version,
         "photos": len(index.catalogue),
-        "labels": int(np.sum(labels != b"")),
+        "labels": len({label for labels in np.unique(index.catalogue.labels) for label in split_labels(labels)}),
         "folder": str(index.photos),
         "encoder": str(path / index.header.encoder_file),
         **_about(index.checkpoint),
@@ -33,14 +56,15 @@ def _about(checkpoint: Checkpoint) -> dict[str, object]:
     size = backbone.preprocessing.image_size
     signature = encoder.encode(torch.zeros(1, 3, size, size))
     about: dict[str, object] = {
-        "model": trained["config"]["choices"]["model"] if trained else "default, whitened on the photos themselves",
+        "model": method_name(trained) if trained else "default, whitened on the photos themselves",
         "backbone": backbone.name,
         "image_size": size,
-        **({"num_bits": signature.num_bits} if isinstance(signature, Codes) else {"dim": signature.vectors.shape[1]}),
+        **({"num_bits": signature.num_bits} if isinstance(signature, Codes) else {}),
+        **({"dim": signature.vectors.shape[1]} if isinstance(signature, Descriptors) else {}),
         "bytes_per_image": signature.bytes_per_image,
     }
     if head.class_names:
-        about |= {"classes": len(head.class_names), "scoring": head.rule.scoring, "threshold": head.rule.threshold}
-    if trained:
-        about |= {"trained_on": trained["data"], "split_digest": trained["split_digest"], "seed": trained["seed"]}
-    return about
+        about["classes"] = len(head.class_names)
+        if isinstance(signature, Codes):
+            about |= {"scoring": head.rule.scoring, "threshold": head.rule.threshold}
+    return about | {name: trained[key] for key, name in _TRAINING.items() if key in trained}

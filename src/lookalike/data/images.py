@@ -9,11 +9,10 @@ from typing import IO
 from PIL import Image, UnidentifiedImageError
 
 from lookalike.data import viewing
-from lookalike.data.decoders import MAX_PIXELS, PILLOW_FORMATS, MissingDecoder, gate, open_image
+from lookalike.data.decoders import MAX_PIXELS, MissingDecoder, gate, open_image
 from lookalike.data.salvage import JPEG_START, PNG_START, salvage
 from lookalike.errors import LookalikeError, first_line
 
-FORMATS = PILLOW_FORMATS
 MAX_FILE_BYTES = 2_000_000_000
 
 # A picture above this size is shrunk as it is read, but keeps enough pixels that a resize to `least_size` is as good.

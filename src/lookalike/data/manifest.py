@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lookalike.data.columns import Columns
-from lookalike.data.folders import read_folder
 from lookalike.data.images import Box
 from lookalike.data.listing import is_image
 from lookalike.data.photo_list import Photo, PhotoList
@@ -14,8 +13,6 @@ from lookalike.data.phrases import some_of
 from lookalike.data.split_names import USUAL_SPLITS, Roles, roles_of
 from lookalike.data.tables import tidy
 from lookalike.errors import LookalikeError
-
-__all__ = ["read_folder", "read_manifest"]
 
 _YES, _NO = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 _BLANK = ("", "nan", "none", "null", "na", "n/a")
