@@ -30,32 +30,46 @@ subroutine: Decorator = numba.njit(  # type: ignore[call-overload]
 intrinsic: Decorator = extending.intrinsic
 
 _INT32 = ir.IntType(32)
-_LLVM_VECTOR = ir.VectorType(ir.IntType(64), VECTOR_WORDS)
 
 
-class _VectorType(types.Type):
-    pass
+class VectorType(types.Type):
+    """Tells numba of an LLVM vector of `count` integers."""
+
+    def __init__(self, bits: int, count: int) -> None:
+        super().__init__(f"lookalike.vector<{count} x i{bits}>")
+        self.llvm = ir.VectorType(ir.IntType(bits), count)
 
 
-_VECTOR = _VectorType("lookalike.vector")
-
-
-@register_model(_VectorType)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector_type: _VectorType) -> None:
-        super().__init__(manager, vector_type, _LLVM_VECTOR)
+    def __init__(self, manager: Any, vector_type: VectorType) -> None:
+        super().__init__(manager, vector_type, vector_type.llvm)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: ir.Type) -> Any:
+_VECTOR = VectorType(64, VECTOR_WORDS)
+
+
+def address_of(context: Any, builder: Any, signature: Any, args: Any, pointee: ir.Type) -> Any:
     """A pointer to array[index], which are the first two arguments."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
 
 
+def repeat(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, count)(None))
+
+
+def call(builder: Any, name: str, result: ir.Type, *args: Any) -> Any:
+    """Emit a call to one of LLVM's own functions."""
+    function_type = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
+
+
 @intrinsic
 def load(_: Any, words: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, _LLVM_VECTOR), align=8)
+        return builder.load(address_of(context, builder, signature, args, _VECTOR.llvm), align=8)
 
     return _VECTOR(words, types.intp), emit
 
@@ -63,7 +77,7 @@ def load(_: Any, words: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, words: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, _LLVM_VECTOR), align=8)
+        builder.store(args[2], address_of(context, builder, signature, args, _VECTOR.llvm), align=8)
 
     return types.void(words, types.intp, _VECTOR), emit
 
@@ -73,11 +87,9 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring array[index] into the cache. An index past the end is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, ir.IntType(8))
-        function_type = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        address = address_of(context, builder, signature, args, ir.IntType(8))
         read, keep_close, data = _INT32(0), _INT32(3), _INT32(1)
-        builder.call(function, [address, read, keep_close, data])
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep_close, data)
 
     return types.void(array, types.intp), emit
 
@@ -87,8 +99,7 @@ def broadcast(_: Any, word: Any) -> Any:
     """A vector with `word` in every place."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_LLVM_VECTOR(None), args[0], _INT32(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_INT32, VECTOR_WORDS)(None))
+        return repeat(builder, args[0], VECTOR_WORDS)
 
     return _VECTOR(types.int64), emit
 

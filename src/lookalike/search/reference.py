@@ -40,10 +40,11 @@ def look_up_sum(query: Quantised, gallery: Quantised) -> np.ndarray:
 
 def class_term(query: Quantised, gallery: Quantised) -> np.ndarray:
     """The second part (N,): the query's weight for each image's class, times the root of its probability."""
-    if query.wanted_classes is None or query.class_weights is None:
+    if query.class_weights is None:
         return np.zeros(len(gallery))
     classes, strengths = gallery.classes_and_strengths()
-    weights = np.where(classes[:, None] == query.wanted_classes, query.class_weights, 0).sum(axis=1, dtype=np.float64)
+    wanted = np.arange(query.class_weights.shape[1]) if query.wanted_classes is None else query.wanted_classes
+    weights = np.where(classes[:, None] == wanted, query.class_weights, 0).sum(axis=1, dtype=np.float64)
     return weights * strengths / FULL_STRENGTH
 
 

@@ -130,8 +130,8 @@ class Quantised(_Rows):
         class_words: uint8 (N, 2), or (N, 3) past 4,096 classes. A little-endian number: 16 times the likeliest
             class, plus its *strength*, which is round(15 sqrt(probability)).
         tables: float16 (N, parts, 16). Queries only.
-        wanted_classes: uint32 (N, M), the classes that a query gives a weight. Queries only.
-        class_weights: float16 (N, M), those weights. An unused place holds 0. Queries only.
+        class_weights: float16 (N, M), of any sign, for the first M classes. All others weigh 0. Queries only.
+        wanted_classes: uint32 (N, M), the classes that those weights are for, if not the first M. Queries only.
 
     Example:
         >>> images = Quantised.from_centres(np.array([[0, 3], [2, 0]]))
@@ -143,8 +143,8 @@ class Quantised(_Rows):
     codes: np.ndarray
     class_words: np.ndarray | None = None
     tables: np.ndarray | None = None
-    wanted_classes: np.ndarray | None = None
     class_weights: np.ndarray | None = None
+    wanted_classes: np.ndarray | None = None
 
     _QUERY_ONLY = ("tables", "wanted_classes", "class_weights")
 
@@ -155,10 +155,10 @@ class Quantised(_Rows):
         self._require("tables", np.float16, size, self.num_parts, NUM_CENTRES)
         self._require("wanted_classes", np.uint32, size, None)
         self._require("class_weights", np.float16, size, None)
-        if getattr(self.wanted_classes, "shape", None) != getattr(self.class_weights, "shape", None):
-            raise ValueError("wanted_classes and class_weights must come together, in one shape")
-        if self.class_words is None and self.wanted_classes is not None:
-            raise ValueError("wanted_classes must come with class_words")
+        if self.wanted_classes is not None and self.wanted_classes.shape != getattr(self.class_weights, "shape", None):
+            raise ValueError("wanted_classes must come with class_weights, in one shape")
+        if self.class_words is None and self.class_weights is not None:
+            raise ValueError("class_weights must come with class_words")
 
     def __len__(self) -> int:
         return len(self.codes)
