@@ -179,6 +179,7 @@ DAMAGE = {
     "endless nesting": lambda: Path("index/index.json").write_text("[" * 100_000),
     "numbers for names": lambda: changed_catalogue(lambda arrays: {"names": np.arange(5)}),
     "flat stamps": lambda: changed_catalogue(lambda arrays: {"stamps": np.arange(5)}),
+    "blank digests": lambda: changed_catalogue(lambda arrays: {"digests": np.zeros_like(arrays["digests"])}),
     "too few features": lambda: changed_catalogue(lambda arrays: {"features": arrays["features"][:2]}),
     "not finite": lambda: changed_catalogue(lambda arrays: {"vectors": arrays["vectors"] * np.nan}),
     "no rows": lambda: changed_catalogue(lambda arrays: {name: array[:0] for name, array in arrays.items()}),

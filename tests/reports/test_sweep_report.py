@@ -110,7 +110,7 @@ def test_the_page_leads_with_the_best_row_and_its_command(paper):
     assert "Best by validation: model=my_loss model.num_bits=32" in lead
     assert "<b>0.900</b>precision at 1" in lead
     assert f"photos.index --checkpoint {shlex.quote(str(paper / 'my_loss 32-0/model.ckpt'))}" in lead
-    assert '<tr class="best"><td class="figure">model=my_loss model.num_bits=32 ★' in table
+    assert '<tr class="best"><td>model=my_loss model.num_bits=32 ★' in table
     assert table.count("image/svg+xml") == 2
 
 

@@ -20,6 +20,8 @@ class Rows:
 
     def __post_init__(self) -> None:
         require_column(self.digests, "S", len(self.values))
+        if (self.digests == b"").any():
+            raise ValueError("a digest is missing")
         if isinstance(self.values, Descriptors) and not np.isfinite(self.values.vectors.sum(dtype=np.float64)):
             raise ValueError("its descriptors are not finite")
 
