@@ -56,7 +56,7 @@ def assert_equals_reference(rng, queries, images, k, threads):
 @given(
     seed=st.integers(0, 2**32),
     size=st.sampled_from([700, 0, 1, 2, 255, 256, 257, 2500]),
-    num_bytes=st.sampled_from([14, 1, 5, 6, 7, 8, 16, 31, 32, 130]),
+    num_bytes=st.sampled_from([14, 2, 5, 6, 7, 8, 16, 31, 32, 130]),
     num_classes=st.sampled_from([0, 1, 9, 5000]),
     k=st.sampled_from([10, 1, 2, 100, 5000]),
     threads=st.integers(1, 3),
@@ -69,12 +69,12 @@ def test_the_engine_equals_the_reference(kind, seed, size, num_bytes, num_classe
 
 def test_scores_by_hand():
     images = Quantised.from_centres(
-        np.array([[0, 3], [2, 0], [15, 15]]),
+        np.array([[0, 3, 1, 1], [2, 0, 9, 9], [15, 15, 0, 0]]),
         num_classes=8,
         classes=np.array([7, 2, 5]),
         probabilities=np.array([1, 0.36, 1]),
     )
-    tables = np.stack([np.arange(16) / 4, -np.arange(16)])[None]
+    tables = np.stack([np.arange(16) / 4, -np.arange(16), np.zeros(16), np.zeros(16)])[None]
     query = replace(
         images[:1],
         tables=tables.astype(np.float16),

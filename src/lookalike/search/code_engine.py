@@ -59,22 +59,22 @@ class CodeEngine:
     def locate(self, queries: Codes, targets: list[np.ndarray]) -> Iterator[Placement]:
         words = query_words(queries, self._rule)
         candidates = self._candidates(queries, words)
-        levels = np.empty(len(self._codes), np.uint32)
+        buckets = np.empty(len(self._codes), np.uint32)
         for query, wanted in zip(words, targets, strict=True):
             total = total_weight(query)
             distances = np.arange(total + 1, dtype=np.uint32)
             if self._rule.scoring == "hash":
-                look_up_distances(self._rows, query, distances, levels)
-                yield place(levels, len(distances), wanted)
+                look_up_distances(self._rows, query, distances, buckets)
+                yield place(buckets, len(distances), wanted)
                 continue
             positions, scores = next(candidates)
             outsider_scores = 1 - distances / total - self._penalty
-            is_target = np.zeros(len(levels), bool)
+            is_target = np.zeros(len(buckets), bool)
             is_target[wanted] = True
             ladder = Ladder(np.concatenate([outsider_scores, scores[is_target[positions]]]))
-            look_up_distances(self._rows, query, ladder.levels(outsider_scores), levels)
-            levels[positions] = ladder.levels(scores)
-            yield place(levels, ladder.num_levels, wanted)
+            look_up_distances(self._rows, query, ladder.buckets(outsider_scores), buckets)
+            buckets[positions] = ladder.buckets(scores)
+            yield place(buckets, ladder.num_buckets, wanted)
 
     def count_candidates(self, queries: Codes) -> list[int]:
         if self._rule.scoring == "hash":

@@ -1,4 +1,8 @@
-"""Quantised signatures as a scan reads them: sorted by class word, with each byte of the codes in a column."""
+"""Quantised signatures as a scan reads them: sorted into cells, with each byte of the codes in a column.
+
+An image's *cell* is its class or, without classes, the first byte of its code, which then needs no column.
+Either way a query gives each cell a weight, and the images of a block are alike, so they drop out together.
+"""
 
 from typing import NamedTuple
 
@@ -13,53 +17,62 @@ _IMAGES_AT_ONCE = 8192
 
 
 class Columns(NamedTuple):
-    """An image's place in this order is its *slot*. Without classes that is its position, and only `codes` is filled.
+    """An image's place in this order is its *slot*.
 
     Attributes:
-        size: the number of images.
         codes: uint8 (bytes, slots), padded to whole blocks.
         positions: uint32 (N,), the gallery position of the image in each slot.
-        strengths: uint8 (N,), the strength of its class.
-        class_stops: uint32 (C,), the slot after each class's last.
-        blocks: uint32 (blocks, 4), each block's first and last class, and its least and greatest strength.
+        strengths: uint8 (N,), the strength of its class. Without classes it is (1,), and full.
+        cell_stops: uint32 (cells,), the slot after each cell's last.
+        blocks: uint32 (blocks, 4), each block's first and last cell, and its least and greatest strength.
     """
 
-    size: int
     codes: np.ndarray
     positions: np.ndarray
     strengths: np.ndarray
-    class_stops: np.ndarray
+    cell_stops: np.ndarray
     blocks: np.ndarray
 
 
 def to_columns(signatures: Quantised) -> Columns:
-    classes, strengths = np.empty(0, np.uint32), np.empty(0, np.uint8)
-    if signatures.class_words is not None:
-        classes, strengths = signatures.classes_and_strengths()
-    positions = np.lexsort(signatures.class_words.T) if len(classes) else classes  # type: ignore[union-attr]
-    classes, strengths = classes[positions], strengths[positions]
-    starts = np.arange(0, len(classes), LANES)
-    blocks = [extreme.reduceat(each, starts) for each in (classes, strengths) for extreme in (np.minimum, np.maximum)]
-
-    size, num_bytes = signatures.codes.shape
+    if signatures.class_words is None:
+        keys, rows = signatures.codes[:, :1], signatures.codes[:, 1:]
+        cells, strengths = keys[:, 0], np.full(len(rows), FULL_STRENGTH, np.uint8)
+    else:
+        keys, rows = signatures.class_words, signatures.codes
+        cells, strengths = signatures.classes_and_strengths()
+    order = np.lexsort((rows[:, 0], *keys.T))
+    cells, strengths, starts = cells[order], strengths[order], np.arange(0, len(rows), LANES)
+    blocks = [extreme.reduceat(each, starts) for each in (cells, strengths) for extreme in (np.minimum, np.maximum)]
     # An odd number of blocks spreads the columns over the sets of the cache.
-    codes = aligned_zeros(num_bytes, (-(-size // LANES) | 1) * LANES // 8).view(np.uint8)
-    for start in range(0, size, _IMAGES_AT_ONCE):
-        slots = slice(start, min(start + _IMAGES_AT_ONCE, size))
-        codes[:, slots] = signatures.codes[positions[slots] if len(positions) else slots].T
-    class_stops = np.bincount(classes).cumsum().astype(np.uint32)
-    return Columns(size, codes, positions.astype(np.uint32), strengths, class_stops, np.stack(blocks, axis=1))
+    codes = aligned_zeros(rows.shape[1], (len(starts) | 1) * LANES // 8).view(np.uint8)
+    for start in range(0, len(rows), _IMAGES_AT_ONCE):
+        some = signatures.codes.take(order[start : start + _IMAGES_AT_ONCE], axis=0)
+        codes[:, start : start + len(some)] = some.T[-len(codes) :]
+    return Columns(
+        codes=codes,
+        positions=order.astype(np.uint32),
+        strengths=strengths[:1].copy() if signatures.class_words is None else strengths,
+        cell_stops=np.bincount(cells).cumsum().astype(np.uint32),
+        blocks=np.stack(blocks, axis=1, dtype=np.uint32),
+    )
 
 
 @subroutine
-def greatest_class_term(columns: Columns, block: int, weights: np.ndarray) -> float:
-    """At least that of any image in the block, given a query's weight for each class."""
-    if not len(weights):
-        return 0.0
+def greatest_cell_term(columns: Columns, block: int, weights: np.ndarray) -> float:
+    """At least what its cell adds to the score of any image in the block, but for rounding."""
     weight = -np.inf
-    for label in range(columns.blocks[block, 0], columns.blocks[block, 1] + 1):
-        weight = max(weight, weights[label])
-    return weight * columns.blocks[block, 3 if weight > 0 else 2] * (1 / FULL_STRENGTH)
+    for cell in range(columns.blocks[block, 0], columns.blocks[block, 1] + 1):
+        weight = max(weight, weights[np.uint64(cell)])
+    return max(weight * columns.blocks[block, 2], weight * columns.blocks[block, 3]) * (1 / FULL_STRENGTH)
+
+
+@subroutine
+def _cell_term(columns: Columns, slot: int, cell: int, weights: np.ndarray) -> tuple[int, float]:
+    """The slot's cell, which is `cell` or a later one, and what that adds to the score."""
+    while columns.cell_stops[cell] <= slot:
+        cell += 1
+    return cell, weights[cell] * columns.strengths[min(slot, len(columns.strengths) - 1)] / FULL_STRENGTH
 
 
 @subroutine
@@ -68,30 +81,19 @@ def exact_score(columns: Columns, slot: int, tables: np.ndarray, weights: np.nda
     for column in range(len(columns.codes)):
         code = columns.codes[column, np.uint64(slot)]
         score += tables[2 * column, code & 15] + tables[2 * column + 1, code >> 4]
-    if not len(weights):
-        return score
-    label = np.int64(columns.blocks[slot // LANES, 0])
-    while columns.class_stops[label] <= slot:
-        label += 1
-    return score + weights[label] * columns.strengths[slot] / FULL_STRENGTH
+    return score + _cell_term(columns, slot, np.int64(columns.blocks[slot // LANES, 0]), weights)[1]
 
 
 @kernel
 def all_scores(columns: Columns, by_byte: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> None:
     """Fill `scores` (N,), by position, given a table (bytes, 256) for each column."""
-    sums, label = np.empty(4 * LANES), 0
-    for start in range(0, columns.size, len(sums)):
-        count = min(len(sums), columns.size - start)
+    sums, cell = np.empty(4 * LANES), 0
+    for start in range(0, len(scores), len(sums)):
+        count = min(len(sums), len(scores) - start)
         sums[:] = 0
         for column in range(len(by_byte)):
-            table, codes = by_byte[column], columns.codes[column, start:]
             for lane in range(count):
-                sums[lane] += table[codes[lane]]
+                sums[lane] += by_byte[column, columns.codes[column, np.uint64(start + lane)]]
         for lane in range(count):
-            slot = start + lane
-            if len(weights):
-                while columns.class_stops[label] <= slot:
-                    label += 1
-                scores[columns.positions[slot]] = sums[lane] + weights[label] * columns.strengths[slot] / FULL_STRENGTH
-            else:
-                scores[slot] = sums[lane]
+            cell, term = _cell_term(columns, start + lane, cell, weights)
+            scores[columns.positions[start + lane]] = sums[lane] + term

@@ -1,6 +1,6 @@
 """The ranks of a few images in a whole ranking, by counting the images ahead of them.
 
-A *level* is a small integer that stands in for a score: lower is better, and equal scores share one.
+A *bucket* is a small integer that stands in for a score: lower is better, and equal scores share one.
 """
 
 import numpy as np
@@ -9,61 +9,61 @@ from lookalike.search.intrinsics import kernel
 from lookalike.search.results import Placement
 
 
-def place(levels: np.ndarray, num_levels: int, targets: np.ndarray) -> Placement:
-    """Where the `targets` stand when the gallery is ordered by its `levels` (N,), then by position."""
+def place(buckets: np.ndarray, num_buckets: int, targets: np.ndarray) -> Placement:
+    """Where the `targets` stand when the gallery is ordered by its `buckets` (N,), then by position."""
     order = targets.argsort()
-    if len(targets) and not 0 <= targets[order[0]] <= targets[order[-1]] < len(levels):
-        raise IndexError(f"targets must be positions in a gallery of {len(levels)}")
-    counts, ahead_in_tie = np.zeros(num_levels, np.int64), np.empty(len(targets), np.int64)
-    _count(levels, targets, order, counts, ahead_in_tie)
-    own = levels[targets]
+    if len(targets) and not 0 <= targets[order[0]] <= targets[order[-1]] < len(buckets):
+        raise IndexError(f"targets must be positions in a gallery of {len(buckets)}")
+    counts, ahead_in_tie = np.zeros(num_buckets, np.int64), np.empty(len(targets), np.int64)
+    _count(buckets, targets, order, counts, ahead_in_tie)
+    own = buckets[targets]
     tie_sizes = counts[own]
     tie_starts = counts.cumsum()[own] - tie_sizes
     return Placement(tie_starts + ahead_in_tie, tie_starts, tie_sizes)
 
 
 class Ladder:
-    """Levels for real scores, just fine enough to rank the targets.
+    """Buckets for real scores, just fine enough to rank the targets.
 
-    Each distinct score of a target is a level, and so is each gap above, between and below them.
+    Each distinct score of a target is a bucket, and so is each gap above, between and below them.
     """
 
     def __init__(self, target_scores: np.ndarray) -> None:
         costs = np.unique(-target_scores)
-        self.num_levels = 2 * len(costs) + 1
+        self.num_buckets = 2 * len(costs) + 1
         # A power of two in length and ending in padding, for a binary search without branches.
         self._rungs = np.full(1 << len(costs).bit_length(), np.inf)
         self._rungs[: len(costs)] = costs
 
-    def levels(self, scores: np.ndarray) -> np.ndarray:
-        levels = np.empty(len(scores), np.uint32)
-        _climb(self._rungs, scores.astype(np.float64, copy=False), levels)
-        return levels
+    def buckets(self, scores: np.ndarray) -> np.ndarray:
+        buckets = np.empty(len(scores), np.uint32)
+        _climb(self._rungs, scores.astype(np.float64, copy=False), buckets)
+        return buckets
 
 
 @kernel
 def _count(
-    levels: np.ndarray, targets: np.ndarray, order: np.ndarray, counts: np.ndarray, ahead_in_tie: np.ndarray
+    buckets: np.ndarray, targets: np.ndarray, order: np.ndarray, counts: np.ndarray, ahead_in_tie: np.ndarray
 ) -> None:
-    """Count the images on each level, noting on the way how many on a target's level came before it."""
+    """Count the images in each bucket, noting on the way how many in a target's bucket came before it."""
     done = 0
     for target in order:
-        for level in levels[done : targets[target]]:
-            counts[level] += 1
+        for bucket in buckets[done : targets[target]]:
+            counts[bucket] += 1
         done = targets[target]
-        ahead_in_tie[target] = counts[levels[done]]
-    for level in levels[done:]:
-        counts[level] += 1
+        ahead_in_tie[target] = counts[buckets[done]]
+    for bucket in buckets[done:]:
+        counts[bucket] += 1
 
 
 _SEARCHES_AT_ONCE = 64
 
 
 @kernel
-def _climb(rungs: np.ndarray, scores: np.ndarray, levels: np.ndarray) -> None:
+def _climb(rungs: np.ndarray, scores: np.ndarray, buckets: np.ndarray) -> None:
     # Many searches advance together, as each step of one must wait for the step before.
     for start in range(0, len(scores), _SEARCHES_AT_ONCE):
-        some, better = scores[start : start + _SEARCHES_AT_ONCE], levels[start : start + _SEARCHES_AT_ONCE]
+        some, better = scores[start : start + _SEARCHES_AT_ONCE], buckets[start : start + _SEARCHES_AT_ONCE]
         better[:] = 0
         step = len(rungs) >> 1
         while step:

@@ -36,7 +36,7 @@ class DescriptorEngine:
 
         for scores, wanted in zip(self._all_scores(queries.vectors), targets, strict=True):
             ladder = Ladder(scores[wanted])
-            yield place(ladder.levels(scores), ladder.num_levels, wanted)
+            yield place(ladder.buckets(scores), ladder.num_buckets, wanted)
 
     def count_candidates(self, queries: Descriptors) -> list[int]:
         return [len(self._vectors)] * len(queries)

@@ -134,10 +134,10 @@ class Quantised(_Rows):
         wanted_classes: uint32 (N, M), the classes that those weights are for, if not the first M. Queries only.
 
     Example:
-        >>> images = Quantised.from_centres(np.array([[0, 3], [2, 0]]))
-        >>> query = Quantised.from_centres(np.array([[0, 0]]), tables=np.arange(32).reshape(1, 2, 16))
+        >>> images = Quantised.from_centres(np.array([[0, 3, 0, 0], [2, 0, 0, 0]]))
+        >>> query = Quantised.from_centres(np.zeros((1, 4)), tables=np.tile(np.arange(16), (1, 4, 1)))
         >>> Gallery(images).search(query, k=1).scores
-        array([[19.]])
+        array([[3.]])
     """
 
     codes: np.ndarray
@@ -157,6 +157,8 @@ class Quantised(_Rows):
         self._require("class_weights", np.float16, size, None)
         if self.wanted_classes is not None and self.wanted_classes.shape != getattr(self.class_weights, "shape", None):
             raise ValueError("wanted_classes must come with class_weights, in one shape")
+        if self.codes.shape[1] < 2:
+            raise ValueError("codes must have at least 2 bytes")
         if self.class_words is None and self.class_weights is not None:
             raise ValueError("class_weights must come with class_words")
 

@@ -9,14 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from lookalike.search.bounds import Bounds
-from lookalike.search.columns import Columns, exact_score, greatest_class_term
+from lookalike.search.columns import Columns, exact_score, greatest_cell_term
 from lookalike.search.heap import offer, sort_heap
 from lookalike.search.intrinsics import broadcast, kernel, lowest_set_bit, prefetch, store, subroutine
 from lookalike.search.lanes import GROUP_COLUMNS, LANES, MAX_TOTAL, add_to_totals, at_most, load_bytes, sum_look_ups
 from lookalike.search.results import Hits
 
-# A *tile* is this many blocks. Their codes stay in the cache for a whole batch of queries, and their totals in L1.
-TILE = 32
+# A *tile* is this many blocks. Their totals fit in L1, beside two groups of columns: one in use, one on its way.
+TILE = 24
+
+
+class Queries(NamedTuple):
+    """float64 `tables` (Q, parts, 16) for the columns, their `bounds`, and float64 `weights` (Q, cells)."""
+
+    tables: np.ndarray
+    bounds: Bounds
+    weights: np.ndarray
 
 
 class _Tile(NamedTuple):
@@ -24,7 +32,7 @@ class _Tile(NamedTuple):
 
     Attributes:
         live: int64 (TILE,), starts with the blocks that are not ruled out.
-        ceilings: float64 (TILE,), the score of an image of each block that falls short by nothing.
+        ceilings: float64 (TILE,), what an image of each block can score if it falls short by nothing.
         limits: uint16 (TILE,), the units by which it may fall short.
         totals: uint16 (TILE * LANES,), each image's units so far.
     """
@@ -36,33 +44,23 @@ class _Tile(NamedTuple):
 
 
 @kernel
-def scan(
-    columns: Columns, start: int, stop: int, tables: np.ndarray, weights: np.ndarray, bounds: Bounds, hits: Hits
-) -> None:
+def scan(columns: Columns, start: int, stop: int, queries: Queries, hits: Hits) -> None:
     """Offer the images of the blocks from `start` to `stop` to the heaps in `hits`, and then sort those."""
     totals = np.empty((TILE + 1) * LANES, np.uint16)
     aligned = totals[-np.int64(totals.ctypes.data) % 64 // 2 :]
     tile = _Tile(np.empty(TILE, np.int64), np.empty(TILE), np.empty(TILE, np.uint16), aligned)
-    _scan_tiles(columns, start, stop, tables, weights, bounds, hits, tile)
+    _scan_tiles(columns, start, stop, queries, hits, tile)
 
 
 @subroutine
-def _scan_tiles(
-    columns: Columns,
-    start: int,
-    stop: int,
-    tables: np.ndarray,
-    weights: np.ndarray,
-    bounds: Bounds,
-    hits: Hits,
-    tile: _Tile,
-) -> None:
+def _scan_tiles(columns: Columns, start: int, stop: int, queries: Queries, hits: Hits, tile: _Tile) -> None:
+    bounds, size = queries.bounds, len(columns.positions)
     for first in range(start, stop, TILE):
-        for row in range(len(tables)):
-            positions, scores, per_unit = hits.positions[row], hits.scores[row], 1 / bounds.units[row]
-            count = 0
+        for row in range(len(hits.scores)):
+            positions, scores, weights = hits.positions[row], hits.scores[row], queries.weights[row]
+            count, per_unit = 0, 1 / bounds.units[row]
             for block in range(min(TILE, stop - first)):
-                tile.ceilings[block] = bounds.best_sums[row] + greatest_class_term(columns, first + block, weights[row])
+                tile.ceilings[block] = bounds.best_sums[row] + greatest_cell_term(columns, first + block, weights)
                 limit = _limit(tile.ceilings[block], scores[0], per_unit)
                 tile.limits[block], tile.live[count] = limit, block
                 count += limit >= 0
@@ -74,11 +72,12 @@ def _scan_tiles(
                     left = at_most(tile.totals, block * LANES + odd * LANES // 2, limit)
                     while left:
                         slot, left = (first + block) * LANES + 2 * lowest_set_bit(left) + odd, left & (left - 1)
-                        score = exact_score(columns, slot, tables[row], weights[row]) if slot < columns.size else np.nan
+                        if slot >= size:
+                            break
+                        score = exact_score(columns, slot, queries.tables[row], weights)
                         if score >= scores[0]:
-                            position = np.int64(columns.positions[slot]) if len(columns.positions) else slot
-                            offer(positions, scores, position, score)
-    for row in range(len(tables)):
+                            offer(positions, scores, np.int64(columns.positions[slot]), score)
+    for row in range(len(hits.scores)):
         sort_heap(hits.positions[row], hits.scores[row])
 
 
