@@ -106,7 +106,7 @@ def cifar10(folder, binary=False):
         if binary:
             np.column_stack([labels, rows]).astype(np.uint8).tofile(folder / f"{name}.bin")
         else:
-            (folder / name).write_bytes(pickle.dumps({b"data": rows, b"labels": labels}, protocol=2))
+            (folder / name).write_bytes(pickle.dumps({b"data": np.asfortranarray(rows), b"labels": labels}, protocol=2))
 
 
 def imagenet(folder, labels_from="devkit"):

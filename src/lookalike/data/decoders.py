@@ -82,18 +82,18 @@ def open_image(file: IO[bytes], name: str, least_size: int | None) -> Image.Imag
     start = file.read(64)
     file.seek(0)
     if name.lower().endswith(RAW_SUFFIXES) or start.startswith(_RAW_STARTS):
-        with suppress(_extra("rawpy", "raw", "a camera's RAW file").LibRawFileUnsupportedError):
+        with suppress(_rawpy().LibRawFileUnsupportedError):
             return _develop(file, least_size)
         file.seek(0)  # another format under that ending
     if start.startswith(_JXL_STARTS):
+        plugin = _needed("pillow_jxl.JpegXLImagePlugin", "'lookalike[jxl]'", "a JPEG XL file")
         try:
-            return cast(Image.Image, _extra("pillow_jxl.JpegXLImagePlugin", "jxl", "a JPEG XL file").JXLImageFile(file))
+            return cast(Image.Image, plugin.JXLImageFile(file))
         except RuntimeError as error:  # its text advises rebuilding the library
             raise OSError("the JPEG XL decoder gave up") from error
     if start[4:8] == b"ftyp" and (b"hei" in start or b"mif1" in start) and b"avif" not in start:
-        from pillow_heif import HeifImageFile  # not registered, which would change Pillow for the whole process
-
-        return cast(Image.Image, HeifImageFile(file))
+        # Not registered as a plugin, which would change Pillow for the whole process.
+        return cast(Image.Image, _needed("pillow_heif", "pillow-heif", "a HEIC file").HeifImageFile(file))
     image = Image.open(file, formats=PILLOW_FORMATS)
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         tags = image.tag_v2
@@ -107,7 +107,7 @@ def open_image(file: IO[bytes], name: str, least_size: int | None) -> Image.Imag
 
 def _develop(file: IO[bytes], least_size: int | None) -> Image.Image:
     file.seek(0)
-    with _extra("rawpy", "raw", "a camera's RAW file").imread(file) as raw:
+    with _rawpy().imread(file) as raw:
         width, height = raw.sizes.width, raw.sizes.height
         half = least_size is not None and min(width, height) >= 2 * least_size
         with gate.room_for(3 * width * height):  # LibRaw holds three times the bytes that Pillow would
@@ -124,8 +124,12 @@ def _forget_tiff_metadata(image: TiffImagePlugin.TiffImageFile) -> None:
             del exif[group]
 
 
-def _extra(module: str, extra: str, what: str) -> ModuleType:
+def _rawpy() -> ModuleType:
+    return _needed("rawpy", "'lookalike[raw]'", "a camera's RAW file")
+
+
+def _needed(module: str, package: str, what: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
-        raise MissingDecoder(f"it is {what}, which needs: pip install 'lookalike[{extra}]'") from None
+        raise MissingDecoder(f"it is {what}, which needs: pip install {package}") from None

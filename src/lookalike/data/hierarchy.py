@@ -16,7 +16,7 @@ def read_hierarchy(path: Path, class_names: Sequence[str]) -> dict[str, set[str]
         if not cells["child"]:
             raise LookalikeError(f"{path}, row {row} has a parent but no child. Fill it in, or delete the row.")
         if cells["parent"]:
-            child, parent = (spellings.setdefault(tidy(name).casefold(), name) for name in cells.values())
+            child, parent = (spellings.setdefault(tidy(name).casefold(), tidy(name)) for name in cells.values())
             parents.setdefault(child, set()).add(parent)
     if parents.keys().isdisjoint(class_names):
         raise LookalikeError(

@@ -64,6 +64,8 @@ def _label_sets(columns: Columns, separator: str | None, listed: PhotoList) -> l
     if suspect := next(suspects, None):
         label, row, sign = suspect
         listed.remarks.append(f"{label} in row {row} is read as one label. If it is several, name {sign} as separator.")
+    if twin := next((label for label in spellings if label.endswith(".0") and label[:-2] in spellings), None):
+        listed.remarks.append(f"The labels {twin[:-2]} and {twin} are read as two classes.")
     return label_sets
 
 

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import pickletools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ def read_pickle(path: Path, allowed: Mapping[tuple[str, str], object] | None = N
 
     content = path.read_bytes()
     try:
+        # The unpickler allocates whatever a length or a place in its memo asks for.
+        if any("PUT" in step.name and (place or 0) > len(content) for step, place, _ in pickletools.genops(content)):
+            raise pickle.UnpicklingError("it asks for more memory than it could fill")
         return Plain(io.BytesIO(content), encoding="latin1").load()
     except Exception as error:  # a damaged pickle can raise anything
         raise LookalikeError(f"{path} cannot be read ({first_line(error)}). Download it again.") from error

@@ -1,9 +1,9 @@
 """CIFAR-10 (Krizhevsky, 2009): the official batches, or a copy as image files in class folders."""
 
-import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -24,13 +24,28 @@ NUM_IMAGES = 60_000
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 LOSSY = "These are JPEG copies of CIFAR-10, not the official batches: not comparable with published figures."
 
-_rebuild_array = np.empty(0).__reduce__()[0]
+
+class _Bytes:
+    """Stands in for NumPy's array and dtype while a batch is unpickled, as those crash on a damaged state."""
+
+    def __init__(self, *_: object) -> None:
+        self.state: tuple[Any, ...] = ()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.state = state
+
+    def array(self) -> np.ndarray:
+        _, shape, _, by_column, content = self.state
+        content = content.encode("latin1") if isinstance(content, str) else content  # Python 2's bytes come as text
+        return np.frombuffer(content, np.uint8).reshape(shape, order="F" if by_column else "C")
+
+
 _ARRAYS = {
-    ("numpy.core.multiarray", "_reconstruct"): _rebuild_array,
-    ("numpy._core.multiarray", "_reconstruct"): _rebuild_array,
-    ("numpy", "ndarray"): np.ndarray,
-    ("numpy", "dtype"): np.dtype,
-    ("_codecs", "encode"): codecs.encode,
+    ("numpy.core.multiarray", "_reconstruct"): _Bytes,
+    ("numpy._core.multiarray", "_reconstruct"): _Bytes,
+    ("numpy", "ndarray"): _Bytes,
+    ("numpy", "dtype"): _Bytes,
+    ("_codecs", "encode"): str.encode,
 }
 
 
@@ -102,8 +117,8 @@ def _read_batch(file: Path) -> Iterator[tuple[str, np.ndarray]]:
                 key.decode() if isinstance(key, bytes) else key: value
                 for key, value in read_pickle(file, _ARRAYS).items()
             }
-            labels, pixels = batch["labels"], batch["data"]
+            labels, pixels = batch["labels"], batch["data"].array()
         names = [f"{CLASSES[label]}/{file.stem}_{row:04}.png" for row, label in enumerate(labels)]
         return zip(names, pixels.reshape(len(names), 3, 32, 32), strict=True)
-    except (ValueError, KeyError, IndexError, AttributeError) as error:
+    except (ValueError, KeyError, IndexError, AttributeError, TypeError) as error:
         raise LookalikeError(f"{file} is not a whole CIFAR-10 batch. Download it again.") from error

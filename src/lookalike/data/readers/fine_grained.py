@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from lookalike.data.images import Box
+from lookalike.data.matlab import read_matlab
 from lookalike.data.readers.benchmark import Benchmark
 from lookalike.data.readers.landmarks import as_box
 from lookalike.data.records import Records
@@ -114,10 +115,10 @@ class Cars196(FineGrained):
     def annotations(self) -> tuple[Path, list[Annotation]]:
         if not (self.find_file("cars_train") and self.find_file("cars_meta.mat")):
             file = self.require_file("cars_annos.mat")
-            return file.parent, _cars(file, file)
-        names = self.require_file("cars_meta.mat")
+            return file.parent, _cars(file, {})
+        kit = read_matlab(self.require_file("cars_meta.mat"))
         train, test = self.require_file("cars_train_annos.mat"), self.require_file("cars_test_annos_withlabels.mat")
-        return self.location, _cars(train, names, "cars_train") + _cars(test, names, "cars_test")
+        return self.location, _cars(train, kit, "cars_train") + _cars(test, kit, "cars_test")
 
 
 def _by_id(file: Path) -> dict[str, str]:
@@ -125,17 +126,16 @@ def _by_id(file: Path) -> dict[str, str]:
     return {words[0]: words[-1] for words in (line.split(None, 1) for _, line in read_lines(file))}
 
 
-def _cars(file: Path, names_file: Path, folder: str | None = None) -> list[Annotation]:
-    from scipy.io import loadmat
-
+def _cars(file: Path, kit: dict[str, Any], folder: str | None = None) -> list[Annotation]:
     def annotation(row: Any) -> Annotation:
         left, top, right, bottom = as_box([row[f"bbox_{edge}"] for edge in ("x1", "y1", "x2", "y2")])
         path = f"{folder}/{row['fname']}" if folder else str(row["relative_im_path"])
         number, is_test = int(row["class"]), folder == "cars_test" if folder else bool(row["test"])
         return Annotation(path, number, names[number], is_test, (left - 1, top - 1, right, bottom))  # counted from 1
 
+    content = kit | read_matlab(file)
     try:
-        names = dict(enumerate(map(str, loadmat(str(names_file), squeeze_me=True)["class_names"]), 1))
-        return list(map(annotation, loadmat(str(file), squeeze_me=True)["annotations"]))
-    except Exception as error:  # a damaged MATLAB file can raise anything
+        names = dict(enumerate(map(str, content["class_names"]), 1))
+        return list(map(annotation, content["annotations"]))
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise LookalikeError(f"{file} does not hold the annotations of Cars196. Download it again.") from error

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lookalike.data.matlab import read_matlab
 from lookalike.data.readers.benchmark import Benchmark
 from lookalike.data.readers.lists import read_list
 from lookalike.data.records import Records, id_array, name_array, shuffle_keys
@@ -54,18 +55,22 @@ class ImageNet(Benchmark):
             return folders
         if table := self.find_file("LOC_val_solution.csv"):
             rows = read_table(table, ["imageid", "predictionstring"])
-            labels = {int(cells["imageid"][-8:]): cells["predictionstring"][:9] for _, cells in rows}
+            labels = {cells["imageid"][-8:]: cells["predictionstring"][:9] for _, cells in rows}
         elif truth := self.find_file("ILSVRC2012_validation_ground_truth.txt"):
-            from scipy.io import loadmat
-
-            synsets = loadmat(str(truth.with_name("meta.mat")), squeeze_me=True)["synsets"]
-            wnids = {str(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in synsets}
-            labels = {image: wnids[number] for image, number in enumerate(read_text(truth).split(), 1)}
+            wnids = _read_wnids(truth.with_name("meta.mat"))
+            labels = {f"{image:08}": wnids.get(number, "") for image, number in enumerate(read_text(truth).split(), 1)}
         else:
             raise self.missing("The validation images lie flat, and need ILSVRC2012_devkit_t12 unpacked beside them.")
-        if unknown := next((match.string for match in images if int(match[2]) not in labels), None):
+        if unknown := next((match.string for match in images if not labels.get(match[2])), None):
             raise LookalikeError(f"The validation labels in {self.path} do not cover {unknown}. Download them again.")
-        return [labels[int(match[2])] for match in images]
+        return [labels[match[2]] for match in images]
+
+
+def _read_wnids(file: Path) -> dict[str, str]:
+    try:
+        return {str(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in read_matlab(file)["synsets"]}
+    except (KeyError, TypeError) as error:
+        raise LookalikeError(f"{file} does not list ImageNet's classes. Download it again.") from error
 
 
 class ImageNet100(Benchmark):

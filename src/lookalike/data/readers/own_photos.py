@@ -60,6 +60,8 @@ class Manifest(RetrievalDataModule):
         if self.location.is_dir():
             raise LookalikeError(f"{self.path} is a folder. Use data=folder, or give a CSV file.")
         listed = read_manifest(self.location, self.label_separator)
+        if not listed.entries:
+            raise LookalikeError(f"{self.path} has a header but no rows. Give each photo one.")
         for photo in sorted(listed.entries, key=lambda photo: photo.row):
             place = f"{self.path}, row {photo.row}"
             if not os.path.isfile(listed.root / photo.name):  # noqa: PTH113 (Path's raises on too long a name)

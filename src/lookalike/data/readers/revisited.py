@@ -17,7 +17,7 @@ class Revisited(Landmarks):
         truth = read_pickle(file)
         try:
             return [_query(*pair, truth["imlist"]) for pair in zip(truth["qimlist"], truth["gnd"], strict=True)]
-        except (KeyError, IndexError, TypeError, ValueError) as error:
+        except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
             raise LookalikeError(f"{file} is not {self.name}'s ground truth. Download it again.") from error
 
 
@@ -33,5 +33,7 @@ class RevisitedParis(Revisited):
 
 def _query(image: str, lists: dict[str, Any], gallery: list[str]) -> LandmarkQuery:
     easy, hard, junk = ([gallery[position] for position in lists[kind]] for kind in ("easy", "hard", "junk"))
+    if not all(isinstance(name, str) for name in (image, *easy, *hard, *junk)):
+        raise TypeError("a name is not text")
     settings = {"medium": (easy + hard, junk), "easy": (easy, junk + hard), "hard": (hard, junk + easy)}
     return LandmarkQuery(image, as_box(lists["bbx"]), settings)
