@@ -103,6 +103,13 @@ def test_a_tiff_outlives_a_broken_tag(tag):
     assert distance(buffer.getvalue().replace(struct.pack("<H", 65000), struct.pack("<H", tag[0]), 1)) == 0
 
 
+def test_a_tiff_outlives_a_resolution_that_is_text_and_an_avif_its_exif():
+    tiff = encoded(TURNED, "TIFF", tiffinfo={274: 6, 282: 72, 283: 72, 296: 3})
+    assert distance(tiff.replace(struct.pack("<HH", 282, 5), struct.pack("<HH", 282, 2), 1)) == 0
+    avif = encoded(TURNED, "AVIF", exif=exif(ORIENTATION, (305, 2, 3, b"me\0")))
+    assert distance(avif.replace(b"MM\0*", b"????").replace(b"II*\0", b"????")) < 8
+
+
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
 def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(options):
     whole = encoded(PICTURE.resize((1600, 160)), "JPEG", **options)
@@ -130,14 +137,17 @@ def test_a_raw_file_is_developed_upright_whatever_its_name(tmp_path):
     assert (source.load().size, source.load(100).size) == ((384, 320), (192, 160))
     assert np.corrcoef(np.ravel(source.load().resize(PICTURE.size)), np.ravel(PICTURE))[0, 1] > 0.97
     assert ImageSource(source.content.read_bytes()).load().tobytes() == source.load().tobytes()
+    with pytest.raises(UnreadableImage):  # and is not its thumbnail
+        replace(source, content=source.content.read_bytes()[:50_000]).load()
     assert distance(save(PICTURE, tmp_path / "b.nef", format="TIFF")) == 0
 
 
-def test_jpeg_xl_is_read():
+def test_jpeg_xl_is_read_and_only_a_repacked_jpeg_is_turned_by_its_exif(tmp_path):
     import pillow_jxl  # noqa: F401
 
-    assert distance(encoded(PICTURE, "JXL", lossless=True)) == 0
-    assert distance(encoded(TURNED, "JXL", lossless=True, exif=exif(ORIENTATION))) == 0
+    assert distance(encoded(PICTURE, "JXL", lossless=True, exif=exif(ORIENTATION))) == 0
+    with Image.open(save(TURNED, tmp_path / "a.jpg", exif=exif(ORIENTATION))) as jpeg:
+        assert distance(encoded(jpeg, "JXL", lossless_jpeg=True)) < 8
 
 
 def test_without_its_extra_a_file_names_it_and_is_tried_again_later(tmp_path, monkeypatch):

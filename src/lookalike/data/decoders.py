@@ -86,11 +86,7 @@ def open_image(file: IO[bytes], name: str, least_size: int | None) -> Image.Imag
             return _develop(file, least_size)
         file.seek(0)  # another format under that ending
     if start.startswith(_JXL_STARTS):
-        plugin = _needed("pillow_jxl.JpegXLImagePlugin", "'lookalike[jxl]'", "a JPEG XL file")
-        try:
-            return cast(Image.Image, plugin.JXLImageFile(file))
-        except RuntimeError as error:  # its text advises rebuilding the library
-            raise OSError("the JPEG XL decoder gave up") from error
+        return _open_jxl(file)
     if start[4:8] == b"ftyp" and (b"hei" in start or b"mif1" in start) and b"avif" not in start:
         # Not registered as a plugin, which would change Pillow for the whole process.
         return cast(Image.Image, _needed("pillow_heif", "pillow-heif", "a HEIC file").HeifImageFile(file))
@@ -103,6 +99,16 @@ def open_image(file: IO[bytes], name: str, least_size: int | None) -> Image.Imag
             return _develop(file, least_size)
         _forget_tiff_metadata(image)
     return image
+
+
+def _open_jxl(file: IO[bytes]) -> Image.Image:
+    try:
+        image = _needed("pillow_jxl.JpegXLImagePlugin", "'lookalike[jxl]'", "a JPEG XL file").JXLImageFile(file)
+    except RuntimeError as error:  # its text advises rebuilding the library
+        raise OSError("the JPEG XL decoder gave up") from error
+    if not image.jpeg:  # the decoder has turned it by its own header, which overrules EXIF
+        image.info.pop("exif", None)
+    return cast(Image.Image, image)
 
 
 def _develop(file: IO[bytes], least_size: int | None) -> Image.Image:

@@ -1,7 +1,6 @@
 """The one image loader: any common file to the RGB picture that a viewer shows."""
 
 import io
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -10,13 +9,14 @@ from PIL import Image, UnidentifiedImageError
 
 from lookalike.data import viewing
 from lookalike.data.decoders import MAX_PIXELS, MissingDecoder, gate, open_image
-from lookalike.data.salvage import JPEG_START, PNG_START, salvage
+from lookalike.data.salvage import salvage
 from lookalike.errors import LookalikeError, first_line
 
 MAX_FILE_BYTES = 2_000_000_000
 
 # A picture above this size is shrunk as it is read, but keeps enough pixels that a resize to `least_size` is as good.
 _LARGE_PIXELS, _HEADROOM, _LEAST_SIDE = 25_000_000, 4, 512
+_NO_DAMAGE = (LookalikeError, MissingDecoder, MemoryError, Image.DecompressionBombError)
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
 
@@ -72,17 +72,18 @@ class ImageSource:
     def _read(self, file: IO[bytes], least_size: int | None) -> Image.Image:
         try:
             return self._decode(open_image(file, self.name, None if self.box else least_size), least_size)
-        except (LookalikeError, MissingDecoder, MemoryError, Image.DecompressionBombError):
+        except _NO_DAMAGE:
             raise
         except Exception as error:
             failure = error.with_traceback(None)  # its frames hold the pixels of the first try
-        file.seek(0)
-        if file.read(len(PNG_START)).startswith((JPEG_START, PNG_START)):
-            file.seek(0)
-            with suppress(OSError, EOFError, SyntaxError, ValueError):
-                return self._decode(salvage(file.read()), least_size)
+        try:
+            if salvaged := salvage(file, self.name):
+                return self._decode(salvaged, least_size)
+        except _NO_DAMAGE:
+            raise
+        except Exception:  # the first failure says more, unless it was that the format is unknown
             if isinstance(failure, UnidentifiedImageError):
-                raise EOFError("its header is not whole")
+                failure = EOFError("its header makes no sense")
         raise failure
 
     def _decode(self, image: Image.Image, least_size: int | None) -> Image.Image:

@@ -1,4 +1,4 @@
-"""A second try at a JPEG or PNG file that Pillow gives up on, in case only its metadata or its last bytes are bad."""
+"""A second try at a file that Pillow gives up on, in case only its metadata or its last bytes are bad."""
 
 import io
 import re
@@ -6,27 +6,43 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 from PIL import Image
 
-from lookalike.data.decoders import gate
+from lookalike.data.decoders import gate, open_image
 
-JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+JPEG_START = b"\xff\xd8\xff"
 
+_PNG_START = b"\x89PNG\r\n\x1a\n"
 _JPEG_END = b"\xff\xd9"
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _SCAN, _APP0, _APP1, _APP2, _APP14 = 0xDA, 0xE0, 0xE1, 0xE2, 0xEE
 _PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
+_TIFF_DESCRIPTIONS = (
+    *(269, 270, 271, 272, 282, 283, 285, 286, 287, 296, 305, 306, 315, 316, 33432),  # names, dates and the resolution
+    *(700, 33723, 34377, 34665, 34853),  # XMP, IPTC, Photoshop's, EXIF and GPS
+)
 _MOST_METADATA = 64 << 20  # bytes, unpacked
 
 
-def salvage(content: bytes) -> Image.Image:
-    """The picture opened without its metadata, and then told what of that bears on its looks."""
-    bare, info = _bare_jpeg(content) if content.startswith(JPEG_START) else _bare_png(content)
-    image = Image.open(io.BytesIO(bare), formats=("JPEG", "PNG"))
-    image.info.update(info)
-    return image
+def salvage(file: IO[bytes], name: str) -> Image.Image | None:
+    """The picture opened without its metadata, then told what of that bears on its looks. None for other formats."""
+    file.seek(0)
+    start = file.read(12)
+    for pattern, strip in (
+        (JPEG_START, _bare_jpeg),
+        (_PNG_START, _bare_png),
+        (rb"II\*\0|MM\0\*", _bare_tiff),
+        (rb"....ftypavi", _bare_avif),
+    ):
+        if re.match(pattern, start, re.DOTALL):
+            file.seek(0)
+            bare, info = strip(file.read())
+            image = open_image(io.BytesIO(bare), name, None)
+            image.info.update(info)
+            return image
+    return None
 
 
 def _bare_jpeg(content: bytes) -> tuple[bytes, dict[Any, bytes]]:
@@ -53,7 +69,7 @@ def _checksum(jpeg: bytes) -> int:
 
 
 def _bare_png(content: bytes) -> tuple[bytes, dict[Any, bytes]]:
-    kept, info = list[bytes | memoryview]([PNG_START]), dict[Any, bytes]()
+    kept, info = list[bytes | memoryview]([_PNG_START]), dict[Any, bytes]()
     for kind, chunk in _chunks(content):
         if kind in _PNG_PIXELS:
             kept.append(chunk)
@@ -71,9 +87,25 @@ def _bare_png(content: bytes) -> tuple[bytes, dict[Any, bytes]]:
     return b"".join(kept), info
 
 
+def _bare_tiff(content: bytes) -> tuple[bytes, dict[Any, bytes]]:
+    """The first directory, written again at the end without what only describes the picture."""
+    order = "<" if content.startswith(b"II") else ">"
+    (start,) = struct.unpack_from(f"{order}I", content, 4)
+    (count,) = struct.unpack_from(f"{order}H", content, start)
+    entries = struct.iter_unpack(f"{order}H10s", content[start + 2 : start + 2 + 12 * count])
+    kept = [struct.pack(f"{order}H", tag) + rest for tag, rest in entries if tag not in _TIFF_DESCRIPTIONS]
+    directory = struct.pack(f"{order}H", len(kept)) + b"".join(kept) + bytes(4)
+    return b"".join([content[:4], struct.pack(f"{order}I", len(content)), memoryview(content)[8:], directory]), {}
+
+
+def _bare_avif(content: bytes) -> tuple[bytes, dict[Any, bytes]]:
+    """An item of an unknown kind is ignored. The orientation is a property of the picture, and stays."""
+    return re.sub(rb"(infe.{8,10})Exif", rb"\1skip", content, count=1, flags=re.DOTALL), {}
+
+
 def _chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:
     """Each with its length, kind and checksum."""
-    position = len(PNG_START)
+    position = len(_PNG_START)
     while position + 8 <= len(content):
         length, kind = struct.unpack_from(">I4s", content, position)
         if kind == b"IEND" or not kind.isalpha():
