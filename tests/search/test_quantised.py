@@ -1,5 +1,9 @@
 """Quantised signatures: their scores by hand, and the engine against the plain reference, ties included."""
 
+import os
+import subprocess
+import sys
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +13,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal, assert_equal
 
 from lookalike.errors import LookalikeError
-from lookalike.search import Gallery, Quantised, Rule, concatenate, reference
+from lookalike.search import Gallery, Quantised, Rule, concatenate, quantised_engine, reference
+
+KINDS = ("normal", "near", "coarse", "flat", "lopsided", "offset")  # of tables
 
 
 def draw(rng, size, num_bytes, num_classes=0, kind="normal"):
@@ -29,14 +35,15 @@ def draw(rng, size, num_bytes, num_classes=0, kind="normal"):
     }[kind]()
     if not num_classes:
         return Quantised.from_centres(centres, tables=tables)
+    is_dense = rng.random() < 0.5
     return Quantised.from_centres(
         centres,
         tables=tables,
         num_classes=num_classes,
         classes=rng.integers(num_classes, size=size),
         probabilities=rng.choice([0, 0.1, 0.5, 1], size),
-        wanted_classes=rng.integers(num_classes + 1, size=(size, 4)),
-        class_weights=rng.choice([0, 0, 0.01, 0.25, 30, -0.5], (size, 4)),
+        wanted_classes=None if is_dense else rng.integers(num_classes + 1, size=(size, 8)),
+        class_weights=rng.choice([0, 0, 0.01, 0.25, 30, -0.5], (size, 8)) - rng.choice([0, 0.5]),
     )
 
 
@@ -51,13 +58,13 @@ def assert_equals_reference(rng, queries, images, k, threads):
         assert_array_equal(placement, reference.locate(queries[[row]], images, Rule(), targets[row]), strict=True)
 
 
-@pytest.mark.parametrize("kind", ["normal", "near", "coarse", "flat", "lopsided", "offset"])
-@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
 @given(
     seed=st.integers(0, 2**32),
     size=st.sampled_from([700, 0, 1, 2, 255, 256, 257, 2500]),
     num_bytes=st.sampled_from([14, 2, 5, 6, 7, 8, 16, 31, 32, 130]),
-    num_classes=st.sampled_from([0, 1, 9, 5000]),
+    num_classes=st.sampled_from([0, 1, 8, 9, 5000]),
     k=st.sampled_from([10, 1, 2, 100, 5000]),
     threads=st.integers(1, 3),
 )
@@ -65,6 +72,54 @@ def test_the_engine_equals_the_reference(kind, seed, size, num_bytes, num_classe
     rng = np.random.default_rng(seed)
     queries, images = (draw(rng, count, num_bytes, num_classes, kind) for count in (3, size))
     assert_equals_reference(rng, queries, images, k, threads)
+    terms = [reference.class_term(queries[[row]], images) for row in range(3)]
+    expected = [np.sum(each > 0) if num_classes else size for each in terms]
+    assert Gallery(images).count_candidates(queries).tolist() == expected
+
+
+@pytest.mark.parametrize("num_classes", [0, 40])
+@pytest.mark.parametrize(("num_queries", "threads"), [(2, 3), (70, 1), (70, 2)])
+def test_a_gallery_of_many_tiles_shared_among_threads(monkeypatch, num_classes, num_queries, threads):
+    monkeypatch.setattr(quantised_engine, "MIN_BYTES_PER_THREAD", 1)
+    rng = np.random.default_rng(0)
+    queries, images = (draw(rng, count, 7, num_classes, "near") for count in (num_queries, 7000))
+    assert_array_equal(
+        Gallery(images, threads=threads).search(queries, 30), reference.search(queries, images, Rule(), 30)
+    )
+
+
+def test_a_sample_that_holds_all_the_best_images():
+    centres = np.zeros((3000, 4), int)
+    centres[:: quantised_engine.SAMPLE_STEP][:12] = np.arange(1, 13)[:, None]
+    images = Quantised.from_centres(centres)
+    queries = Quantised.from_centres(centres[:2], tables=np.tile(np.arange(16) * [[[-1]], [[1]]], (1, 4, 1)))
+    assert_array_equal(Gallery(images).search(queries, 20), reference.search(queries, images, Rule(), 20))
+
+
+def test_a_processor_without_vector_look_ups():
+    """numba compiles for the processor that this variable names, which takes a new process."""
+    program = f"import runpy; runpy.run_path({__file__!r})['search_every_kind']()"
+    subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | {"NUMBA_CPU_NAME": "generic"}, check=True, timeout=300
+    )
+
+
+def search_every_kind():
+    rng = np.random.default_rng(0)
+    for kind in KINDS:
+        for num_bytes, num_classes in ((8, 0), (14, 9), (33, 0)):
+            queries, images = (draw(rng, count, num_bytes, num_classes, kind) for count in (4, 1500))
+            assert_array_equal(Gallery(images).search(queries, 10), reference.search(queries, images, Rule(), 10))
+
+
+@pytest.mark.parametrize(("num_bytes", "num_classes"), [(8, 0), (6, 100)])
+def test_the_engine_holds_at_most_half_as_much_again_as_the_smallest_signatures(num_bytes, num_classes):
+    images = concatenate([draw(np.random.default_rng(0), 1000, num_bytes, num_classes).stored()] * 50)
+    tracemalloc.start()
+    gallery = Gallery(images)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert 1 < held / (len(gallery) * images.bytes_per_image) <= 1.5
 
 
 def test_scores_by_hand():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lookalike.search.intrinsics import kernel
+from lookalike.search.intrinsics import subroutine
 from lookalike.search.lanes import GROUP_COLUMNS, MAX_BYTE
 from lookalike.search.signatures import NUM_CENTRES
 
@@ -34,28 +34,40 @@ class Bounds(NamedTuple):
     best_sums: np.ndarray
 
 
-def to_bounds(tables: np.ndarray) -> Bounds:
-    """From float64 tables (Q, parts, 16)."""
-    size, num_columns = len(tables), tables.shape[1] // 2
-    steps = (size, num_columns + -num_columns % GROUP_COLUMNS)
-    best = tables.max(axis=2)
-    means = (best - tables.sum(axis=2) / NUM_CENTRES).reshape(size, num_columns, 2).sum(axis=2)
-    bounds = Bounds(np.empty(steps, np.int64), np.zeros((*steps, 32), np.uint8), np.empty(size), best.sum(axis=1))
-    _count_units(tables, best, means, (-means).argsort(), bounds)
-    return bounds
+def empty_bounds(num_queries: int, num_columns: int) -> Bounds:
+    steps = num_queries, num_columns + -num_columns % GROUP_COLUMNS
+    shortfalls = np.empty((*steps, 2 * NUM_CENTRES), np.uint8)
+    return Bounds(np.empty(steps, np.int64), shortfalls, np.empty(num_queries), np.empty(num_queries))
 
 
-@kernel
-def _count_units(tables: np.ndarray, best: np.ndarray, means: np.ndarray, order: np.ndarray, bounds: Bounds) -> None:
-    for row in range(len(tables)):
-        first_group = 0.0
-        for column in order[row, :GROUP_COLUMNS]:
-            first_group += means[row, column]
-        bounds.units[row] = unit = max(first_group / _AVERAGE_UNITS, _LEAST_UNIT)
-        bounds.order[row, :] = order[row, -1]
-        for step, column in enumerate(order[row]):
-            bounds.order[row, step] = column
-            for entry in range(2 * NUM_CENTRES):
-                part = 2 * column + entry // NUM_CENTRES
-                shortfall = best[row, part] - tables[row, part, entry % NUM_CENTRES]
-                bounds.shortfalls[row, step, entry] = min(shortfall / unit, MAX_BYTE)
+@subroutine
+def fill_bounds(bounds: Bounds, row: int, tables: np.ndarray, scratch: np.ndarray) -> None:
+    """From one query's float64 `tables` (parts, 16). `scratch` has room for two floats a part."""
+    order, num_columns, best, means = bounds.order[row], len(tables) // 2, scratch, scratch[len(tables) :]
+    bounds.best_sums[row] = 0
+    for column in range(num_columns):
+        means[column] = 0
+        for part in range(2 * column, 2 * column + 2):
+            greatest, total = -np.inf, 0.0
+            for centre in range(NUM_CENTRES):
+                greatest, total = max(greatest, tables[part, centre]), total + tables[part, centre]
+            best[part] = greatest
+            bounds.best_sums[row] += greatest
+            means[column] += greatest - total / NUM_CENTRES
+        step = column  # an insertion sort compiles much sooner than numba's own
+        while step and means[order[step - 1]] < means[column]:
+            order[step], step = order[step - 1], step - 1
+        order[step] = column
+
+    first_group = 0.0
+    for step in range(min(GROUP_COLUMNS, num_columns)):
+        first_group += means[order[step]]
+    bounds.units[row] = max(first_group / _AVERAGE_UNITS, _LEAST_UNIT)
+    for step in range(len(order)):
+        order[step] = order[min(step, num_columns - 1)]
+        per_unit = 1 / bounds.units[row] if step < num_columns else 0.0
+        for half in range(2):
+            part = 2 * order[step] + half
+            for centre in range(NUM_CENTRES):
+                units = (best[part] - tables[part, centre]) * per_unit
+                bounds.shortfalls[row, step, half * NUM_CENTRES + centre] = min(units, MAX_BYTE)

@@ -77,7 +77,7 @@ def _cell_term(columns: Columns, slot: int, cell: int, weights: np.ndarray) -> t
 
 @subroutine
 def exact_score(columns: Columns, slot: int, tables: np.ndarray, weights: np.ndarray) -> float:
-    score = 0.0
+    score, tables = 0.0, tables[len(tables) - 2 * len(columns.codes) :]
     for column in range(len(columns.codes)):
         code = columns.codes[column, np.uint64(slot)]
         score += tables[2 * column, code & 15] + tables[2 * column + 1, code >> 4]

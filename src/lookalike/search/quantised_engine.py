@@ -1,16 +1,16 @@
 """Ranks quantised signatures: the best k by a scan that rules most images out, and whole rankings by every score."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from lookalike.errors import LookalikeError
-from lookalike.search.bounds import to_bounds
-from lookalike.search.columns import Columns, all_scores, to_columns
+from lookalike.search.columns import all_scores, to_columns
 from lookalike.search.counting import Ladder, place
 from lookalike.search.results import Hits, Placement
 from lookalike.search.signatures import Quantised
-from lookalike.search.table_scan import Queries, scan
+from lookalike.search.table_scan import Pass, scan
 from lookalike.search.threads import map_at_once
 
 SAMPLE_STEP = 61  # a prime, which a gallery's own order is unlikely to repeat
@@ -28,22 +28,22 @@ class QuantisedEngine:
 
     def search(self, queries: Quantised, k: int, threads: int) -> Hits:
         tables, weights = self._unpack(queries)
-        prepared, floors = Queries(tables, to_bounds(tables), weights), np.full(len(queries), -np.inf)
-        if self._size >= MIN_IMAGES_PER_HIT * k:
-            # A sample gives a score that k images all but surely reach, so the scan is strict from its start.
-            expected = k / SAMPLE_STEP
-            sampled = _best(self._sample, prepared, int(expected + 3 * expected**0.5 + 3), floors, 1)
-            floors = np.nextafter(sampled.scores[:, -1], -np.inf)
-        hits = _best(self._columns, prepared, k, floors, threads)
-        for row in np.flatnonzero(hits.positions[:, -1] < 0):  # fewer reached it
-            alone = Queries(tables[[row]], to_bounds(tables[[row]]), weights[[row]])
-            hits.positions[row], hits.scores[row] = _best(self._columns, alone, k, np.full(1, -np.inf), threads)
+        # A sample gives a score that k images all but surely reach, so the scan is strict from its start.
+        expected = k / SAMPLE_STEP
+        rank = int(expected + 3 * expected**0.5 + 3) if self._size >= MIN_IMAGES_PER_HIT * k else 0
+        hits = self._best(tables, weights, k, rank, threads)
+        for row, last in enumerate(hits.positions[:, -1].tolist()):
+            if last < 0:  # fewer reached it
+                hits.positions[row], hits.scores[row] = self._best(tables[[row]], weights[[row]], k, 0, threads)
         return hits
 
     def locate(self, queries: Quantised, targets: list[np.ndarray]) -> Iterator[Placement]:
         scores = np.empty(self._size)
         for tables, weights, wanted in zip(*self._unpack(queries), targets, strict=True):
-            all_scores(self._columns, _by_byte(tables), weights, scores)
+            by_byte = (tables[1::2, :, None] + tables[::2, None, :]).reshape(-1, 256)
+            if queries.class_words is None:
+                weights, by_byte = by_byte[0], by_byte[1:]
+            all_scores(self._columns, by_byte, weights, scores)
             ladder = Ladder(scores[wanted])
             yield place(ladder.buckets(scores), ladder.num_buckets, wanted)
 
@@ -53,12 +53,25 @@ class QuantisedEngine:
         counted = np.append(0, np.cumsum(self._columns.strengths > 0))
         return ((self._unpack(queries)[1] > 0) @ np.diff(counted[self._columns.cell_stops], prepend=0)).tolist()
 
+    def _best(self, tables: np.ndarray, weights: np.ndarray, k: int, rank: int, threads: int) -> Hits:
+        """Of the images that score as much as the sample's at this `rank`, or of all if that is 0."""
+        trial, num_blocks = Pass(self._sample, 0, len(self._sample.blocks), rank), len(self._columns.blocks)
+        num_shares = min(threads, len(tables) * self._columns.codes.size // MIN_BYTES_PER_THREAD)
+        if num_shares <= 1:
+            return scan(trial, Pass(self._columns, 0, num_blocks, k), tables, weights)
+        edges = pairwise(num_blocks * share // num_shares for share in range(num_shares + 1))
+        shares = [Pass(self._columns, start, stop, k) for start, stop in edges]
+        found = map_at_once(lambda share: scan(trial, share, tables, weights), shares, threads)
+        positions, scores = map(np.hstack, zip(*found, strict=True))
+        best = np.lexsort((positions, -scores))[:, :k]
+        return Hits(np.take_along_axis(positions, best, axis=1), np.take_along_axis(scores, best, axis=1))
+
     def _unpack(self, queries: Quantised) -> tuple[np.ndarray, np.ndarray]:
-        """In float64: the tables of the columns, and a weight for each cell."""
+        """In float64: the tables, and a weight for each class or, without classes, room for one for each cell."""
         assert queries.tables is not None
         tables = _finite(queries.tables)
         if queries.class_words is None:
-            return tables[:, 2:].copy(), _by_byte(tables[:, :2])
+            return tables, np.empty((len(queries), 256))
         weights = np.zeros((len(queries), len(self._columns.cell_stops)))
         if queries.class_weights is not None:
             given = _finite(queries.class_weights)
@@ -78,26 +91,3 @@ def _finite(halves: np.ndarray) -> np.ndarray:
             "Train it again, with a lower learning rate."
         )
     return numbers
-
-
-def _by_byte(tables: np.ndarray) -> np.ndarray:
-    """Each two tables of 16 as one of 256: (all pairs, 256)."""
-    return (tables[..., 1::2, :, None] + tables[..., ::2, None, :]).reshape(-1, 256)
-
-
-def _best(columns: Columns, queries: Queries, k: int, floors: np.ndarray, threads: int) -> Hits:
-    """Each query's best k images of those that score above its floor. Places that are left hold position -1."""
-
-    def scan_share(start: int) -> Hits:
-        hits = Hits(np.full((len(floors), k), -1), floors.repeat(k).reshape(-1, k))
-        scan(columns, start, min(start + step, num_blocks), queries, hits)
-        return hits
-
-    num_blocks = len(columns.blocks)
-    step = -(-num_blocks // max(min(threads, len(floors) * columns.codes.size // MIN_BYTES_PER_THREAD), 1))
-    shares = map_at_once(scan_share, list(range(0, num_blocks, step)), threads)
-    if len(shares) == 1:
-        return shares[0]
-    positions, scores = map(np.hstack, zip(*shares, strict=True))
-    best = np.lexsort((positions, -scores))[:, :k]
-    return Hits(np.take_along_axis(positions, best, axis=1), np.take_along_axis(scores, best, axis=1))
