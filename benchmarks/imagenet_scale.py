@@ -18,7 +18,7 @@ from measuring import show
 
 from lookalike.data.listing import list_images
 from lookalike.data.readers.imagenet import ImageNet
-from lookalike.evaluation.metric import RetrievalMetric
+from lookalike.evaluation.signature_scores import SignatureScores
 from lookalike.search import Codes, Rule
 
 NUM_CLASSES, NUM_BITS, CHUNK = 1000, 64, 4096
@@ -61,7 +61,7 @@ def main() -> None:
 
     random = np.random.default_rng(0)
     centres = random.normal(size=(NUM_CLASSES, NUM_BITS))
-    metric = RetrievalMetric(dataset.test, Rule())
+    metric = SignatureScores(dataset.test, Rule())
     for ids in np.array_split(np.arange(len(dataset.records)), len(dataset.records) // CHUNK):
         margins = centres[dataset.records.labels[ids]] + random.normal(size=(len(ids), NUM_BITS))
         metric.update(ids, Codes.from_margins(margins))

@@ -24,6 +24,4 @@ hydra:
 
       `data`, `trainer`, `logger` and `rerank` have the choices that `python train.py --help` lists.
 
-      Keys, as key=value:
-
-      $CONFIG
+      Add `--cfg job` to any command to list its keys, which are set as key=value.

@@ -4,6 +4,9 @@ defaults:
   - data: demo
   - backbone: dinov2_small
   - model: hdsh
+  - optimizer: adamw
+  - scheduler: cosine
+  - augmentation: null # a light one while stages learn
   - trainer: default
   - callbacks: default
   - logger: csv
@@ -30,6 +33,4 @@ hydra:
       Choices, as group=choice:
 
       $APP_CONFIG_GROUPS
-      Keys, as key=value:
-
-      $CONFIG
+      Add `--cfg job` to any command to list its keys, which are set as key=value.

@@ -1,5 +1,2 @@
 defaults:
-  - _shared
-  - _self_
-
-_target_: lookalike.data.readers.caltech.Caltech101
+  - /lookalike.Caltech101@_here_

@@ -1,5 +1,2 @@
 defaults:
-  - _shared
-  - _self_
-
-_target_: lookalike.data.readers.caltech.Caltech256
+  - /lookalike.Caltech256@_here_

@@ -1,7 +1,2 @@
 defaults:
-  - _shared
-  - _self_
-
-_target_: lookalike.data.readers.fine_grained.Cars196
-split: disjoint # or `classification`, the publisher's
-crop_to_boxes: false
+  - /lookalike.Cars196@_here_

@@ -1,5 +1,2 @@
 defaults:
-  - _shared
-  - _self_
-
-_target_: lookalike.data.readers.lists.Coco
+  - /lookalike.Coco@_here_

@@ -1,5 +1,2 @@
 defaults:
-  - _shared
-  - _self_
-
-_target_: lookalike.data.readers.demo.Demo
+  - /lookalike.data.readers.demo.Demo@_here_

@@ -1,5 +1,2 @@
 defaults:
-  - _shared
-  - _self_
-
-_target_: lookalike.data.readers.own_photos.Folder
+  - /lookalike.Folder@_here_

@@ -1,5 +1,2 @@
 defaults:
-  - _shared
-  - _self_
-
-_target_: lookalike.data.readers.imagenet.ImageNet100
+  - /lookalike.ImageNet100@_here_

@@ -1,5 +1,2 @@
 defaults:
-  - _shared
-  - _self_
-
-_target_: lookalike.data.readers.products.InShop
+  - /lookalike.InShop@_here_

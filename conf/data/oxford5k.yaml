@@ -1,6 +1,2 @@
 defaults:
-  - _shared
-  - _self_
-
-_target_: lookalike.data.readers.oxford_paris.Oxford5k
-crop_queries: true # false searches with the whole query image
+  - /lookalike.Oxford5k@_here_

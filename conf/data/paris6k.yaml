@@ -1,6 +1,2 @@
 defaults:
-  - _shared
-  - _self_
-
-_target_: lookalike.data.readers.oxford_paris.Paris6k
-crop_queries: true # false searches with the whole query image
+  - /lookalike.Paris6k@_here_

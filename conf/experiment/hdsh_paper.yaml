@@ -9,5 +9,11 @@ model:
   scoring: product
   class_weights: [0, 1] # the class head reads fc7 alone
   max_classes: 4
+  # None of this project's additions. The paper's loss is unknown: cross-entropy through the hash units is our reading.
+  damping: false
+  cosine_classifier: false
+  similarity_loss: false
+  weighted_bits: false
+  hash_start: random
 trainer:
   max_epochs: 30

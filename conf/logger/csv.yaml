@@ -1,1 +1,1 @@
-_target_: lookalike.runs.trackers.CsvTracker
+_target_: lookalike.runs.loggers.csv_logger

@@ -1,1 +1,1 @@
-_target_: lookalike.runs.trackers.TensorBoardTracker
+_target_: lookalike.runs.loggers.tensorboard_logger

@@ -1,6 +1,2 @@
 defaults:
-  - _local
-  - _self_
-
-encoding: bof
-num_centres: 2048
+  - /lookalike.BagOfFeatures@_here_

@@ -1,7 +1,2 @@
 defaults:
-  - _local
-  - _self_
-
-encoding: fisher
-num_centres: 64
-local_dim: 64
+  - /lookalike.FisherVector@_here_

@@ -1,5 +1,2 @@
 defaults:
-  - itq
-  - _self_
-
-hashing: lsh
+  - /lookalike.LSH@_here_

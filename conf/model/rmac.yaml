@@ -1,7 +1,2 @@
 defaults:
-  - _descriptor
-  - _self_
-
-_target_: lookalike.models.rmac.RMac
-stage: -1
-levels: 3 # of the pyramid of squares
+  - /lookalike.RMac@_here_

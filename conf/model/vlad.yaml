@@ -1,6 +1,2 @@
 defaults:
-  - _local
-  - _self_
-
-encoding: vlad
-num_centres: 64
+  - /lookalike.VLAD@_here_

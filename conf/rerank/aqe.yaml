@@ -1,2 +1,2 @@
-_target_: lookalike.evaluation.reranking.QueryExpansion
-num_hits: 5 # a query that is in the gallery is one of them
+defaults:
+  - /lookalike.evaluation.reranking.QueryExpansion@_here_

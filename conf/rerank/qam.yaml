@@ -1,3 +1,2 @@
-_target_: lookalike.evaluation.reranking.QueryAdaptiveMatching
-regions: pyramid # or `channels`: each channel's active cells, clustered
-shortlist: 100
+defaults:
+  - /lookalike.evaluation.reranking.QueryAdaptiveMatching@_here_

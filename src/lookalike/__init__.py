@@ -1,19 +1,6 @@
-"""Compact image retrieval. The names here are the whole public Python interface."""
+"""Compact image retrieval. The names in `__init__.pyi` and in `lookalike.losses` are the public Python interface."""
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from lookalike.errors import LookalikeError
-
-if TYPE_CHECKING:
-    from lookalike.collection import Hit, PhotoIndex, Update, update_index
-
-__all__ = ["Hit", "LookalikeError", "PhotoIndex", "Update", "update_index"]
-
-
-def __getattr__(name: str) -> Any:
-    """Imports torch on first use, not with the package."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from lookalike import collection
-
-    return getattr(collection, name)
+# Each is imported on first use, as most bring torch with them.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

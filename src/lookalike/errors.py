@@ -1,11 +1,17 @@
-"""The one exception that users are meant to see."""
+"""The one exception and the one warning that users are meant to see, and checks that raise it."""
 
+import dataclasses
 import difflib
 from collections.abc import Collection
+from typing import Any
 
 
 class LookalikeError(Exception):
     """Bad input. The message names the cause and the fix, and commands print it without a traceback."""
+
+
+class LookalikeWarning(UserWarning):
+    """Something was guessed, or will not work later. The message says what, and how to settle it."""
 
 
 def suggestion(typed: object, choices: Collection[str]) -> str:
@@ -35,3 +41,16 @@ def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit inside one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".:")[:200] if lines else type(error).__name__
+
+
+def require_switch(name: str, value: object) -> None:
+    """Any word would count as true."""
+    if value not in (True, False):
+        raise LookalikeError(f"{name}={value} does not work: give true or false.")
+
+
+def require_switches(arguments: Any, group: str) -> None:
+    for field in dataclasses.fields(arguments):
+        value = getattr(arguments, field.name)
+        if field.type is bool or (field.type == bool | None and value is not None):
+            require_switch(f"{group}.{field.name}", value)

@@ -3,8 +3,9 @@ import torch
 from safetensors.torch import save_file
 from torchvision.models import get_model
 
-from lookalike.backbones import BACKBONE_CLASSES, Preprocessing, create_backbone
-from lookalike.encoders.description import class_name, describe, rebuild
+from lookalike.backbones import create_backbone
+from lookalike.encoders.checkpoint import own_parts
+from lookalike.encoders.description import describe, rebuild
 from lookalike.errors import LookalikeError
 
 IMAGES = torch.randint(256, (2, 3, 64, 64), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
@@ -52,11 +53,11 @@ def test_every_backbone_keeps_the_contract(name, hub_folders):
     activations = backbone(IMAGES)
     assert len(activations.maps) == len(backbone.stage_ends()) >= 3
     assert all(maps.shape[0] == 2 and maps.shape[2] == maps.shape[3] for maps in activations.maps)
-    assert [level.ndim for level in activations.levels] == [2, 2]
+    assert [layer.ndim for layer in activations.layers] == [2, 2]
 
-    copy = rebuild(describe(backbone), {class_name(cls): cls for cls in (*BACKBONE_CLASSES, Preprocessing)})
+    copy = rebuild(describe(backbone), own_parts())
     copy.import_weights(backbone.export_weights())
-    torch.testing.assert_close(copy.eval()(IMAGES).levels, activations.levels)
+    torch.testing.assert_close(copy.eval()(IMAGES).layers, activations.layers)
 
     backbone.unfreeze(1)
     learning = backbone.train()(IMAGES)
@@ -75,7 +76,7 @@ def test_alexnet_from_a_local_file_gives_the_real_fc6_and_fc7(tmp_path):
     pixels = torch.randn(2, 3, 64, 64)
     flat = original.avgpool(original.features(pixels)).flatten(1)
     torch.testing.assert_close(
-        backbone.activations(pixels).levels, (original.classifier[:3](flat), original.classifier[:6](flat))
+        backbone.activations(pixels).layers, (original.classifier[:3](flat), original.classifier[:6](flat))
     )
 
 
@@ -84,7 +85,7 @@ def test_googlenet_scales_its_input_as_its_weights_expect(tmp_path):
     torch.save(original.state_dict(), tmp_path / "googlenet.pth")
     original.fc = torch.nn.Identity()
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
-    ours = create_backbone("googlenet", str(tmp_path / "googlenet.pth"), 64)(IMAGES).levels[1]
+    ours = create_backbone("googlenet", str(tmp_path / "googlenet.pth"), 64)(IMAGES).layers[1]
     torch.testing.assert_close(ours, original((IMAGES / 255 - mean) / std), rtol=1e-3, atol=1e-12)
 
 
@@ -104,7 +105,7 @@ def test_weights_load_strictly(tmp_path, hub_folders, name):
     source = create_backbone(name, "random", 64)
     weights = source.export_weights()
     save_file(weights, file)
-    torch.testing.assert_close(create_backbone(name, str(file), 64)(IMAGES).levels, source(IMAGES).levels)
+    torch.testing.assert_close(create_backbone(name, str(file), 64)(IMAGES).layers, source(IMAGES).layers)
     del weights[min(key for key in weights if key.endswith(".weight"))]
     save_file(weights, file)
     with pytest.raises(LookalikeError, match="do not fit"):

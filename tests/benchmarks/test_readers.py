@@ -12,7 +12,7 @@ from lookalike.data.readers.imagenet import ImageNet
 from lookalike.data.readers.oxford_paris import Oxford5k
 from lookalike.data.readers.revisited import RevisitedOxford
 from lookalike.errors import LookalikeError
-from lookalike.runs.provenance import TRAINED_ON_TEST
+from lookalike.models.data_images import TRAINED_ON_TEST
 
 # Train, query and gallery images in each small layout; the definition of AP; the full set's size.
 EXPECTED = {

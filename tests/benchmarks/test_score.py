@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from formats.store import in_float32
 from support import crop, folder_data, save
 
 BITS = np.repeat([[0] * 16, [1] * 8 + [0] * 8, [1] * 16], 4, axis=0)
@@ -35,7 +36,8 @@ def test_bad_arrays_name_the_cause(lookalike, rows, cause):
 
 def test_an_exported_index_scores_as_its_model_did(lookalike, photos):
     trained = lookalike.train("run", "model=itq", *folder_data(photos))
-    lookalike("index", photos, "index", "--checkpoint", "run/model.ckpt")
+    with in_float32():  # as the run
+        lookalike("index", photos, "index", "--checkpoint", "run/model.ckpt")
     lookalike("export", "index", "codes.npy")
     (scored,) = lookalike("score", "codes.npy", *folder_data(photos), "--json").json_lines()
     assert scored["map"] == pytest.approx(trained["map"])

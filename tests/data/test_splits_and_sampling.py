@@ -58,7 +58,7 @@ def test_balanced_batches_differ_by_rank_and_epoch_and_stay_balanced():
     def epoch(number, rank):
         sampler = TrainingBatches(groups, 6, seed=0, rank=rank, world_size=2)
         sampler.set_epoch(number)
-        return np.array(list(sampler))
+        return np.array([draw.ids for draw in sampler])
 
     assert epoch(0, 0).shape == epoch(0, 1).shape == (28, 6)
     assert (epoch(0, 0) == epoch(0, 0)).all()
@@ -68,4 +68,4 @@ def test_balanced_batches_differ_by_rank_and_epoch_and_stay_balanced():
 
 
 def test_plain_batches_see_each_image_once_an_epoch():
-    assert sorted(np.concatenate(list(TrainingBatches([np.arange(120)], 6, seed=0)))) == list(range(120))
+    assert sorted(np.concatenate([ids for ids, _ in TrainingBatches([np.arange(120)], 6, seed=0)])) == list(range(120))

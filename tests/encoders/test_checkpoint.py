@@ -34,7 +34,7 @@ def test_both_checkpoints_open_with_weights_only_and_without_the_network(checkpo
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, _: header.update(format_version=2), "newer.*Upgrade"),
+        (lambda header, _: header.update(format_version=99), "newer.*Upgrade"),
         (lambda header, _: header["encoder"].update({"class": "pathlib.Path"}), "pathlib.Path, which is no part"),
         (lambda header, _: header["encoder"].update({"class": "lookalike.update_index"}), "no part"),
         (

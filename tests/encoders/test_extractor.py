@@ -3,11 +3,12 @@ from support import crop
 from torch.nn.functional import normalize
 
 from lookalike.backbones import create_backbone
-from lookalike.data.batches import to_tensor
 from lookalike.data.images import ImageSource
+from lookalike.data.pixels import to_tensor
 from lookalike.encoders.extractor import Extractor
 from lookalike.encoders.readouts import Pooled
 from lookalike.features.cache import FeatureCache
+from lookalike.files import file_digest
 
 
 def test_turned_views_are_added_at_their_weight_and_cached_apart(photos):
@@ -18,6 +19,6 @@ def test_turned_views_are_added_at_their_weight_and_cached_apart(photos):
     torch.testing.assert_close(turned(to_tensor([picture]))[0], upright + 0.25 * (left + right))
 
     source, cpu = ImageSource(photos / "coffee/00.jpg"), torch.device("cpu")
-    FeatureCache(plain, cpu).extract(to_tensor([picture]), [source])
-    assert FeatureCache(plain, cpu).shelf.get(source) is not None
-    assert FeatureCache(turned, cpu).shelf.get(source) is None
+    FeatureCache(plain, cpu).extract(to_tensor([picture]), [source], [file_digest(source.content)])
+    assert FeatureCache(plain, cpu).known.get(source) is not None
+    assert FeatureCache(turned, cpu).known.get(source) is None

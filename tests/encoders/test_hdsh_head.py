@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from lookalike.encoders.hdsh_head import HdshHead
-from lookalike.encoders.transforms import DampedLevels, WeightedParts
+from lookalike.encoders.transforms import Damping, WeightedParts
 
 
 def make_head(num_bits=3, bit_threshold="mean"):
     """fc6 has 2 numbers and feeds the code. fc7 has 4 and feeds the classes, whose prototypes are its first axes."""
-    fc6, fc7 = (DampedLevels(WeightedParts([2, 4], weights)) for weights in ([1, 0], [0, 1]))
+    fc6, fc7 = (Damping(WeightedParts([2, 4], weights)) for weights in ([1, 0], [0, 1]))
     head = HdshHead(fc7, fc6, num_bits, bit_threshold, "abc", 2, "adaptive", 0.01, has_hierarchy=False)
     head.requires_grad_(False).prototypes.copy_(5 * torch.eye(3, 4))
     return head

@@ -9,14 +9,14 @@ from lookalike.data.records import Records
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.truth import ScoringRules
 from lookalike.evaluation.measures import Outcome, summarise
-from lookalike.evaluation.metric import RetrievalMetric
+from lookalike.evaluation.signature_scores import SignatureScores
 from lookalike.search import Codes, Descriptors, Placement, Rule
 
 
 def figures(signatures, labels, query, gallery, train=(), chunk=1000, rules=None):
     records = Records.of(Path(), [f"{number:04}.jpg" for number in range(len(labels))], list(map(str, labels)))
     roles = {"query": np.array(query), "gallery": np.array(gallery), "train": np.array(train, int)}
-    metric = RetrievalMetric(RetrievalSet("", records, rules=rules or ScoringRules(), **roles).test, Rule())
+    metric = SignatureScores(RetrievalSet("", records, rules=rules or ScoringRules(), **roles).test, Rule())
     ids = np.random.default_rng(chunk).permutation(len(labels))
     for start in range(0, len(ids), chunk):
         metric.update(ids[start : start + chunk], signatures[ids[start : start + chunk]])

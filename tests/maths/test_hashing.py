@@ -6,7 +6,6 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from lookalike.maths import losses
 from lookalike.maths.hashing import class_centres, itq, lsh, orthogonal_planes, random_rotation
 
 
@@ -59,11 +58,3 @@ def test_class_centres_are_hadamard_rows_where_they_can_be():
     centres = class_centres(20, 16, seeded())
     assert set((centres @ centres.T)[~torch.eye(20, dtype=torch.bool)].tolist()) == {0, -16}
     assert (class_centres(50, 12, seeded()).sum(dim=1) == 0).all()
-
-
-def test_losses_by_hand():
-    codes, centres = torch.tensor([[1.0, 1.0], [1.0, -1.0]]), torch.tensor([[1.0, 1.0], [1.0, -1.0]])
-    assert losses.similarity_loss(codes, torch.ones(2, 3)) == pytest.approx(0.5)
-    assert losses.csq_loss(torch.zeros(2, 2), centres, 0.1) == pytest.approx(math.log(2) + 0.1)
-    orthohash = losses.orthohash_loss(codes, centres, torch.tensor([0, 1]), margin=0.2)
-    assert orthohash == pytest.approx(math.log(1 + math.exp(-0.8 * 2**0.5)))

@@ -9,7 +9,7 @@ import yaml
 from support import QUICK, ROOT, TINY, folder_data, metrics, read_csv, state
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from lookalike.evaluation.callbacks import History
+from lookalike.runs.callbacks import History
 
 
 @pytest.fixture

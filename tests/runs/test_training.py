@@ -7,7 +7,7 @@ import torch
 from support import CLASSES, QUICK, TINY, crop, folder_data, metrics, naive_ap, read_csv, save, state, write_photos
 
 from lookalike.encoders.checkpoint import read_checkpoint
-from lookalike.evaluation.callbacks import History
+from lookalike.runs.callbacks import History
 from lookalike.search import RULES
 
 
@@ -96,7 +96,7 @@ def test_fine_tuning_changes_only_the_stages_that_learn(lookalike, photos, stage
 def test_validation_picks_the_checkpoint(lookalike, photos):
     unstable = "model=csq", "model.learning_rate=1", "trainer.max_epochs=8", "data.val_fraction=0.4"
     result = lookalike.train("run", *folder_data(photos), *unstable)
-    curve = [float(row["val/map"]) for row in read_csv("run/csv/version_0/metrics.csv") if row["val/map"]][:8]
+    curve = [float(row["val/map"]) for row in read_csv("run/csv/version_0/metrics.csv") if row["val/map"]][1:9]
     assert result["val_map"] == pytest.approx(max(curve)) == curve[result["best_epoch"] - 1]
     assert len(set(curve)) > 1
 

@@ -1,4 +1,4 @@
-"""What every backbone offers: the map of any stage, and its last two levels."""
+"""What every backbone offers: the map of any stage, and its last two layers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from lookalike.errors import LookalikeError, first_line, require_count
+from lookalike.errors import LookalikeError, first_line, require_choice, require_count
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MAX_IMAGE_SIZE = 4096
@@ -15,29 +15,46 @@ MAX_IMAGE_SIZE = 4096
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """What a set of weights expects. The whole image is scaled to a square: nothing is cropped."""
+    """What a set of weights expects, and how a picture is made square: `squash`, `crop` or `pad`."""
 
     image_size: int
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
     interpolation: str = "bilinear"
+    resize: str = "squash"
 
     def __post_init__(self) -> None:
         require_count("backbone.image_size", self.image_size, least=16, most=MAX_IMAGE_SIZE)
+        require_choice("backbone.resize", self.resize, ("squash", "crop", "pad"))
+        require_choice("the interpolation", self.interpolation, ("nearest", "bilinear", "bicubic", "lanczos"))
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """From values of 0 to 255 to what the network takes."""
+        mean, std = self._moments(images)
+        return (images / 255 - mean) / std
+
+    def restore(self, pixels: Tensor) -> Tensor:
+        """The inverse of `normalise`."""
+        mean, std = self._moments(pixels)
+        return 255 * (pixels * std + mean)
+
+    def _moments(self, images: Tensor) -> Tensor:
+        return torch.tensor([self.mean, self.std], device=images.device)[:, :, None, None]
 
 
 @dataclass(frozen=True)
 class Activations:
     maps: Sequence[Tensor]  # one (batch, channels, height, width) for each stage
-    levels: tuple[Tensor, Tensor]  # (batch, size) each: fc6 and fc7, or what stands for them
+    layers: tuple[Tensor, Tensor]  # (batch, size) each: fc6 and fc7, or what stands for them
 
     @classmethod
     def of_convolutions(cls, maps: Sequence[Tensor]) -> Self:
         return cls(maps, (maps[-2].mean(dim=(2, 3)), maps[-1].mean(dim=(2, 3))))
 
     @classmethod
-    def of_tokens(cls, maps: Sequence[Tensor], class_token: Tensor) -> Self:
-        return cls(maps, (maps[-1].mean(dim=(2, 3)), class_token))
+    def of_tokens(cls, maps: Sequence[Tensor], summary: Tensor) -> Self:
+        """`summary` is the network's own vector for the whole image: most often its class token."""
+        return cls(maps, (maps[-1].mean(dim=(2, 3)), summary))
 
     def stage(self, index: int) -> Tensor:
         count = len(self.maps)
@@ -83,9 +100,7 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> Activations:
         """`images` are (batch, 3, height, width), with values from 0 to 255."""
-        mean, std = torch.tensor([self.preprocessing.mean, self.preprocessing.std], device=images.device)
-        pixels = (images / 255 - mean[:, None, None]) / std[:, None, None]
-        return self.activations(pixels.contiguous(memory_format=torch.channels_last))
+        return self.activations(self.preprocessing.normalise(images).contiguous(memory_format=torch.channels_last))
 
     @torch.no_grad()
     def probe(self) -> Activations:
@@ -114,6 +129,11 @@ class Backbone(nn.Module):
     def frozen(self) -> bool:
         return not self._learning
 
+    def learning_parameters(self) -> list[nn.Parameter]:
+        """Those of the stages that `unfreeze` has let learn."""
+        learning = {weight for name in self._learning for weight in self.get_submodule(name).parameters()}
+        return [weight for weight in self.parameters() if weight in learning]
+
     def unfreeze(self, stages: int | str) -> None:
         """Let the last `stages` stages learn, or "all", and freeze the rest."""
         ends = self.stage_ends() if stages else []
@@ -131,8 +151,8 @@ class Backbone(nn.Module):
             *_, last_frozen = ends[-stages - 1].modules()
             self._learning = names[modules.index(last_frozen) + 1 :]
         self.requires_grad_(False)
-        for name in self._learning:
-            self.get_submodule(name).requires_grad_(True)
+        for weight in self.learning_parameters():
+            weight.requires_grad_(True)
         self.train(self.training)
 
     def train(self, mode: bool = True) -> Self:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lookalike.backbones.base import Activations, Backbone, Preprocessing
-from lookalike.errors import LookalikeError, require_count
+from lookalike.errors import LookalikeError, require_count, require_switch
 
 SIZE = 128
 
@@ -31,8 +31,12 @@ class SiftBackbone(Backbone):
         self.network = nn.Identity()
 
     @classmethod
-    def create(cls, image_size: int = 512, max_keypoints: int = 1000, root_sift: bool = True) -> Self:
-        return cls("sift", Preprocessing(image_size, (0, 0, 0), (1, 1, 1), "bicubic"), max_keypoints, root_sift)
+    def create(
+        cls, image_size: int = 512, max_keypoints: int = 1000, root_sift: bool = True, resize: str = "squash"
+    ) -> Self:
+        require_switch("backbone.root_sift", root_sift)
+        preprocessing = Preprocessing(image_size, (0, 0, 0), (1, 1, 1), "bicubic", resize)
+        return cls("sift", preprocessing, max_keypoints, root_sift)
 
     def detect(self, picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The strongest keypoints of a (height, width, 3) picture: their (x, y), and their descriptors."""
@@ -56,8 +60,8 @@ class SiftBackbone(Backbone):
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             for of_image, (_, descriptors) in zip(columns, threads.map(self.detect, pictures), strict=True):
                 of_image[:, : len(descriptors), 0] = torch.from_numpy(descriptors).T
-        no_level = torch.empty(len(images), 0, device=images.device)
-        return Activations([columns.to(images.device)], (no_level, no_level))
+        no_layer = torch.empty(len(images), 0, device=images.device)
+        return Activations([columns.to(images.device)], (no_layer, no_layer))
 
     def stage_ends(self) -> list[nn.Module]:
         return []

@@ -10,10 +10,13 @@ from lookalike.errors import LookalikeError, suggestion
 
 
 class TimmBackbone(Backbone):
+    """Without `own_summary`, a transformer's last layer is its first token, as in checkpoints of format 1."""
+
     network: Any
 
-    def __init__(self, name: str, preprocessing: Preprocessing) -> None:
+    def __init__(self, name: str, preprocessing: Preprocessing, own_summary: bool = True) -> None:
         super().__init__(name, preprocessing)
+        self.own_summary = own_summary
         self.network = _create(name, preprocessing.image_size, pretrained=False)
 
     @classmethod
@@ -36,11 +39,13 @@ class TimmBackbone(Backbone):
 
     def activations(self, pixels: Tensor) -> Activations:
         network = self.network
-        if not hasattr(network, "patch_embed") or not getattr(network, "num_prefix_tokens", 0):
+        prefix_tokens = getattr(network, "num_prefix_tokens", None) if hasattr(network, "patch_embed") else None
+        if prefix_tokens is None or not (prefix_tokens or self.own_summary):
             maps = network.forward_intermediates(pixels, norm=True, intermediates_only=True)
             return Activations.of_convolutions(maps)
         tokens, maps = network.forward_intermediates(pixels, norm=True)
-        return Activations.of_tokens(maps, class_token=tokens[:, 0])
+        summary = network.forward_head(tokens, pre_logits=True) if self.own_summary else tokens[:, 0]
+        return Activations.of_tokens(maps, summary)
 
     def stage_ends(self) -> list[nn.Module]:
         return [self.network.get_submodule(stage["module"]) for stage in self.network.feature_info]

@@ -34,7 +34,7 @@ class TorchvisionBackbone(Backbone):
         return backbone
 
     def activations(self, pixels: Tensor) -> Activations:
-        maps, levels = [], []
+        maps, layers = [], []
         flow = rectified = convolved = pixels
         for layer in self.network.features:
             if isinstance(layer, nn.MaxPool2d):
@@ -45,8 +45,8 @@ class TorchvisionBackbone(Backbone):
         for layer in self.network.classifier:
             flow = layer(flow)
             if isinstance(layer, nn.ReLU):
-                levels.append(flow)
-        fc6, fc7 = levels
+                layers.append(flow)
+        fc6, fc7 = layers
         return Activations(maps, (fc6, fc7))
 
     def stage_ends(self) -> list[nn.Module]:

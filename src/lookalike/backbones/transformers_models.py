@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,14 +16,18 @@ from lookalike.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Activations, B
 from lookalike.backbones.weights import PRETRAINED, RANDOM, fetching, load_strictly, read_weights
 from lookalike.errors import LookalikeError
 
-_BICUBIC = 3  # Pillow's number for it, as preprocessor configs store it
+_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 3: "bicubic"}  # by Pillow's numbers, as preprocessor configs store them
 _NOT_ARCHITECTURE = {"auto_map", "attn_implementation", "dtype", "id2label", "label2id", "transformers_version"}
 
 
 class TransformersBackbone(Backbone):
+    """Without `own_summary`, a transformer's last layer is its first token, as in checkpoints of format 1."""
+
     network: Any
 
-    def __init__(self, name: str, preprocessing: Preprocessing, architecture: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, preprocessing: Preprocessing, architecture: dict[str, Any], own_summary: bool = True
+    ) -> None:
         from transformers import AutoConfig, AutoModel, logging
 
         logging.disable_progress_bar()
@@ -34,7 +39,10 @@ class TransformersBackbone(Backbone):
             for key, value in architecture.items()
             if not key.startswith("_") and key not in _NOT_ARCHITECTURE
         }
+        self.own_summary = own_summary
         config = AutoConfig.for_model(**self.architecture)
+        if hasattr(config, "mask_ratio"):  # a masked autoencoder would drop most patches
+            config.mask_ratio = 0.0
         self.network = AutoModel.from_config(config, trust_remote_code=False)
         if "pixel_values" not in self._inputs or "input_ids" in self._inputs:
             raise LookalikeError(f"{name} is not an image-only network. Choose one, or its image tower in timm.")
@@ -49,11 +57,14 @@ class TransformersBackbone(Backbone):
         with fetching(name):
             architecture = json.loads(AutoConfig.from_pretrained(name, trust_remote_code=False).to_json_string())
             recipe, _ = ImageProcessingMixin.get_image_processor_dict(name)
+        if recipe.get("do_flip_channel_order"):
+            raise LookalikeError(f"{name} takes its colours as BGR, which Lookalike does not give. Take it from timm.")
+        normalises = recipe.get("do_normalize", True)
         preprocessing = Preprocessing(
             image_size,
-            recipe.get("image_mean", IMAGENET_MEAN),
-            recipe.get("image_std", IMAGENET_STD),
-            "bicubic" if recipe.get("resample") == _BICUBIC else "bilinear",
+            recipe.get("image_mean", IMAGENET_MEAN) if normalises else (0, 0, 0),
+            recipe.get("image_std", IMAGENET_STD) if normalises else (1, 1, 1),
+            _INTERPOLATIONS.get(recipe.get("resample", 2), "bilinear"),
         )
         backbone = cls(name, preprocessing, architecture)
         if weights == PRETRAINED:
@@ -87,16 +98,33 @@ class TransformersBackbone(Backbone):
         return list(inspect.signature(self.network.forward).parameters)
 
     def activations(self, pixels: Tensor) -> Activations:
-        any_size = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in self._inputs else {}
-        output = self.network(pixel_values=pixels, output_hidden_states=True, **any_size)
+        options: dict[str, Any] = {}
+        if "interpolate_pos_encoding" in self._inputs:
+            options["interpolate_pos_encoding"] = True
+        if "noise" in self._inputs:  # a masked autoencoder sorts the patches by it
+            options["noise"] = torch.arange(math.prod(self._grid(pixels)), device=pixels.device).expand(len(pixels), -1)
+        output = self.network(pixel_values=pixels, output_hidden_states=True, **options)
         _, *states = output.get("reshaped_hidden_states") or output.hidden_states
         if states[-1].ndim == 4:
             return Activations.of_convolutions(states)
-        final_norm = getattr(self.network, "layernorm", nn.Identity())
-        states = [*map(final_norm, states[:-1]), output.last_hidden_state]
-        height, width = (side // self.network.config.patch_size for side in pixels.shape[2:])
+        states = [*map(self._final_norm, states[:-1]), output.last_hidden_state]
+        height, width = self._grid(pixels)
         maps = [tokens[:, -height * width :].mT.unflatten(2, (height, width)) for tokens in states]
-        return Activations.of_tokens(maps, class_token=states[-1][:, 0])
+        if self.own_summary and output.get("pooler_output") is not None:
+            return Activations.of_tokens(maps, output.pooler_output)
+        averages = states[-1].shape[1] == height * width or getattr(self.network.config, "use_mean_pooling", False)
+        summary = maps[-1].mean(dim=(2, 3)) if self.own_summary and averages else states[-1][:, 0]
+        return Activations.of_tokens(maps, summary)
+
+    def _grid(self, pixels: Tensor) -> list[int]:
+        return [side // self.network.config.patch_size for side in pixels.shape[2:]]
+
+    @property
+    def _final_norm(self) -> nn.Module:
+        """What the network's last state has been through. CLIP norms its class token alone; SigLIP every token."""
+        others = ["norm", *(["post_layernorm"] if hasattr(self.network, "use_head") else [])]
+        names = ["layernorm", *(others if self.own_summary else [])]
+        return next((getattr(self.network, name) for name in names if hasattr(self.network, name)), nn.Identity())
 
     def stage_ends(self) -> list[nn.Module]:
         return list(next(module for module in self.network.modules() if isinstance(module, nn.ModuleList)))

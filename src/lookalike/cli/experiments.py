@@ -1,5 +1,6 @@
 """`train` and `eval`: Hydra composes each job's config, and the job itself runs without it."""
 
+import math
 import os
 import sys
 import time
@@ -42,13 +43,20 @@ def main(program: str) -> NoReturn:
 
 
 def run(program: str, arguments: Sequence[str]) -> int:
-    overrides = for_hydra(arguments)
+    overrides = for_hydra(arguments, program)
     typed = [override for override in overrides if "=" in override and not override.startswith("-")]
+
+    errors: list[Exception] = []
 
     @hydra.main(f"pkg://{CONFIG_MODULE}", program, version_base="1.3")
     def job(config: DictConfig) -> float:
         try:
             return _job(config, typed)
+        except Exception as error:
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                raise
+            errors.append(error)  # Hydra would print a line of its own before ours
+            return math.nan
         except KeyboardInterrupt:
             note(f"To go on from the work done, run the same command with output_dir={config.output_dir}")
             raise
@@ -58,6 +66,8 @@ def run(program: str, arguments: Sequence[str]) -> int:
     argv, sys.argv = sys.argv, [sys.argv[0], *overrides]
     try:
         job()
+        if errors:
+            raise errors[0]
     except JobFailed:
         failed = True
     except HydraException as error:
@@ -67,6 +77,7 @@ def run(program: str, arguments: Sequence[str]) -> int:
     except ValueError as error:
         if "No trials are completed" not in str(error):  # Optuna, when every trial has failed
             raise
+        failed = True
     finally:
         sys.argv = argv
     if SweepStart.folder is not None and not _cluster_rank():
@@ -99,8 +110,9 @@ def _job(composed: DictConfig, typed: Sequence[str]) -> float:
     from lookalike.cli.job import run_job
     from lookalike.runs.outputs import show_result
 
+    keys = [override.partition("=")[0].lstrip("+~") for override in hydra_config.overrides.task]
     if hydra_config.mode != RunMode.MULTIRUN:
-        metrics = run_job(config | {"output_dir": str(folder)})
+        metrics = run_job(config | {"output_dir": str(folder)}, keys)
         if metrics:
             show_result(metrics)
             say(f"\nReport: {folder / 'report.html'}")
@@ -112,7 +124,7 @@ def _job(composed: DictConfig, typed: Sequence[str]) -> float:
         config["logger"]["group"] = folder.resolve().name
     note(f"Job {hydra_config.job.num + 1}: {name}")
     try:
-        return float(run_job(config | {"output_dir": str(folder / name)}).get("val_map", 0))
+        return float(run_job(config | {"output_dir": str(folder / name)}, keys).get("val_map", 0))
     except Exception as error:
         if _cluster_rank() is not None:  # the other processes would wait for this one for ever
             raise SystemExit(f"error: {explain(error) or traceback.format_exc()}") from error

@@ -5,12 +5,13 @@ import os
 import signal
 import sqlite3
 import sys
+import warnings
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from lookalike.cache import cache_folder
-from lookalike.errors import LookalikeError
-from lookalike.terminal import note
+from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.terminal import note, printable
 
 INTERRUPTED = 130
 
@@ -32,8 +33,21 @@ def stop_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+def show_warnings_plainly() -> None:
+    """Ours are written for users, and need no place in the source."""
+    format_others = warnings.formatwarning
+
+    def format_ours(message: Any, category: type[Warning], *place: Any) -> str:
+        return (
+            f"{printable(str(message))}\n" if category is LookalikeWarning else format_others(message, category, *place)
+        )
+
+    warnings.formatwarning = format_ours  # type: ignore[assignment]
+
+
 def exit_after(command: Callable[[], int | None]) -> NoReturn:
     stop_on_sigterm()
+    show_warnings_plainly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the terminal's encoding
     try:

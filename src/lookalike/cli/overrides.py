@@ -11,24 +11,29 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import OmegaConf
 
+from lookalike.cli.defaults import CONFIG_MODULE, offer_defaults
 from lookalike.errors import first_line, suggestion
 
-CONFIG_MODULE = "lookalike.conf"
-GROUPS = ("data", "model", "backbone", "trainer", "callbacks", "logger", "rerank", "experiment")
+GROUPS = (
+    *("data", "model", "backbone", "optimizer", "scheduler", "augmentation"),
+    *("trainer", "callbacks", "logger", "rerank", "experiment"),
+)
 _PATH_KEYS = (
     *("output_dir", "checkpoint", "resume", "backbone.weights"),
     *("data.path", "data.fit_path", "data.distractors", "data.hierarchy"),
 )
+_OPEN_IN_TRAINING = ("model.", "optimizer.", "scheduler.", "augmentation.")
 _SWEEP_FLAGS = ("-m", "--multirun")
 _LONGEST_NAME = 120
 
 
-def for_hydra(arguments: Sequence[str]) -> list[str]:
-    """Quotes paths, whose spaces and brackets Hydra would parse, and lets any `trainer.*` key be set."""
+def for_hydra(arguments: Sequence[str], program: str = "eval") -> list[str]:
+    """Quotes paths, whose spaces and brackets Hydra would parse, and lets through the keys that are checked later."""
+    offer_defaults(for_help=any(flag in arguments for flag in ("-h", "--help", "--hydra-help")))
     sweeping = any(flag in arguments for flag in _SWEEP_FLAGS)
     # Hydra checks a sweep's keys against the default choice, not against those that are swept.
     swept = [f"{key}." for key, _, value in (word.partition("=") for word in arguments) if "," in value]
-    unchecked = ("trainer.", *swept, *(["model."] if any(word.startswith("sweep=") for word in arguments) else []))
+    unchecked = ("trainer.", *swept, *(_OPEN_IN_TRAINING if program == "train" else ()))
     overrides = []
     for argument in arguments:
         key, _, value = argument.partition("=")

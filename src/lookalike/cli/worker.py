@@ -13,22 +13,22 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lookalike.cli.assembly import assemble_and_run
-from lookalike.cli.guard import INTERRUPTED, explain, stop_on_sigterm
+from lookalike.cli.guard import INTERRUPTED, explain, show_warnings_plainly, stop_on_sigterm
 from lookalike.errors import LookalikeError
 from lookalike.runs.trainer import quieten_lightning
 
 _SECONDS_TO_STOP = 30
 
 
-def run_in_new_processes(config: Mapping[str, Any], resume_from: Path | None) -> None:
+def run_in_new_processes(config: Mapping[str, Any], resume_from: Path | None, notes: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory(prefix="lookalike-") as name:
         exchange = Path(name)
-        (exchange / "job.json").write_text(json.dumps([config, resume_from and str(resume_from)]))
+        (exchange / "job.json").write_text(json.dumps([config, resume_from and str(resume_from), notes]))
         first = subprocess.Popen([sys.executable, "-m", __name__, name], stdin=subprocess.PIPE, start_new_session=True)
         try:
             status = first.wait()
@@ -62,12 +62,13 @@ def _die_with_the_command() -> None:
 
 
 def _work(exchange: Path) -> int:
-    config, resume_from = json.loads((exchange / "job.json").read_text())
+    config, resume_from, notes = json.loads((exchange / "job.json").read_text())
     quieten_lightning()
     stop_on_sigterm()
+    show_warnings_plainly()
     threading.Thread(target=_die_with_the_command, daemon=True).start()
     try:
-        assemble_and_run(config, resume_from and Path(resume_from))
+        assemble_and_run(config, resume_from and Path(resume_from), notes)
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception as error:

@@ -14,8 +14,8 @@ from lookalike.collection.encoding import best_device
 from lookalike.collection.rows import stored_classes
 from lookalike.collection.scan import content_digest
 from lookalike.collection.store import IndexStore, as_path
-from lookalike.data.batches import load_input, to_tensor
 from lookalike.data.images import Box, ImageSource
+from lookalike.data.pixels import load_input, to_tensor
 from lookalike.errors import LookalikeError, require_choice, require_count
 from lookalike.evaluation.ranking import Ranking
 from lookalike.evaluation.reranking import RERANKERS, Pictures

@@ -1,10 +1,7 @@
 """From ids to batches: cached features where there are some, decoded pixels for the rest."""
 
-import hashlib
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Protocol, Self
 
 import numpy as np
@@ -14,11 +11,13 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lookalike.backbones import Preprocessing
-from lookalike.data.images import ImageSource, UnreadableImage, check_file_size, why_unreadable
+from lookalike.data.augmentation import Augmentation
+from lookalike.data.images import ImageSource, UnreadableImage
+from lookalike.data.pixels import Decoded, augment, decode, in_threads, load_input, resized, to_tensor
 from lookalike.data.records import Records
+from lookalike.data.sampling import Draw
 
-# Random crops take a part of the picture, so it is decoded larger than the network's input.
-_AUGMENTATION_HEADROOM = 2
+PLAIN_INPUT = Preprocessing(224)
 
 
 class KnownFeatures(Protocol):
@@ -27,88 +26,90 @@ class KnownFeatures(Protocol):
 
 @dataclass
 class Batch:
-    """`ids` and `labels` list the images with `cached` features first, then those given as `images`."""
+    """The readable images that were asked for, in that order. Each is in `cached` or in `images`."""
 
     ids: np.ndarray
     labels: Tensor
+    is_cached: np.ndarray
     cached: Tensor | None
     images: Tensor | None  # (count, 3, size, size), uint8
     sources: list[ImageSource]  # of `images`
-    digests: list[str]  # of the very bytes that `images` were decoded from
+    digests: list[str]  # of `images`
     augmented: bool
     unreadable: dict[int, UnreadableImage]  # by id
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> Self:
-        cached, images = (part if part is None else part.to(device) for part in (self.cached, self.images))
-        return replace(self, labels=self.labels.to(device), cached=cached, images=images)
+    def to(self, device: torch.device) -> Self:
+        return self._with_tensors(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+
+    def pin_memory(self) -> Self:
+        return self._with_tensors(Tensor.pin_memory)
+
+    def _with_tensors(self, change: Callable[[Tensor], Tensor]) -> Self:
+        cached, images = (part if part is None else change(part) for part in (self.cached, self.images))
+        return replace(self, labels=change(self.labels), cached=cached, images=images)
 
 
+@dataclass
 class Batches(Dataset[Batch]):
     """Indexed by a whole batch of ids, whose files it decodes on several threads."""
 
-    def __init__(
-        self, records: Records, preprocessing: Preprocessing, known: KnownFeatures | None = None, augment: bool = False
-    ) -> None:
-        self.records = records
-        self.preprocessing = preprocessing
-        self.known = known
-        self.augment = _augmentation(preprocessing) if augment else None
+    records: Records
+    preprocessing: Preprocessing
+    known: KnownFeatures | None = None
+    augmentation: Augmentation | None = None
 
-    def __getitem__(self, ids: np.ndarray) -> Batch:
+    def __getitem__(self, draw: np.ndarray | Draw) -> Batch:
+        ids, seed = draw if isinstance(draw, Draw) else (draw, 0)
         sources = {image: self.records.source(image) for image in ids.tolist()}
         found = {image: self.known.get(source) for image, source in sources.items()} if self.known else {}
-        cached = [image for image in ids.tolist() if found.get(image) is not None]
-        missing = [image for image in ids.tolist() if found.get(image) is None]
-        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            outcomes = threads.map(self._decode, [sources[image] for image in missing])
-        decoded = list(zip(missing, outcomes, strict=True))
-        read = [image for image, outcome in decoded if isinstance(outcome, tuple)]
-        pictures = [outcome[0] for _, outcome in decoded if isinstance(outcome, tuple)]
-        if self.augment:  # not on the threads, whose order would change the random draws
-            pictures = [self.augment(picture) for picture in pictures]
-        kept = np.array(cached + read, np.int64)
+        missing = [image for image in sources if found.get(image) is None]
+        outcomes = dict(zip(missing, in_threads(self._decode, [sources[image] for image in missing]), strict=True))
+        unreadable = {image: error for image, error in outcomes.items() if isinstance(error, UnreadableImage)}
+        kept = [image for image in ids.tolist() if image not in unreadable]
+        cached = [found[image] for image in kept if image not in outcomes]
+        decoded = [outcome for image in kept if isinstance(outcome := outcomes.get(image), Decoded)]
+        pictures = [outcome.picture for outcome in decoded]
+        if self.augmentation:
+            pictures = [resized(picture, self.preprocessing) for picture in augment(pictures, self.augmentation, seed)]
         return Batch(
-            ids=kept,
+            ids=np.array(kept, np.int64),
             labels=torch.from_numpy(self.records.labels[kept]),
-            cached=torch.from_numpy(np.array([found[image] for image in cached])) if cached else None,
+            is_cached=np.array([image not in outcomes for image in kept], bool),
+            cached=torch.from_numpy(np.array(cached)) if cached else None,
             images=to_tensor(pictures) if pictures else None,
-            sources=[sources[image] for image in read],
-            digests=[outcome[1] for _, outcome in decoded if isinstance(outcome, tuple)],
-            augmented=self.augment is not None,
-            unreadable={image: error for image, error in decoded if isinstance(error, UnreadableImage)},
+            sources=[sources[image] for image in kept if image in outcomes],
+            digests=[outcome.digest for outcome in decoded],
+            augmented=self.augmentation is not None,
+            unreadable=unreadable,
         )
 
-    def _decode(self, source: ImageSource) -> tuple[Image.Image, str] | UnreadableImage:
+    def _decode(self, source: ImageSource) -> Decoded | UnreadableImage:
         """The error is returned, for the caller to skip the file or to stop."""
         try:
-            assert isinstance(source.content, Path)
-            check_file_size(source, source.content.stat().st_size)
-            content = source.content.read_bytes()
-            digest, held = hashlib.sha256(content).hexdigest(), replace(source, content=content)
-            if self.augment:
-                return held.load(_AUGMENTATION_HEADROOM * self.preprocessing.image_size), digest
-            return load_input(held, self.preprocessing), digest
-        except (UnreadableImage, OSError) as error:
-            return UnreadableImage(source, why_unreadable(error))
+            return decode(source, self.preprocessing, to_augment=self.augmentation is not None)
+        except UnreadableImage as error:
+            return error
 
 
-def load_input(source: ImageSource, preprocessing: Preprocessing) -> Image.Image:
-    size = preprocessing.image_size
-    return source.load(size).resize((size, size), Image.Resampling[preprocessing.interpolation.upper()])
+@dataclass
+class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
+    """Batches of `(images, labels)`, as any PyTorch code takes them. By default, normalised as for ImageNet."""
 
+    records: Records
+    transform: Callable[[Image.Image], Tensor] | None = None
+    augmentation: Augmentation | None = None
 
-def to_tensor(pictures: Iterable[Image.Image]) -> Tensor:
-    return torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures])).permute(0, 3, 1, 2)
+    def __getitem__(self, draw: np.ndarray | Draw) -> tuple[Tensor, Tensor]:
+        ids, seed = draw if isinstance(draw, Draw) else (draw, 0)
+        ids = ids if len(ids) else np.zeros(1, np.int64)  # few modules take an empty batch; this one is not scored
+        pictures = in_threads(self._load, list(map(self.records.source, ids.tolist())))
+        if self.augmentation:
+            pictures = augment(pictures, self.augmentation, seed)
+        if self.transform:
+            images = torch.stack(list(map(self.transform, pictures)))
+        else:
+            images = PLAIN_INPUT.normalise(to_tensor(resized(picture, PLAIN_INPUT) for picture in pictures))
+        return images.contiguous(), torch.from_numpy(self.records.labels[ids])
 
-
-def _augmentation(preprocessing: Preprocessing) -> Callable[[Image.Image], Image.Image]:
-    from torchvision.transforms import InterpolationMode, v2
-
-    interpolation = InterpolationMode(preprocessing.interpolation)
-    return v2.Compose(
-        [
-            v2.RandomResizedCrop(preprocessing.image_size, scale=(0.35, 1.0), interpolation=interpolation),
-            v2.RandomHorizontalFlip(),
-            v2.ColorJitter(brightness=0.2, contrast=0.2, saturation=0.1),
-        ]
-    )
+    def _load(self, source: ImageSource) -> Image.Image:
+        return source.load() if self.transform or self.augmentation else load_input(source, PLAIN_INPUT)

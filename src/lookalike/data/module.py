@@ -1,52 +1,112 @@
 """The DataModule that all data sets share. A subclass adds `read`, for its own layout of files."""
 
-import os
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
+from PIL import Image
 from pytorch_lightning import LightningDataModule
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Sampler
 
-from lookalike.data.batches import Batch, Batches
+from lookalike.backbones import Preprocessing
+from lookalike.data.augmentation import Augmentation, light_augmentation
+from lookalike.data.batches import PLAIN_INPUT, Batches, KnownFeatures, LabelledImages
 from lookalike.data.hierarchy import read_hierarchy
-from lookalike.data.listing import list_images, unreadable_files
+from lookalike.data.listing import list_folder, unreadable_files
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.sampling import Shard, TrainingBatches
+from lookalike.data.sampling import Shard, TrainingBatches, run_seed
 from lookalike.data.splits import by_class, hold_out
-from lookalike.errors import LookalikeError, require_choice, require_count, require_number
+from lookalike.data.truth import Task
+from lookalike.errors import LookalikeError, require_choice, require_count, require_number, require_switches
+from lookalike.parts import call, completed, python_only
+from lookalike.search.threads import available_cores
 
 _MAX_WORKERS = 8
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """What a model asks of the loaders, through its method `wanted_inputs`. Other modules get `(images, labels)`."""
+
+    preprocessing: Preprocessing
+    known: KnownFeatures | None = None
+    learns: bool = False
+    augment: bool | None = None  # None leaves it to the data
+    samples_per_class: int = 1  # unless the data says otherwise
+    first_epoch: int = 0  # Lightning draws a resumed run's first batches before it tells the sampler the epoch
+
+
 @dataclass(kw_only=True, eq=False)
 class RetrievalDataModule(LightningDataModule):
-    """The fields are the `data.*` keys; conf/data/_shared.yaml explains them."""
+    """Images with their roles (train, validation, query, gallery), and loaders for them.
 
-    path: str | None = None
+    On their own, or for a module of yours, the loaders give `(images, labels)`: floats of shape (batch, 3, 224, 224),
+    normalised as for ImageNet, and (batch,) classes or (batch, classes) booleans. Lookalike's methods get the
+    images as their backbone takes them, or their cached features.
+
+    Attributes:
+        path: where the data is.
+        allow_partial: score an incomplete copy of a benchmark, and mark the result.
+        fit_path: a folder of other photos to fit whitening and codebooks on.
+        fit_on_gallery: also fit on the gallery's images, without their labels. Results are marked.
+        distractors: a folder of photos to add to the gallery.
+        hierarchy: a table with the columns `child` and `parent`.
+        cutoff: the k of mAP@k. None takes the data's own definition of AP.
+        val_fraction: the share of training images held out, unless the data has validation images.
+        val_class_fraction: the share of training classes held out whole, to choose for unseen classes.
+        split_seed: apart from a run's seed, so that runs with several seeds share one split.
+        sampling: `balanced` draws every class equally often; `plain` shuffles the images.
+        samples_per_class: images of one class that come together in a batch. None is 4 for a loss over pairs, else 1.
+        batch_size: for each device.
+        num_workers: None is none on a CPU, and up to 8 for each GPU.
+        augmentation: from a PIL image to another, or a class or partial that gives one and may ask for `size`.
+            None is a light one while a backbone learns, and `torch.nn.Identity` is none at all.
+        transform: for a module of yours, from a PIL image to the tensor that it takes.
+
+    Example:
+        ```python
+        data = Folder(path="photos", batch_size=64, samples_per_class=4)
+        images, labels = next(iter(data.train_dataloader()))
+        ```
+    """
+
+    path: str | Path | None = field(default=None, kw_only=False)
     allow_partial: bool = False
-    fit_path: str | None = None
+    fit_path: str | Path | None = None
     fit_on_gallery: bool = False
-    distractors: str | None = None
-    hierarchy: str | None = None
+    distractors: str | Path | None = None
+    hierarchy: str | Path | None = None
     cutoff: int | None = None
     val_fraction: float = 0.1
     val_class_fraction: float = 0.0
     split_seed: int = 0
     sampling: str = "balanced"
+    samples_per_class: int | None = None
     batch_size: int = 32
     num_workers: int | None = None
+    augmentation: Any = python_only()
+    transform: Callable[[Image.Image], Tensor] | None = python_only()
 
     def __post_init__(self) -> None:
         super().__init__()
+        require_switches(self, "data")
         require_number("data.val_fraction", self.val_fraction, most=0.9)
         require_number("data.val_class_fraction", self.val_class_fraction, most=0.9)
         require_count("data.split_seed", self.split_seed, least=0)
         require_choice("data.sampling", self.sampling, ("balanced", "plain"))
         require_count("data.batch_size", self.batch_size)
         require_count("data.num_workers", self.num_workers or 0, least=0)
+        if self.samples_per_class not in (None, 1):
+            require_count("data.samples_per_class", self.samples_per_class, most=self.batch_size)
+            if self.sampling == "plain" or self.batch_size % self.samples_per_class:
+                raise LookalikeError(
+                    f"data.samples_per_class={self.samples_per_class} needs data.sampling=balanced, "
+                    "and a data.batch_size that is a multiple of it."
+                )
 
     def read(self) -> RetrievalSet:
         raise NotImplementedError
@@ -82,49 +142,100 @@ class RetrievalDataModule(LightningDataModule):
             dataset = replace(dataset, parents=parents)
         return dataset
 
-    def serve(self, batches: Batches, training_batches: Batches | None = None, seed: int = 0) -> None:
-        """Say how ids become batches, which depends on the model's preprocessing and cache."""
-        self._batches, self._training_batches, self._seed = batches, training_batches or batches, seed
+    @property
+    def class_names(self) -> Sequence[str]:
+        """What each label stands for."""
+        return self.dataset.records.class_names
 
-    def train_dataloader(self) -> DataLoader[Batch]:
-        ids = self.dataset.labelled_train
+    def train_dataloader(self) -> DataLoader[Any]:
+        inputs, ids = self._inputs(), self.dataset.labelled_train
+        if inputs and not inputs.learns:  # it has fitted itself already, and Lightning wants one step
+            return self.one_pass(np.zeros(1, np.int64), replace(inputs, known=None))
+        if not len(ids):
+            raise LookalikeError("This data has no labelled training image. Put the photos in class sub-folders.")
         groups = by_class(self.dataset.records, ids, salt="") if self.sampling == "balanced" else [ids]
-        sampler = TrainingBatches(groups, self.batch_size, self._seed, *self._place)
-        # On resuming, Lightning starts to draw before it tells the sampler the epoch.
-        if self.trainer:
-            sampler.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
-        return self._loader(self._training_batches, sampler)
+        wanted = min(inputs.samples_per_class, max(self.batch_size // 2, 1)) if inputs and len(groups) > 1 else 1
+        sampler = TrainingBatches(groups, self.batch_size, run_seed(), *self._place, self.samples_per_class or wanted)
+        sampler.set_epoch(inputs.first_epoch if inputs else 0)
+        return self._loader(sampler, inputs, self._augmentation(inputs))
 
-    def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
-        return self.one_pass(self.dataset.validation.images) if self.dataset.validation else []
+    def val_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
+        return self._task_loader(self.dataset.validation)
 
-    def test_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
-        return self.one_pass(self.dataset.test.images) if self.dataset.test else []
+    def test_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
+        return self._task_loader(self.dataset.test)
 
-    def one_pass(self, ids: np.ndarray) -> DataLoader[Batch]:
+    def predict_dataloader(self) -> DataLoader[Any]:
+        """Every image, in the order of `dataset.records`."""
+        return self.one_pass(np.arange(len(self.dataset.records)), self._inputs())
+
+    def one_pass(self, ids: np.ndarray, inputs: Inputs | None, task: Task | None = None) -> DataLoader[Any]:
         """Each of these images once, on one of the processes."""
-        return self._loader(self._batches, Shard(ids, self.batch_size, *self._place))
+        return self._loader(Shard(ids, self.batch_size, *self._place, task), inputs)
+
+    def _task_loader(self, task: Task | None) -> DataLoader[Any] | list[DataLoader[Any]]:
+        return self.one_pass(task.images, self._inputs(), task) if task else []
+
+    def _inputs(self) -> Inputs | None:
+        running = self.trainer is not None and not self.trainer.state.stopped
+        ask = getattr(self.trainer.lightning_module, "wanted_inputs", None) if self.trainer and running else None
+        if ask and self.transform:
+            raise LookalikeError(
+                "`transform` is for modules of your own: Lookalike's methods prepare images as their backbone "
+                "takes them. Leave it out, or give it as `augmentation`."
+            )
+        return ask() if ask else None
+
+    def _augmentation(self, inputs: Inputs | None) -> Augmentation | None:
+        wanted = inputs.augment if inputs else None
+        if wanted is False or (wanted is None and self.augmentation is None):
+            return None
+        from torchvision.transforms import InterpolationMode
+
+        recipe = inputs.preprocessing if inputs else PLAIN_INPUT
+        known = {"size": recipe.image_size, "interpolation": InterpolationMode(recipe.interpolation)}
+        if self.augmentation is None:
+            return call(light_augmentation, **known)
+        augmentation = completed(self.augmentation, **known)
+        return None if isinstance(augmentation, nn.Identity) else augmentation
 
     @property
     def _place(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
-    def _loader(self, batches: Batches, sampler: Sampler[np.ndarray]) -> DataLoader[Batch]:
+    def _loader(
+        self, sampler: Sampler[Any], inputs: Inputs | None, augmentation: Augmentation | None = None
+    ) -> DataLoader[Any]:
+        records = self.dataset.records
+        batches = (
+            Batches(records, inputs.preprocessing, None if augmentation else inputs.known, augmentation)
+            if inputs
+            else LabelledImages(records, self.transform, augmentation)
+        )
+        on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
         workers = self.num_workers
         if workers is None:  # on a CPU the backbone needs every core itself
-            on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
-            workers = min(_MAX_WORKERS, (os.cpu_count() or 1) // torch.cuda.device_count()) if on_gpu else 0
-        return DataLoader(batches, batch_size=None, sampler=sampler, num_workers=workers)
+            workers = min(_MAX_WORKERS, available_cores() // self.trainer.num_devices) if self.trainer and on_gpu else 0
+        return DataLoader(
+            batches,
+            batch_size=None,
+            sampler=sampler,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=on_gpu,
+        )
 
 
-def with_photos(dataset: RetrievalSet, key: str, path: str) -> tuple[RetrievalSet, np.ndarray]:
+def with_photos(dataset: RetrievalSet, key: str, path: str | Path) -> tuple[RetrievalSet, np.ndarray]:
     """The set with the readable photos of another folder among its records, and their ids."""
     folder = Path(str(path)).expanduser()
-    names = list_images(folder)
+    listing = list_folder(folder)
+    names = listing.images
     unreadable = unreadable_files([folder / name for name in names])
     readable = [name for position, name in enumerate(names) if position not in unreadable]
     if not readable:
         raise LookalikeError(f"{key}={path} holds no readable photo. Give a folder of photos.")
     records, ids = dataset.records.with_unlabelled(folder, readable)
     skipped = {str(folder / names[position]): reason for position, reason in unreadable.items()}
+    skipped |= {str(folder / name): reason for name, reason in listing.skipped.items()}
     return replace(dataset, records=records, skipped={**dataset.skipped, **skipped}), ids

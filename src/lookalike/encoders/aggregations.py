@@ -1,15 +1,50 @@
 """Aggregations of local features and regions into one unit vector for each image."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from lookalike.encoders.transforms import Projection
 from lookalike.maths import encodings
+from lookalike.maths.pooling import gem_pool
 
 
 def without_padding(features: Tensor) -> Tensor:
     return features[features.any(dim=-1)]
+
+
+class GeM(nn.Module):
+    """The generalised mean, with an exponent that learns (Radenović, Tolias and Chum, 2018).
+
+    From (batch, channels, height, width) maps to (batch, channels).
+
+    Example:
+        ```python
+        model = MetricLearning(backbone=create_backbone("resnet50"), pooling=GeM(p=3.0))
+        ```
+    """
+
+    def __init__(self, p: float = 3.0) -> None:
+        super().__init__()
+        self.p = p
+        self.exponent = nn.Parameter(torch.tensor(float(p)))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return gem_pool(maps, self.exponent.clamp(min=1))
+
+
+class Pool(nn.Module):
+    """A pooling that was passed in, and then unit length. It is in the head, so it may learn from cached maps."""
+
+    def __init__(self, pooling: Callable[[Tensor], Tensor], dim: int) -> None:
+        super().__init__()
+        self.pooling = pooling
+        self.dim = dim
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return normalize(self.pooling(maps).flatten(1))
 
 
 class LocalAggregation(nn.Module):

@@ -8,33 +8,44 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
+from torch import Tensor, nn
 
-from lookalike.backbones import BACKBONE_CLASSES, Preprocessing
-from lookalike.encoders.aggregations import BagOfFeatures, FisherVector, LayerFusion, RegionSum, Triangulation, Vlad
+from lookalike.backbones import Backbone, Preprocessing, factory
+from lookalike.encoders import aggregations, readouts, transforms
 from lookalike.encoders.code_head import CodeHead
-from lookalike.encoders.description import class_name, describe, rebuild
+from lookalike.encoders.description import UnknownPart, class_name, describe, rebuild
 from lookalike.encoders.descriptor_head import DescriptorHead
 from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.extractor import Extractor
 from lookalike.encoders.hdsh_head import HdshHead
-from lookalike.encoders.readouts import Cells, Grids, Levels, Pooled, RegionMaxima
-from lookalike.encoders.transforms import DampedLevels, Projection, WeightedParts
+from lookalike.encoders.migrations import from_format_1, tensors_from_format_1
+from lookalike.encoders.quantised_head import QuantisedHead
+from lookalike.encoders.quantisers import AdditiveQuantiser
 from lookalike.errors import LookalikeError, first_line
+from lookalike.maths import pooling
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER_KEY = "lookalike"
 
 # These classes' names and constructor arguments are part of the format.
-_PARTS = {
-    class_name(cls): cls
-    for cls in (
-        *(Encoder, Extractor, Preprocessing, *BACKBONE_CLASSES),
-        *(Levels, Pooled, Cells, RegionMaxima, Grids),
-        *(DescriptorHead, HdshHead, CodeHead, DampedLevels, Projection, WeightedParts),
-        *(BagOfFeatures, Vlad, FisherVector, Triangulation, RegionSum, LayerFusion),
-    )
-}
+_PARTS = (
+    *(Encoder, Extractor, Preprocessing, DescriptorHead, HdshHead, CodeHead, QuantisedHead, AdditiveQuantiser),
+    *(readouts.LastLayers, readouts.Pooled, readouts.Maps, readouts.Cells, readouts.RegionMaxima, readouts.Grids),
+    *(transforms.Damping, transforms.Projection, transforms.WeightedParts),
+    *(aggregations.BagOfFeatures, aggregations.Vlad, aggregations.FisherVector, aggregations.Triangulation),
+    *(aggregations.RegionSum, aggregations.LayerFusion, aggregations.GeM, aggregations.Pool),
+)
 _BACKBONE, _HEAD = "encoder.extractor.backbone.network.", "encoder.head."
+_DAMAGE = (
+    LookalikeError,
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 @dataclass(frozen=True)
@@ -43,30 +54,30 @@ class Checkpoint:
     provenance: dict[str, Any]
 
 
-def header(encoder: Encoder, provenance: Mapping[str, Any]) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION, "encoder": describe(encoder), "provenance": provenance})
+def own_parts() -> dict[str, Any]:
+    poolings = [function for name, function in vars(pooling).items() if name.endswith("_pool")]
+    return {class_name(part): part for part in (*_PARTS, *factory.BACKBONE_CLASSES, *poolings)}
+
+
+def contents(encoder: Encoder, provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """All that a checkpoint needs. Lightning's hold more beside it."""
+    parts = {_BACKBONE: encoder.extractor.backbone.export_weights(), _HEAD: encoder.head.state_dict()}
+    header = {"format_version": FORMAT_VERSION, "encoder": describe(encoder), "provenance": provenance}
+    tensors = {prefix + name: tensor.cpu() for prefix, state in parts.items() for name, tensor in state.items()}
+    return {HEADER_KEY: json.dumps(header), "state_dict": tensors}
 
 
 def write_checkpoint(file: BinaryIO, encoder: Encoder, provenance: Mapping[str, Any]) -> None:
-    parts = {_BACKBONE: encoder.extractor.backbone.export_weights(), _HEAD: encoder.head.state_dict()}
-    tensors = {prefix + name: tensor.cpu() for prefix, state in parts.items() for name, tensor in state.items()}
     try:
-        torch.save({HEADER_KEY: header(encoder, provenance), "state_dict": tensors}, file)
+        torch.save(contents(encoder, provenance), file)
     except RuntimeError as error:  # how torch reports a full disk
         raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
     """Needs no network and no training data, and runs no code from the file."""
-    stored, content = read_contents(path)
-    try:
-        encoder = rebuild(stored["encoder"], _PARTS)
-        encoder.extractor.backbone.import_weights(_under(_BACKBONE, content["state_dict"]))
-        encoder.head.load_state_dict(_under(_HEAD, content["state_dict"]))
-    except (LookalikeError, RuntimeError, KeyError, TypeError, ValueError, AttributeError) as error:
-        raise LookalikeError(f"{path} is damaged: {first_line(error)}. Restore it, or train again.") from error
-    encoder.extractor.backbone.unfreeze(0)
-    return Checkpoint(encoder.eval(), stored["provenance"])
+    header, content = read_contents(path)
+    return Checkpoint(restore_encoder(header, content["state_dict"], str(path)), header["provenance"])
 
 
 def read_contents(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -79,21 +90,70 @@ def read_contents(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             if damaged := archive.testzip():
                 raise ValueError(damaged)
         content = torch.load(path, map_location="cpu", weights_only=True)
-        stored = json.loads(content[HEADER_KEY])
-        newer = stored["format_version"] > FORMAT_VERSION
     except PermissionError:
         raise
     except Exception as error:
+        raise _not_ours(str(path)) from error
+    return read_header(content, str(path)), content
+
+
+def read_header(content: dict[str, Any], name: str) -> dict[str, Any]:
+    """Also brings `content` up to today's format."""
+    try:
+        header = json.loads(content[HEADER_KEY])
+        version, _, _ = header["format_version"] + 0, {**header["provenance"]}, {**content["state_dict"]}
+        if version == 1:
+            header["encoder"] = from_format_1(header["encoder"])
+            content["state_dict"] = tensors_from_format_1(content["state_dict"])
+    except _DAMAGE as error:
+        raise _not_ours(name) from error
+    if version > FORMAT_VERSION:
         raise LookalikeError(
-            f"{path} is not a Lookalike checkpoint, or is damaged. Give the model.ckpt in a run's folder."
-        ) from error
-    if newer:
-        raise LookalikeError(
-            f"{path} has format {stored['format_version']}, newer than this Lookalike's {FORMAT_VERSION}. "
-            "Upgrade Lookalike."
+            f"{name} has format {version}, newer than this Lookalike's {FORMAT_VERSION}. Upgrade Lookalike."
         )
-    return stored, content
+    return header
 
 
-def _under(prefix: str, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def restore_encoder(
+    header: Mapping[str, Any], tensors: Mapping[str, Tensor], name: str, given: nn.Module | None = None
+) -> Encoder:
+    """The stored encoder, frozen. `given` takes the weights: a whole encoder, or the network of an own backbone."""
+    try:
+        encoder = given if isinstance(given, Encoder) else _build(header["encoder"], given)
+        encoder.extractor.backbone.import_weights(_under(_BACKBONE, tensors))
+        encoder.head.load_state_dict(_under(_HEAD, tensors))
+        encoder.extractor.backbone.unfreeze(0)
+    except UnknownPart as error:
+        raise LookalikeError(f"{name} does not open: {error}") from error
+    except _DAMAGE as error:
+        raise LookalikeError(f"{name} is damaged: {first_line(error)}. Restore it, or train again.") from error
+    if not is_finite(encoder):
+        raise LookalikeError(
+            f"{name} holds weights that are not finite: its training diverged. Train again, with a lower learning rate."
+        )
+    return encoder.eval()
+
+
+def is_finite(module: nn.Module) -> bool:
+    return all(tensor.isfinite().all() for tensor in module.state_dict().values() if tensor.is_floating_point())
+
+
+def _build(description: Any, network: nn.Module | None) -> Encoder:
+    backbone = description["arguments"]["extractor"]["arguments"]["backbone"]["arguments"]
+    if network is not None and backbone and "network" in backbone:
+        backbone["network"] = network
+    with torch.random.fork_rng(devices=[]):  # opening a file should not move the caller's random stream
+        encoder = rebuild(description, own_parts())
+    if not isinstance(encoder, Encoder) or not isinstance(encoder.extractor.backbone, Backbone):
+        raise ValueError("it describes no encoder")
+    return encoder
+
+
+def _not_ours(name: str) -> LookalikeError:
+    return LookalikeError(
+        f"{name} is not a Lookalike checkpoint, or is damaged. Give the model.ckpt in a run's folder."
+    )
+
+
+def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""The head of CSQ and OrthoHash: one learnt layer, whose signs are the code."""
+"""The head of deep hashing: the signs of a learnt network are the code."""
 
 from torch import Tensor, nn
 
@@ -8,17 +8,26 @@ from lookalike.search import Codes
 
 
 class CodeHead(Head):
-    def __init__(self, levels: WeightedParts, num_bits: int, batch_norm: bool) -> None:
+    """`network` maps (batch, layers.dim) to (batch, num_bits). Without one, that is a linear layer."""
+
+    def __init__(
+        self, layers: WeightedParts, num_bits: int, batch_norm: bool, network: nn.Module | None = None
+    ) -> None:
         super().__init__()
-        self.levels = levels
+        self.layers = layers
         self.num_bits = num_bits
         self.batch_norm = batch_norm
-        self.hasher = nn.Linear(levels.dim, num_bits)
+        self._has_network = network is not None
+        self.hasher = nn.Linear(layers.dim, num_bits) if network is None else network
         self.balance = nn.BatchNorm1d(num_bits) if batch_norm else nn.Identity()
+
+    @property
+    def network(self) -> nn.Module | None:
+        return self.hasher if self._has_network else None
 
     def forward(self, features: Tensor) -> Tensor:
         # Inputs of about unit size, as a linear layer's start and its learning rate assume.
-        return self.balance(self.hasher(self.levels(features) * self.levels.dim**0.5))
+        return self.balance(self.hasher(self.layers(features) * self.layers.dim**0.5))
 
     def signatures(self, features: Tensor) -> Codes:
         return Codes.from_margins(self(features).cpu().numpy())

@@ -18,10 +18,12 @@ class DescriptorHead(Head):
         self.hashing = hashing
 
     def forward(self, features: Tensor) -> Tensor:
+        descriptors = self.descriptors(features)
+        return descriptors if self.hashing is None else self.hashing(descriptors)
+
+    def descriptors(self, features: Tensor) -> Tensor:
         return normalize(self.whitening(self.aggregation(features)), dim=-1)
 
     def signatures(self, features: Tensor) -> Signatures:
-        descriptors = self(features)
-        if self.hashing is None:
-            return Descriptors(descriptors.cpu().numpy())
-        return Codes.from_margins(self.hashing(descriptors).cpu().numpy())
+        embeddings = self(features).cpu().numpy()
+        return Descriptors(embeddings) if self.hashing is None else Codes.from_margins(embeddings)

@@ -15,6 +15,10 @@ class Head(nn.Module):
 
     class_names: Sequence[str] = ()
 
+    def forward(self, features: Tensor) -> Tensor:
+        """(batch, size) embeddings: a descriptor, or the real values whose signs are a code."""
+        raise NotImplementedError
+
     def signatures(self, features: Tensor) -> Signatures:
         raise NotImplementedError
 
@@ -36,13 +40,25 @@ class Encoder(nn.Module):
         self.extractor = extractor
         self.head = head
 
+    def forward(self, images: Tensor) -> Tensor:
+        """Embeddings of (batch, 3, size, size) images, with values from 0 to 255."""
+        return self.embeddings(self.extractor(images))
+
     @torch.no_grad()
     def encode(self, images: Tensor) -> Signatures:
-        """`images` are (batch, 3, size, size), with values from 0 to 255."""
         return self.signatures(self.extractor(images))
+
+    def embeddings(self, features: Tensor) -> Tensor:
+        """The head works in float32, so that mixed precision in training does not change a ranking."""
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head(features)
 
     @torch.no_grad()
     def signatures(self, features: Tensor) -> Signatures:
-        """Always in float32, so that mixed precision in training does not change a ranking."""
+        if not features.isfinite().all():  # their signs would still make a code
+            raise LookalikeError(
+                "The backbone gives values that are not finite. If it was fine-tuned, it has diverged: "
+                "lower model.backbone_learning_rate. Under trainer.precision=16-mixed, take bf16-mixed."
+            )
         with torch.autocast(features.device.type, enabled=False):
             return self.head.signatures(features)

@@ -1,6 +1,7 @@
 """The first half of an encoder: from images to features. Frozen, its output can be cached."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import torch
 from torch import Tensor, nn
@@ -51,8 +52,19 @@ class Extractor(nn.Module):
     def feature_shape(self) -> torch.Size:
         return self.readout(self.backbone.probe()).shape[1:]
 
+    def freeze_unused(self) -> None:
+        """DDP waits for a gradient of every weight that learns, and some, such as a mask token, never get one."""
+        if learning := [weight for weight in self.backbone.parameters() if weight.requires_grad]:
+            size, was_training = self.backbone.preprocessing.image_size, self.backbone.training
+            with torch.enable_grad():
+                features = self.readout(self.backbone.eval()(learning[0].new_zeros(1, 3, size, size)))
+            reached = torch.autograd.grad(features.sum(), learning, allow_unused=True) if features.requires_grad else []
+            for weight, gradient in zip_longest(learning, reached):
+                weight.requires_grad_(gradient is not None)
+            self.backbone.train(was_training)
+
     def dtype_on(self, device: torch.device) -> torch.dtype:
-        return self.precision or (torch.bfloat16 if _has_bfloat16(device) else torch.float32)
+        return self.precision or fastest_dtype(device)
 
     def _views(self, images: Tensor) -> Iterator[tuple[float, Tensor]]:
         for scale in self.scales:
@@ -72,6 +84,10 @@ class Extractor(nn.Module):
             with torch.autocast(device, enabled=False):
                 by_chunk.append([readout(activations) for readout in readouts])
         return [torch.cat(parts) for parts in zip(*by_chunk, strict=True)]
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if _has_bfloat16(device) else torch.float32
 
 
 def _scaled(images: Tensor, scale: float) -> Tensor:

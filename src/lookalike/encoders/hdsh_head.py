@@ -7,24 +7,27 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from lookalike.encoders.encoder import Head
-from lookalike.encoders.transforms import DampedLevels
+from lookalike.encoders.transforms import Damping
 from lookalike.search import Codes, Rule
 
-# Turns cosines into logits.
 CLASS_SCALE = 30.0
-# Up to this length the classes count in full. A longer code is less noisy, and needs less help from them.
-FULL_TRUST_BITS = 36
-# Below this share of a training image's usual cosine to its nearest prototype, a query may be of a new class.
-FAMILIAR_SHARE = 0.7
 
 
 class HdshHead(Head):
-    """
+    """The arguments from `cosine_classifier` on are this project's additions to the paper.
+
     Args:
         class_input, hash_input: what each head reads of fc6 and fc7.
         bit_threshold: "mean" sets a bit above the mean of the image's own units, "fixed" above 1/2.
         max_classes: how many of an image's likeliest classes its signature keeps.
         has_hierarchy: whether `class_similarity` is there, and used in search.
+        cosine_classifier: or else the class head is a linear layer.
+        weighted_bits: whether a query's bits count by how sure they are.
+        several_labels: each class has a probability of its own, where a softmax would share one out.
+        class_scale: turns cosines into logits.
+        full_trust_bits: up to this length the classes count in full. A longer code needs less help from them.
+        familiar_share: below this share of a training image's usual cosine to its nearest prototype,
+            a query may be of a new class.
     """
 
     usual_cosine: Tensor
@@ -32,8 +35,8 @@ class HdshHead(Head):
 
     def __init__(
         self,
-        class_input: DampedLevels,
-        hash_input: DampedLevels,
+        class_input: Damping,
+        hash_input: Damping,
         num_bits: int,
         bit_threshold: str,
         class_names: Sequence[str],
@@ -41,6 +44,12 @@ class HdshHead(Head):
         scoring: str,
         threshold: float,
         has_hierarchy: bool,
+        cosine_classifier: bool = True,
+        weighted_bits: bool = True,
+        several_labels: bool = False,
+        class_scale: float = CLASS_SCALE,
+        full_trust_bits: int = 36,
+        familiar_share: float = 0.7,
     ) -> None:
         super().__init__()
         self.class_input = class_input
@@ -52,36 +61,56 @@ class HdshHead(Head):
         self.scoring = scoring
         self.threshold = threshold
         self.has_hierarchy = has_hierarchy
+        self.cosine_classifier = cosine_classifier
+        self.weighted_bits = weighted_bits
+        self.several_labels = several_labels
+        self.class_scale = class_scale
+        self.full_trust_bits = full_trust_bits
+        self.familiar_share = familiar_share
 
         self.prototypes = nn.Parameter(torch.zeros(len(class_names), class_input.dim))
+        self.class_bias = (
+            nn.Parameter(torch.zeros(len(class_names))) if several_labels or not cosine_classifier else None
+        )
         self.hasher = nn.Linear(hash_input.dim, num_bits)
         self.register_buffer("usual_cosine", torch.ones(()))
         self.register_buffer("class_similarity", torch.eye(len(class_names)) if has_hierarchy else None)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(batch, num_bits): how far each unit is above its threshold. Its sign is the bit."""
+        units = torch.sigmoid(self.hasher(self.hash_input(features)))
+        return units - (units.mean(dim=1, keepdim=True) if self.bit_threshold == "mean" else 0.5)
 
     def class_cosines(self, features: Tensor) -> Tensor:
         """(batch, classes): the cosine to each class's prototype."""
         return self.class_input(features) @ normalize(self.prototypes).T
 
-    def margins(self, features: Tensor) -> Tensor:
-        """(batch, num_bits): how far each unit is above its threshold. Its sign is the bit."""
-        units = torch.sigmoid(self.hasher(self.hash_input(features)).float())
-        return units - (units.mean(dim=1, keepdim=True) if self.bit_threshold == "mean" else 0.5)
+    def class_logits(self, features: Tensor) -> Tensor:
+        if self.cosine_classifier:
+            logits = self.class_scale * self.class_cosines(features)
+        else:  # on inputs of about unit size, as a linear layer's learning rate assumes
+            logits = self.class_input(features) @ self.prototypes.T * self.class_input.dim**0.5
+        return logits if self.class_bias is None else logits + self.class_bias
 
     def signatures(self, features: Tensor) -> Codes:
-        cosines = self.class_cosines(features)
-        probabilities, classes = (CLASS_SCALE * cosines).softmax(dim=1).topk(min(self.max_classes, cosines.shape[1]))
+        logits = self.class_logits(features)
+        of_all_classes = logits.sigmoid() if self.several_labels else logits.softmax(dim=1)
+        probabilities, classes = of_all_classes.topk(min(self.max_classes, logits.shape[1]))
         return Codes.from_margins(
-            self.margins(features).cpu().numpy(),
-            weighted=True,
+            self(features).cpu().numpy(),
+            weighted=self.weighted_bits,
             classes=classes.cpu().numpy(),
             probabilities=probabilities.cpu().numpy(),
-            confidence=self._confidence(probabilities[:, 0], cosines.amax(dim=1)).cpu().numpy(),
+            confidence=self._confidence(probabilities[:, 0], features).cpu().numpy(),
         )
 
-    def _confidence(self, top_probability: Tensor, top_cosine: Tensor) -> Tensor:
+    def _confidence(self, top_probability: Tensor, features: Tensor) -> Tensor:
         """The adaptive rule's c, whose square weighs the classes against the code."""
-        familiarity = (top_cosine / (FAMILIAR_SHARE * self.usual_cosine).clamp(min=1e-6)).clamp(0, 1)
-        return top_probability * familiarity * min(FULL_TRUST_BITS / self.num_bits, 1) ** 0.25
+        confidence = top_probability * min(self.full_trust_bits / self.num_bits, 1) ** 0.25
+        if not self.cosine_classifier:
+            return confidence
+        familiar_from = (self.familiar_share * self.usual_cosine).clamp(min=1e-6)
+        return confidence * (self.class_cosines(features).amax(dim=1) / familiar_from).clamp(0, 1)
 
     @property
     def rule(self) -> Rule:

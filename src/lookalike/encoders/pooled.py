@@ -1,21 +1,28 @@
 """Putting together the encoder of a pooled descriptor, whose whitening is yet to be fitted."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from lookalike.backbones import Backbone
+from lookalike.encoders.aggregations import Pool
 from lookalike.encoders.descriptor_head import DescriptorHead
 from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.extractor import Extractor
-from lookalike.encoders.readouts import Levels, Pooled, Readout
+from lookalike.encoders.readouts import LastLayers, Maps, Pooled, Readout
+from lookalike.encoders.registry import registered
 from lookalike.encoders.transforms import Projection, WeightedParts
 from lookalike.errors import LookalikeError, require_number
+from lookalike.parts import completed
 
-LEVELS = "levels"
+LAST_LAYERS = "levels"  # as a value of model.pooling
+
+Pooling = str | Callable[..., Any]
 
 
 def pooled_encoder(
     backbone: Backbone,
-    pooling: str,
+    pooling: Pooling,
     stages: Sequence[int] = (-1,),
     weights: Sequence[float] | None = None,
     scales: Sequence[float] = (1,),
@@ -23,32 +30,45 @@ def pooled_encoder(
     last_level_weight: float = 0.0,
     turned_weight: float = 0.0,
 ) -> Encoder:
-    """`pooling` names a function of `maths.pooling`, or is "levels" for the features that HDSH reads."""
+    """`pooling` is a name for `find_pooling`, or `LAST_LAYERS`, or a function or module from maps to vectors."""
     backbone.require_maps("Pooling")
     _require_numbers("model.scales", scales, least=0.1)
     require_number("model.turned_weight", turned_weight, most=1)
+    if inspect.isfunction(pooling) and pooling in registered().values():
+        pooling = pooling.__name__.removesuffix("_pool")
     readout: Readout
-    if pooling == LEVELS:
-        readout, parts = Levels(), joined_levels(backbone, weights or (1, 1))
+    parts: WeightedParts | Pool
+    if callable(pooling):
+        if len(stages) > 1 or options or last_level_weight or list(scales) != [1] or turned_weight:
+            raise LookalikeError(
+                "A pooling that is passed in takes one stage and one view, and has its own options. "
+                "To use it as the named ones, make it a function and `register` it."
+            )
+        readout, pooling = Maps(stages[0]), completed(pooling)
+        parts = Pool(pooling, dim=pooling(readout(backbone.probe())).flatten(1).shape[1])
+    elif pooling == LAST_LAYERS:
+        readout, parts = LastLayers(), joined_layers(backbone, weights or (1, 1))
     else:
         require_number("model.last_level_weight", last_level_weight, most=10)
         activations = backbone.probe()
-        readout = Pooled(pooling, stages, options or {}, with_last_level=bool(last_level_weight))
+        readout = Pooled(pooling, stages, options or {}, with_last_layer=bool(last_level_weight))
         parts = _joined([activations.stage(stage).shape[1] for stage in stages], weights or [1] * len(stages))
         if last_level_weight:
-            parts = WeightedParts([*parts.sizes, activations.levels[-1].shape[1]], [*parts.weights, last_level_weight])
+            parts = WeightedParts([*parts.sizes, activations.layers[-1].shape[1]], [*parts.weights, last_level_weight])
     return Encoder(Extractor(backbone, readout, scales, turned_weight), DescriptorHead(parts, Projection(parts.dim)))
 
 
-def joined_levels(backbone: Backbone, weights: Sequence[float], key: str = "model.weights") -> WeightedParts:
-    return _joined([level.shape[1] for level in backbone.probe().levels], weights, key)
+def joined_layers(backbone: Backbone, weights: Sequence[float], key: str = "model.weights") -> WeightedParts:
+    return _joined([layer.shape[1] for layer in backbone.probe().layers], weights, key)
 
 
 def _joined(sizes: Sequence[int], weights: Sequence[float], key: str = "model.weights") -> WeightedParts:
     _require_numbers(key, weights, least=0)
     if len(weights) != len(sizes):
         raise LookalikeError(f"{key} has {len(weights)} numbers for {len(sizes)} parts. Give one for each.")
-    return WeightedParts(sizes, weights)
+    if not (parts := WeightedParts(sizes, weights)).dim:
+        raise LookalikeError(f"{key}={list(weights)} leaves nothing of this backbone. Give its last layer a weight.")
+    return parts
 
 
 def _require_numbers(name: str, numbers: Sequence[float], least: float) -> None:

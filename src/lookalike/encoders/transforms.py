@@ -1,6 +1,7 @@
 """Steps from vectors to vectors that several heads share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,21 +28,21 @@ class WeightedParts(nn.Module):
         return normalize(torch.cat([weight * normalize(part, dim=-1) for weight, part in parts if weight], -1), dim=-1)
 
 
-class DampedLevels(nn.Module):
-    """The joined levels, centred, damped along a few axes (`Spectrum.damping`), and at unit length."""
+class Damping(nn.Module):
+    """The `layers.dim` numbers that `layers` gives: centred, damped (`Spectrum.damping`), and at unit length."""
 
     mean: Tensor
     damping: Tensor
 
-    def __init__(self, levels: WeightedParts) -> None:
+    def __init__(self, layers: Any) -> None:
         super().__init__()
-        self.levels = levels
-        self.dim = levels.dim
+        self.layers = layers
+        self.dim = layers.dim
         self.register_buffer("mean", torch.zeros(self.dim))
         self.register_buffer("damping", torch.zeros(min(self.dim, _MOST_DAMPED_AXES), self.dim))
 
     def forward(self, features: Tensor) -> Tensor:
-        centred = self.levels(features) - self.mean
+        centred = self.layers(features) - self.mean
         return normalize(centred - centred @ self.damping.T @ self.damping)
 
     def assign(self, mean: Tensor, damping: Tensor) -> None:

@@ -1,1 +1,1 @@
-"""Scoring rankings: the torchmetrics Metric, and the Lightning callbacks around it."""
+"""Scoring rankings: the torchmetrics Metrics, and the Lightning callback that feeds them."""

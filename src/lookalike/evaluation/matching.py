@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from lookalike.backbones import Backbone
 from lookalike.backbones.sift import SiftBackbone
-from lookalike.data.batches import to_tensor
+from lookalike.data.pixels import to_tensor
 from lookalike.encoders.readouts import Cells
 from lookalike.maths.codebooks import gaussian_mixture
 from lookalike.maths.encodings import fisher_embeddings

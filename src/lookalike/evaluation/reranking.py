@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from lookalike.data.batches import load_input, to_tensor
 from lookalike.data.images import ImageSource
+from lookalike.data.pixels import decode, load_input, to_tensor
 from lookalike.data.records import Records
 from lookalike.data.truth import Task
 from lookalike.encoders.descriptor_head import DescriptorHead
@@ -17,7 +17,7 @@ from lookalike.encoders.extractor import Extractor
 from lookalike.encoders.readouts import BaseRegions, Pooled
 from lookalike.errors import LookalikeError, require_choice, require_count
 from lookalike.evaluation.ranking import Ranking
-from lookalike.features.cache import FeatureCache
+from lookalike.features.cache import FeatureCache, can_be_cached
 from lookalike.maths.regions import best_mix_cosine
 from lookalike.search import Descriptors, Hits
 from lookalike.terminal import progress_bar
@@ -37,7 +37,10 @@ class Pictures:
 class Reranker:
     def check(self, encoder: Encoder) -> None:
         if not isinstance(encoder.head, DescriptorHead) or encoder.head.hashing is not None:
-            raise LookalikeError("Re-ranking needs float descriptors, and this model gives codes. Leave rerank out.")
+            raise self.needs_floats()
+
+    def needs_floats(self) -> LookalikeError:
+        return LookalikeError("Re-ranking needs float descriptors, and this model gives codes. Leave rerank out.")
 
     def __call__(self, ranking: Ranking, encoder: Encoder, pictures: Pictures) -> Ranking:
         raise NotImplementedError
@@ -53,7 +56,10 @@ class Reranker:
 
 @dataclass(frozen=True)
 class QueryExpansion(Reranker):
-    """Searches again with the mean of the query and its best hits (Chum et al., 2007)."""
+    """Searches again with the mean of the query and its best hits (Chum et al., 2007).
+
+    A query that is in the gallery is one of those hits.
+    """
 
     num_hits: int = 5
 
@@ -107,15 +113,17 @@ class QueryAdaptiveMatching(Reranker):
         extractor = Extractor(backbone, BaseRegions(pooled, self.regions))
         extractor.precision = encoder.extractor.precision
         device = encoder.head.whitening.mean.device
-        cache = FeatureCache(extractor, device) if cached else None
+        cache = FeatureCache(extractor, device) if cached and can_be_cached(extractor) else None
 
         @torch.no_grad()
         def describe(source: ImageSource) -> np.ndarray:
-            if cache and (known := cache.shelf.get(source)) is not None:
+            if cache and (known := cache.known.get(source)) is not None:
                 features = torch.tensor(known, device=device)
+            elif cache:
+                picture, digest = decode(source, backbone.preprocessing)
+                features = cache.extract(to_tensor([picture]).to(device), [source], [digest])[0]
             else:
-                images = to_tensor([load_input(source, backbone.preprocessing)]).to(device)
-                features = (cache.extract(images, [source]) if cache else extractor(images))[0]
+                features = extractor(to_tensor([load_input(source, backbone.preprocessing)]).to(device))[0]
             return np.asarray(encoder.head(features).cpu())
 
         return describe

@@ -1,33 +1,35 @@
-"""Features for batches of images, through the cache whenever the backbone is frozen."""
+"""Features for batches of images: from the cache where they are known, and from the backbone otherwise."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from lookalike.data.batches import Batch, Batches
-from lookalike.data.records import Records
+from lookalike.data.batches import Batch
 from lookalike.encoders.extractor import Extractor
-from lookalike.features.cache import FeatureCache
+from lookalike.features.cache import CachedFeatures, FeatureCache, can_be_cached
 
 
 class FeatureSource:
-    """Counts the images that it sends through the backbone."""
+    """With `cached`, it holds only for as long as the backbone's weights stay as they are."""
 
     def __init__(self, extractor: Extractor, device: torch.device, cached: bool = True) -> None:
         self.extractor = extractor
-        self.cache = FeatureCache(extractor, device) if cached and extractor.backbone.frozen else None
-        self.images_encoded = 0
+        self.cache = FeatureCache(extractor, device) if cached and can_be_cached(extractor) else None
 
-    def batches(self, records: Records, augment: bool = False) -> Batches:
-        shelf = self.cache.shelf if self.cache and not augment else None
-        return Batches(records, self.extractor.backbone.preprocessing, shelf, augment)
+    @property
+    def known(self) -> CachedFeatures | None:
+        return self.cache.known if self.cache else None
 
     def __call__(self, batch: Batch) -> Tensor:
         """One row for each of `batch.ids`, of which there must be at least one."""
-        parts = [] if batch.cached is None else [batch.cached]
-        if batch.images is not None:
-            self.images_encoded += len(batch.images)
-            if self.cache and not batch.augmented:
-                parts.append(self.cache.extract(batch.images, batch.sources))
-            else:
-                parts.append(self.extractor(batch.images))
-        return torch.cat(parts)
+        if batch.images is None:
+            assert batch.cached is not None
+            return batch.cached
+        if self.cache and not batch.augmented:
+            fresh = self.cache.extract(batch.images, batch.sources, batch.digests)
+        else:
+            fresh = self.extractor(batch.images)
+        if batch.cached is None:
+            return fresh
+        places = np.argsort(np.argsort(batch.is_cached, kind="stable"))
+        return torch.cat([fresh, batch.cached])[torch.from_numpy(places)]

@@ -3,9 +3,6 @@
 import warnings
 
 import torch
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.mixture import GaussianMixture
 from torch import Tensor
 
 _ITERATIONS = 25
@@ -13,6 +10,9 @@ _LEAST_VARIANCE = 1e-4  # of unit-length features; keeps a component from collap
 
 
 def k_means(features: Tensor, count: int, seed: int) -> Tensor:
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         fitted = KMeans(count, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed).fit(features.numpy())
     return torch.from_numpy(fitted.cluster_centers_).float()
@@ -20,6 +20,9 @@ def k_means(features: Tensor, count: int, seed: int) -> Tensor:
 
 def gaussian_mixture(features: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
     """Weights (count,), means and deviations (count, size)."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.mixture import GaussianMixture
+
     mixture = GaussianMixture(
         count, covariance_type="diag", reg_covar=_LEAST_VARIANCE, max_iter=_ITERATIONS, random_state=seed
     )

@@ -22,7 +22,7 @@ def max_pool(maps: Tensor) -> Tensor:
     return maps.amax(dim=(2, 3))
 
 
-def gem_pool(maps: Tensor, p: float = 3.0) -> Tensor:
+def gem_pool(maps: Tensor, p: float | Tensor = 3.0) -> Tensor:
     """The generalised mean (Radenović et al., 2018). Tokens can be negative, hence the clamp."""
     return maps.clamp(min=EPSILON).pow(p).mean(dim=(2, 3)).pow(1 / p)
 

@@ -11,23 +11,23 @@ from torch import Tensor
 _OVERLAP = 0.4
 
 
-def pyramid_squares(height: int, width: int, levels: int = 3) -> list[tuple[slice, slice]]:
-    """R-MAC's squares (Tolias et al., 2016): at level l their side is 2 / (l + 1) of the shorter side."""
+def pyramid_squares(height: int, width: int, num_scales: int = 3) -> list[tuple[slice, slice]]:
+    """R-MAC's squares (Tolias et al., 2016): at scale l their side is 2 / (l + 1) of the shorter side."""
     shorter = min(height, width)
     extra = math.ceil((max(height, width) - shorter) / (shorter * (1 - _OVERLAP)))
     squares = []
-    for level in range(1, levels + 1):
-        side = max(2 * shorter // (level + 1), 1)
+    for scale in range(1, num_scales + 1):
+        side = max(2 * shorter // (scale + 1), 1)
         tops, lefts = (
-            np.linspace(0, length - side, level + (extra if length > shorter else 0)).astype(int)
+            np.linspace(0, length - side, scale + (extra if length > shorter else 0)).astype(int)
             for length in (height, width)
         )
         squares += [(slice(top, top + side), slice(left, left + side)) for top in tops for left in lefts]
     return squares
 
 
-def pyramid_masks(height: int, width: int, levels: int = 3) -> Tensor:
-    squares = pyramid_squares(height, width, levels)
+def pyramid_masks(height: int, width: int, num_scales: int = 3) -> Tensor:
+    squares = pyramid_squares(height, width, num_scales)
     masks = torch.zeros(len(squares), height, width)
     for mask, square in zip(masks, squares, strict=True):
         mask[square] = 1

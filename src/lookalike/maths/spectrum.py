@@ -60,3 +60,14 @@ class Spectrum:
         mean_variance = self.variances.sum() / len(self.mean)
         kept = (1 + self.variances / (knee * mean_variance)).rsqrt()
         return self.axes * (1 - kept[:, None]).sqrt()
+
+
+def completed_axes(axes: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """(count, size): the first of these unit rows, then random ones at right angles to them, and zeros past the size.
+
+    A few images span few directions, and new ones differ in the others too.
+    """
+    size = axes.shape[1]
+    random = torch.randn(max(min(count, size) - len(axes), 0), size, generator=generator, dtype=axes.dtype)
+    rows = torch.linalg.qr(torch.cat([axes[:count], random]).T).Q.T
+    return torch.cat([rows, rows.new_zeros(count - len(rows), size)])

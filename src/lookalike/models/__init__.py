@@ -1,1 +1,1 @@
-"""LightningModules. Each fits an encoder."""
+"""The methods, as LightningModules. Each builds, fits and holds an encoder."""

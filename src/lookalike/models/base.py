@@ -1,77 +1,261 @@
-"""What every method has in common: it holds an encoder, and answers a batch with signatures."""
+"""What every method has in common: it builds an encoder, fits its statistics, and answers batches with it."""
 
 import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
-import numpy as np
-from pytorch_lightning import LightningModule
-from torch import Tensor
+import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.utilities import rank_zero_info
+from torch import Tensor, nn
 
-from lookalike.backbones import Backbone
+from lookalike.backbones import Backbone, create_backbone
 from lookalike.data.batches import Batch
-from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.encoders.checkpoint import HEADER_KEY, header
+from lookalike.data.module import Inputs, RetrievalDataModule
 from lookalike.encoders.encoder import Encoder
+from lookalike.encoders.extractor import fastest_dtype
+from lookalike.errors import LookalikeError, LookalikeWarning, require_choice
 from lookalike.features.source import FeatureSource
-from lookalike.search import Signatures
+from lookalike.models.data_images import DataImages
+from lookalike.models.fitting import FittingImages
+from lookalike.models.own_loader import LoaderImages, as_pixels, unpack
+from lookalike.models.stored import StoredModel
+from lookalike.parts import python_only
+from lookalike.search import Rule
 
-if TYPE_CHECKING:
-    from lookalike.models.survey import Survey
+_DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class RetrievalModel(LightningModule):
-    """A method fills in `build` and `fit_statistics`; one that learns by gradient adds a training step.
+class RetrievalModel(StoredModel):
+    """What all methods share. They work under any Lightning Trainer, on one device or with `strategy="ddp"`.
 
-    A subclass's fields are its `model.*` keys, which its file in conf/model explains.
+    A method builds its encoder in `setup`, for the data that it then meets, and fits what needs no gradient before
+    the first step. That data is one of Lookalike's DataModules, or your own DataLoader of `(images, labels)`.
+    `model(images)` and `trainer.predict` give (batch, size) embeddings: a descriptor at unit length, or the real
+    values whose signs are the code.
+
+    Attributes:
+        backbone: from `create_backbone`, or any module from images to vectors or to a feature map.
+            None is DINOv2-small.
+        cache: keep a frozen backbone's output on disk. It changes no result.
+        fast_backbone: run the backbone in bfloat16 where the device is fast at it, whatever the Trainer's precision.
     """
 
-    def __post_init__(self) -> None:
-        super().__init__()
-        self.encoder: Encoder
-        self.source: FeatureSource
-        self.provenance: dict[str, Any] = {}
-        self.notes: list[str] = []
-        self.signing_seconds, self.images_signed = 0.0, 0
+    learns: ClassVar[bool] = False
 
-    def build(self, backbone: Backbone, dataset: RetrievalSet) -> Encoder:
+    cache: bool = True
+    fast_backbone: bool = python_only(False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.notes: list[str] = []
+        self.images_encoded = 0  # by the backbone, on this process
+        self._head_seconds, self._head_images = 0.0, 0
+        self._images: FittingImages | None = None
+        self._source: FeatureSource | None = None
+        self._is_fitting = False
+        # The head starts as if it were made here: DDP reseeds torch before `setup`, and one process does not.
+        self._random_state = torch.get_rng_state()
+        torch.rand(())
+
+    def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
         """An encoder that is not yet fitted. Refuses a backbone or data that the method cannot use."""
         raise NotImplementedError
 
-    def fitting_images(self, dataset: RetrievalSet) -> np.ndarray:
-        """Other photos if there are some; else the training images, unless the gallery holds those anyway."""
-        apart = dataset.train[:0] if np.isin(dataset.train, dataset.gallery).all() else dataset.train
-        return next(ids for ids in (dataset.fit, apart, dataset.gallery, dataset.val) if len(ids))
-
-    def fit_statistics(self, survey: "Survey") -> None:
+    def fit_statistics(self, images: FittingImages) -> None:
         """Fit what needs no gradient, such as a whitening, a codebook or a head's starting point."""
         raise NotImplementedError
 
-    def features_of(self, batch: Batch) -> Tensor | None:
-        """None for the empty batches that even out the processes."""
-        for error in batch.unreadable.values():
-            raise error
-        return self.source(batch) if len(batch.ids) else None
+    def forward(self, images: Tensor) -> Tensor:
+        """`images` are (batch, 3, height, width): uint8, floats from 0 to 1, or floats normalised already."""
+        if not self.is_built:
+            raise LookalikeError(
+                f"This {type(self).__name__} has no encoder yet, as that depends on the data. "
+                "Call trainer.fit first, or load_from_checkpoint."
+            )
+        return self.encoder.embeddings(self._features_of_images(images))
 
-    def validation_step(self, batch: Batch) -> dict[str, Signatures] | None:
-        if (features := self.features_of(batch)) is None:
+    @property
+    def rule(self) -> Rule:
+        """How this model's signatures are scored."""
+        return self.encoder.head.rule
+
+    def setup(self, stage: str) -> None:
+        self.backbone_dtype(self.trainer)  # refuses a wrong precision before any work
+        self._source, self._images = None, self._find_images(stage)
+        if stage == "fit":  # otherwise a checkpoint may yet bring the encoder
+            self._prepare()
+
+    def on_fit_start(self) -> None:
+        self._start()
+
+    on_validation_start = on_test_start = on_predict_start = on_fit_start
+
+    def teardown(self, stage: str) -> None:
+        self._images = None
+
+    def on_fit_end(self) -> None:
+        """Batch norm's statistics differ between the processes. The first one's hold."""
+        if self.learns:
+            self._share(self.encoder if self.trains_backbone() else self.encoder.head)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._source = None
+        if self._trainer is not None and self.trainer.state.fn == "fit":
+            self._prepare()
+
+    def wanted_inputs(self) -> Inputs:
+        """What Lookalike's DataModules ask, to prepare the images for this model."""
+        if not self.is_built:
+            self._prepare()
+        return Inputs(self.encoder.extractor.backbone.preprocessing, self._features.known)
+
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> dict[str, Any] | None:
+        if self._is_empty(batch):
             return None
+        features = self.features_of(batch)
         started = time.perf_counter()
         signatures = self.encoder.signatures(features)
-        self.signing_seconds += time.perf_counter() - started
-        self.images_signed += len(signatures)
-        return {"signatures": signatures}
+        self._head_seconds += time.perf_counter() - started
+        self._head_images += len(signatures)
+        return {"signatures": signatures, "labels": self.labels_of(batch)}
 
-    def test_step(self, batch: Batch) -> dict[str, Signatures] | None:
-        return self.validation_step(batch)
+    test_step = validation_step
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        if self._is_empty(batch):
+            extractor = self.encoder.extractor
+            return self.encoder.embeddings(extractor.readout(extractor.backbone.probe()))[:0]
+        return self.encoder.embeddings(self.features_of(batch))
+
+    def features_of(self, batch: Any) -> Tensor:
+        if not isinstance(batch, Batch):
+            return self._features_of_images(unpack(batch).images)
+        for error in batch.unreadable.values():
+            raise error
+        self.images_encoded += len(batch.sources)
+        return self._features(batch)
+
+    @staticmethod
+    def labels_of(batch: Any) -> Any:
+        return (batch if isinstance(batch, Batch) else unpack(batch)).labels
 
     def images_per_second(self) -> float | None:
         """Of the backbone and the head on one device, decoding aside. The cache remembers the backbone's."""
-        backbone_seconds = self.source.cache.seconds_per_image() if self.source.cache else None
-        if not backbone_seconds or not self.images_signed:
+        backbone_seconds = self._source.cache.seconds_per_image() if self._source and self._source.cache else None
+        if not backbone_seconds or not self._head_images:
             return None
-        return 1 / (backbone_seconds + self.signing_seconds / self.images_signed)
+        return 1 / (backbone_seconds + self._head_seconds / self._head_images)
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[HEADER_KEY] = header(self.encoder, self.provenance)
+    def note(self, text: str, *, urgent: bool = False) -> None:
+        """Tells the user, once, what was guessed or changed."""
+        if text not in self.notes:
+            self.notes.append(text)
+            if urgent:
+                warnings.warn(text, LookalikeWarning, stacklevel=2)
+            else:
+                rank_zero_info(text)
+
+    def backbone_dtype(self, trainer: Trainer) -> torch.dtype:
+        require_choice("trainer.precision", trainer.precision, _DTYPES)
+        return fastest_dtype(trainer.strategy.root_device) if self.fast_backbone else _DTYPES[trainer.precision]
+
+    def trains_backbone(self) -> bool:
+        return False
+
+    def prepare_training(self, images: FittingImages) -> None:
+        """Called once there is an encoder, before `fit` makes the optimiser."""
+
+    @property
+    def _features(self) -> FeatureSource:
+        if self._source is None:
+            self._set_precision()
+            cached = self.cache and (self._is_fitting or not self.trains_backbone())
+            self._source = FeatureSource(self.encoder.extractor, self.trainer.strategy.root_device, cached)
+        return self._source
+
+    def _set_precision(self) -> None:
+        self.encoder.extractor.precision = self.backbone_dtype(self.trainer)
+
+    def _features_of_images(self, images: Tensor) -> Tensor:
+        pixels, notes = as_pixels(images, self.encoder.extractor.backbone.preprocessing)
+        for text in notes:
+            self.note(text)
+        self.images_encoded += len(pixels)
+        return self.encoder.extractor(pixels)
+
+    @staticmethod
+    def _is_empty(batch: Any) -> bool:
+        """Such batches even out the processes' steps."""
+        return isinstance(batch, Batch) and not len(batch.ids) and not batch.unreadable
+
+    def _find_images(self, stage: str) -> FittingImages | None:
+        trainer, device = self.trainer, self.trainer.strategy.root_device
+        source = trainer.fit_loop._data_source  # Lightning shows the training loader only once training has begun
+        data = source.instance if stage == "fit" else getattr(trainer, "datamodule", None)
+        if stage != "fit" and self.is_fitted:
+            return None
+        if isinstance(data, RetrievalDataModule):
+            return DataImages(data, self.learns, lambda: RetrievalModel.wanted_inputs(self), self.features_of, device)
+        return LoaderImages(source.dataloader(), self._features_of_images, device) if stage == "fit" else None
+
+    def _prepare(self) -> None:
+        if (images := self._images) is None:
+            raise LookalikeError(
+                f"This {type(self).__name__} is not fitted, and these loaders hold no training images. "
+                "Call trainer.fit first, or give ckpt_path."
+            )
+        with torch.inference_mode(False):
+            if not self.is_built:
+                with torch.random.fork_rng(devices=[]):
+                    torch.set_rng_state(self._random_state)
+                    self.encoder = self.build(self._backbone_for(images), images).to(self.device)
+                self.encoder.train(self.training).extractor.precision = torch.float32
+                if problem := self.try_round_trip():
+                    self.note(problem, urgent=True)
+            if self.trainer.state.fn == "fit":
+                self.prepare_training(images)
+
+    def _backbone_for(self, images: FittingImages) -> Backbone:
+        if isinstance(self.backbone, Backbone):
+            return self.backbone
+        if self.backbone is None:
+            return create_backbone()
+        if isinstance(self.backbone, nn.Module) and isinstance(images, LoaderImages):
+            return create_backbone(self.backbone, image_size=images.image_size)
+        return create_backbone(self.backbone)
+
+    def _start(self) -> None:
+        if not self.is_built:
+            self._prepare()
+        self._set_precision()
+        if self.is_fitted or self._images is None:
+            return
+        with self._fitting():
+            self.fit_statistics(self._images)
+            self._share(self.encoder.head.to(self.device))  # rounding can differ between the processes
+        if isinstance(self._images, DataImages):
+            self.provenance |= self._images.provenance()
+
+    def _share(self, part: nn.Module) -> None:
+        if self.trainer.world_size > 1:
+            state = {name: tensor.cpu() for name, tensor in part.state_dict().items()}
+            part.load_state_dict(self.trainer.strategy.broadcast(state))
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """What is fitted may be trained afterwards, so it is not made in inference mode."""
+        was_training, self._source, self._is_fitting = self.encoder.training, None, True
+        self.encoder.eval()
+        try:
+            with torch.inference_mode(False), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                yield
+        finally:
+            self._source, self._is_fitting = None, False
+            self.encoder.train(was_training)
+        self.is_fitted = True

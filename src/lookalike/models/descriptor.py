@@ -1,20 +1,33 @@
 """What the label-free methods share: aggregate, whiten and, if asked, hash."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch import Tensor, nn
 
+from lookalike.data.sampling import run_seed
 from lookalike.encoders.descriptor_head import DescriptorHead
 from lookalike.encoders.transforms import Projection
 from lookalike.errors import require_choice, require_count, require_number
 from lookalike.maths.hashing import MAX_BITS, itq, lsh
 from lookalike.maths.spectrum import Spectrum
 from lookalike.models.base import RetrievalModel
-from lookalike.models.survey import Survey
+from lookalike.models.fitting import FittingImages
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class DescriptorModel(RetrievalModel):
+    """A method that needs no labels and no gradient. `trainer.fit` fits it, validates it once, and ends.
+
+    Attributes:
+        dim: the descriptor's length after whitening.
+        whiten: False keeps the features as they are, at their full length.
+        shrinkage: this times the mean variance is added to each variance before whitening.
+        num_bits: a number stores the descriptor as a code of this length.
+        hashing: how that code is made: `itq` or `lsh`.
+    """
+
     dim: int = 256
     whiten: bool = True
     shrinkage: float = 0.0
@@ -28,30 +41,43 @@ class DescriptorModel(RetrievalModel):
         require_choice("model.hashing", self.hashing, ("itq", "lsh"))
         if self.num_bits is not None:
             require_count("model.num_bits", self.num_bits, most=MAX_BITS)
+        # DDP refuses a module with nothing to train, and ModelCheckpoint waits for an optimiser's step.
+        self.idle_weight = nn.Parameter(torch.zeros(()))
 
     @property
     def head(self) -> DescriptorHead:
         assert isinstance(self.encoder.head, DescriptorHead)
         return self.encoder.head
 
-    def fit_statistics(self, survey: Survey) -> None:
-        self.fit_descriptor(survey)
-        if self.num_bits is not None:
-            self.head.hashing = self._fit_hashing(survey, self.num_bits)
+    def prepare_training(self, images: FittingImages) -> None:
+        self.encoder.extractor.backbone.unfreeze(0)
+        self.encoder.requires_grad_(False)
 
-    def fit_descriptor(self, survey: Survey) -> None:
+    def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        self.trainer.should_stop = True
+        return 0 * self.idle_weight
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD([self.idle_weight], lr=0)
+
+    def fit_statistics(self, images: FittingImages) -> None:
+        self.fit_descriptor(images)
+        if self.num_bits is not None:
+            self.head.hashing = self._fit_hashing(images, self.num_bits)
+
+    def fit_descriptor(self, images: FittingImages) -> None:
         if self.whiten:
             whitening = self.head.whitening
-            self.fit_whitening(whitening, survey.spectrum(self.head.aggregation, whitening.size))
+            self.fit_whitening(whitening, images.spectrum(self.head.aggregation, whitening.size))
 
     def fit_whitening(self, whitening: Projection, spectrum: Spectrum) -> None:
         if note := whitening.whiten(spectrum, self.dim, self.shrinkage):
-            self.notes.append(note)
+            self.note(note)
 
-    def _fit_hashing(self, survey: Survey, num_bits: int) -> Projection:
+    def _fit_hashing(self, images: FittingImages, num_bits: int) -> Projection:
         size = self.head.whitening.output_size
-        descriptors = survey.sample(self.head, size)
-        generator = torch.Generator().manual_seed(survey.seed)
+        descriptors = images.sample(self.head.descriptors, size).vectors
+        generator = torch.Generator().manual_seed(run_seed())
         planes = itq(descriptors, num_bits, generator) if self.hashing == "itq" else lsh(size, num_bits, generator)
         hashing = Projection(size)
         hashing.assign(descriptors.mean(dim=0), planes)

@@ -1,42 +1,73 @@
-"""Hierarchical deep semantic hashing (Ou, Ling, Liu and Lei, 2017).
+"""Hierarchical deep semantic hashing (Ou, Ling, Liu and Lei, 2017): its heads and their training.
 
-The heads' starting points and the hash head's loss are this project's: docs/methods.md has the reasons.
+Where the heads start from is this project's own, and stands in `hdsh_start`. docs/methods.md has the reasons.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from lookalike.backbones import Backbone
-from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.extractor import Extractor
-from lookalike.encoders.hdsh_head import CLASS_SCALE, HdshHead
-from lookalike.encoders.pooled import joined_levels
-from lookalike.encoders.readouts import Levels
-from lookalike.encoders.transforms import DampedLevels
+from lookalike.encoders.hdsh_head import HdshHead
+from lookalike.encoders.pooled import joined_layers
+from lookalike.encoders.readouts import LastLayers
+from lookalike.encoders.transforms import Damping
 from lookalike.errors import LookalikeError, require_choice, require_count, require_number
-from lookalike.maths.hashing import MAX_BITS, itq, orthogonal_planes
+from lookalike.losses import LinearClassifierLoss, SimilarityLoss
+from lookalike.maths.hashing import MAX_BITS
 from lookalike.maths.hierarchy import class_similarity
-from lookalike.maths.losses import similarity_loss
-from lookalike.maths.spectrum import Spectrum
+from lookalike.models.fitting import FittingImages
+from lookalike.models.hdsh_start import start_class_head, start_hash_head
 from lookalike.models.supervised import SupervisedModel
-from lookalike.models.survey import Survey
+from lookalike.parts import call, name_of
 from lookalike.search import Rule
 
 MAX_CLASSES = 2**16  # a signature stores a class as a uint16
 _MEAN_MOMENTUM = 0.05
-_DAMPING_KNEE = 2.0
 # ITQ's planes are good already, and fast training on the labelled images alone would undo them.
 _HASH_LEARNING_RATES = {"random": 1e-2, "itq": 1e-3}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class HDSH(SupervisedModel):
+    """Hierarchical deep semantic hashing (Ou, Ling, Liu and Lei, 2017).
+
+    One head gives class probabilities, and another a binary code. Search filters by class, and ranks by code.
+    From (batch, 3, size, size) images, `forward` gives (batch, num_bits) values whose signs are the code.
+    The last four switches are this project's additions; `experiment=hdsh_paper` turns them off.
+
+    Attributes:
+        num_bits: the code's length.
+        max_classes: the likeliest classes that a signature keeps, at 4 bytes each.
+        scoring: `adaptive`, `product`, `filter`, `hash` or `class`.
+        threshold: the least product of two probabilities that counts.
+        bit_threshold: `mean` sets a bit above the mean of the image's units, and `fixed` above 1/2.
+        weights: of fc6 and fc7, as the hash head reads them.
+        class_weights: as the class head reads them. The paper's is [0, 1].
+        hierarchy_weight: how far related classes count, where the data has a hierarchy.
+        hash_start: `itq` or `random`. `auto` takes random planes for the adaptive rule, unless there are more photos.
+        hash_learning_rate: None is 0.01 from random planes, and 0.001 from ITQ.
+        head: a subclass of `HdshHead`, or a partial of one.
+        loss: the hash head's. The class head always learns by cross-entropy.
+        damping: damp the directions in which images vary within their class.
+        cosine_classifier: a class head of prototypes that start at the class means, in place of a linear layer.
+        similarity_loss: train codes to keep the features' cosines, in place of cross-entropy through the hash units.
+        weighted_bits: under the adaptive rule, a query's surer bits count more.
+
+    Example:
+        ```python
+        model = HDSH(backbone=create_backbone("resnet18"), num_bits=64)
+        trainer = pl.Trainer(max_epochs=3, callbacks=[RetrievalEvaluation()])
+        trainer.fit(model, datamodule=Folder(path="photos"))
+        ```
+    """
+
     num_bits: int = 64
     max_classes: int = 2
     scoring: str = "adaptive"
@@ -47,6 +78,11 @@ class HDSH(SupervisedModel):
     hierarchy_weight: float = 0.2
     hash_start: str = "auto"
     hash_learning_rate: float | None = None
+    head: Any = None
+    damping: bool = True
+    cosine_classifier: bool = True
+    similarity_loss: bool = True
+    weighted_bits: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,97 +95,81 @@ class HDSH(SupervisedModel):
         require_choice("model.hash_start", self.hash_start, ("auto", "itq", "random"))
 
     @property
-    def head(self) -> HdshHead:
-        assert isinstance(self.encoder.head, HdshHead)
-        return self.encoder.head
+    def embedding_size(self) -> int:
+        return self.num_bits
 
-    def build_for_classes(self, backbone: Backbone, class_names: list[str], dataset: RetrievalSet) -> Encoder:
-        if len(class_names) > MAX_CLASSES:
-            raise LookalikeError(f"HDSH takes {MAX_CLASSES:,} classes at most, not {len(class_names):,}. Merge some.")
-        # ITQ spends every bit on what it was shown. Under the adaptive rule, the classes already serve that.
-        suited_start = "itq" if self.scoring != "adaptive" or len(dataset.fit) else "random"
-        self._start = suited_start if self.hash_start == "auto" else self.hash_start
-        has_hierarchy = bool(dataset.parents and self.hierarchy_weight)
-        head = HdshHead(
-            class_input=DampedLevels(joined_levels(backbone, self.class_weights, "model.class_weights")),
-            hash_input=DampedLevels(joined_levels(backbone, self.weights)),
+    def own_loss(self) -> Any:
+        # The paper's loss is unknown. Cross-entropy through the hash units is our reading of it.
+        return SimilarityLoss if self.similarity_loss else LinearClassifierLoss
+
+    def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
+        classes = images.classes
+        if len(classes.names) > MAX_CLASSES:
+            raise LookalikeError(f"HDSH takes {MAX_CLASSES:,} classes at most, not {len(classes.names):,}. Merge some.")
+        has_hierarchy = bool(classes.parents and self.hierarchy_weight)
+        head = call(
+            self.head or HdshHead,
+            class_input=Damping(joined_layers(backbone, self.class_weights, "model.class_weights")),
+            hash_input=Damping(joined_layers(backbone, self.weights)),
             num_bits=self.num_bits,
             bit_threshold=self.bit_threshold,
-            class_names=class_names,
+            class_names=classes.names,
             max_classes=self.max_classes,
             scoring=self.scoring,
             threshold=self.threshold,
             has_hierarchy=has_hierarchy,
+            cosine_classifier=self.cosine_classifier,
+            weighted_bits=self.weighted_bits,
+            several_labels=classes.several,
         )
+        if not isinstance(head, HdshHead):
+            raise LookalikeError(f"HDSH's head is a subclass of HdshHead. For {name_of(head)}, use DeepHashing.")
         if has_hierarchy:
-            head.class_similarity = torch.from_numpy(
-                class_similarity(class_names, dataset.parents, self.hierarchy_weight)
-            )
-        return Encoder(Extractor(backbone, Levels()), head)
+            similarity = class_similarity(classes.names, classes.parents, self.hierarchy_weight)
+            head.class_similarity = torch.from_numpy(similarity)
+        return Encoder(Extractor(backbone, LastLayers()), head)
 
-    @torch.no_grad()
-    def fit_statistics(self, survey: Survey) -> None:
-        super().fit_statistics(survey)
-        head = self.head
-        features, classes = self.sample_with_classes(survey)
-        labelled, classes = features[classes >= 0], classes[classes >= 0]
-        self._damp(head.class_input, labelled, [self._within_classes(head.class_input.levels(labelled), classes)])
-        head.prototypes.copy_(normalize(self._class_means(head.class_input(labelled), classes)))
-        head.usual_cosine.copy_(head.class_cosines(labelled).amax(dim=1).mean())
+    def fit_statistics(self, images: FittingImages) -> None:
+        sample = images.sample(lambda features: features, self.encoder.extractor.feature_shape().numel())
+        start_class_head(self._head, images, sample, self.damping)
+        start_hash_head(self._head, images, sample, self.damping, self._hash_start(images))
 
-        noise = [self._within_classes(head.hash_input.levels(labelled), classes)]
-        self._damp(head.hash_input, features, noise)
-        inputs = head.hash_input(features)
-        if len(survey.data.dataset.fit):  # these have no labels, but an image's neighbours are mostly of its class
-            levels, nearest = head.hash_input.levels(features), _neighbours(inputs, 1)[:, 0]
-            self._damp(head.hash_input, features, [*noise, (levels - levels[nearest]) / math.sqrt(2)])
-            inputs = head.hash_input(features)
-            inputs = normalize(inputs + inputs[_neighbours(inputs, 2)].sum(dim=1))
-        self._start_hash_head(inputs, survey.seed)
-
-    def _damp(self, reader: DampedLevels, features: Tensor, noise: Sequence[Tensor]) -> None:
-        """Centres `reader` on the features, and damps the directions in which the rows of `noise` vary."""
-        damping = Spectrum.from_vectors(torch.cat(list(noise))).damping(_DAMPING_KNEE)
-        reader.assign(reader.levels(features).mean(dim=0), damping)
-
-    def _within_classes(self, vectors: Tensor, classes: Tensor) -> Tensor:
-        return vectors - self._class_means(vectors, classes)[classes]
-
-    def _class_means(self, vectors: Tensor, classes: Tensor) -> Tensor:
-        counts = classes.bincount(minlength=len(self.head.class_names)).clamp(min=1)
-        return vectors.new_zeros(len(counts), vectors.shape[1]).index_add(0, classes, vectors) / counts[:, None]
-
-    def _start_hash_head(self, inputs: Tensor, seed: int) -> None:
-        generator = torch.Generator().manual_seed(seed)
-        if self._start == "itq":
-            planes = itq(inputs, self.num_bits, generator).float()
-        else:
-            planes = orthogonal_planes(inputs.shape[1], self.num_bits, generator).float()
-        # Units that spread by 1/2 stay in the part of the sigmoid where its slope is steep.
-        self.head.hasher.weight.copy_(planes / (2 * (inputs @ planes.T).std()).clamp(min=1e-3))
-        self.head.hasher.bias.zero_()
-
-    def losses(self, features: Tensor, classes: Tensor) -> dict[str, Tensor]:
-        head = self.head
-        if not self.encoder.extractor.backbone.frozen:  # the features move, and their mean with them
+    def losses(self, features: Tensor, labels: Tensor, extras: dict[str, Callable[[], Tensor]]) -> dict[str, Tensor]:
+        head = self._head
+        if self.trainable_stages:  # the features move, and their mean with them
             for reader in (head.class_input, head.hash_input):
-                self._follow(reader.mean, reader.levels(features))
-        cosines = head.class_cosines(features)
-        self._follow(head.usual_cosine, cosines.amax(dim=1))
-        return {
-            "class": cross_entropy(CLASS_SCALE * cosines, classes),
-            "similarity": similarity_loss(head.margins(features), head.hash_input(features).detach()),
-        }
+                self._update_mean(reader.mean, reader.layers(features))
+        if head.cosine_classifier:
+            self._update_mean(head.usual_cosine, head.class_cosines(features).amax(dim=1))
+        logits = head.class_logits(features)
+        if head.several_labels:
+            class_loss = binary_cross_entropy_with_logits(logits, labels.float(), reduction="sum") / len(labels)
+        else:
+            class_loss = cross_entropy(logits, labels)
+        terms = self.criterion(
+            head(features), labels, extras | {"features": lambda: head.hash_input(features).detach()}
+        )
+        return {"class": class_loss, **{"hash" if name == "loss" else name: term for name, term in terms.items()}}
 
-    def parameter_groups(self) -> list[dict[str, object]]:
-        rate = _HASH_LEARNING_RATES[self._start] if self.hash_learning_rate is None else self.hash_learning_rate
-        return [{"params": [self.head.prototypes]}, {"params": list(self.head.hasher.parameters()), "lr": rate}]
+    def head_groups(self) -> list[dict[str, Any]]:
+        assert self._images is not None
+        rate = self.hash_learning_rate
+        rate = _HASH_LEARNING_RATES[self._hash_start(self._images)] if rate is None else rate
+        hashing = list(self._head.hasher.parameters())
+        others = [weight for weight in self._head.parameters() if not any(weight is other for other in hashing)]
+        return [{"name": "class head", "params": others}, {"name": "hash head", "params": hashing, "lr": rate}]
 
-    def _follow(self, running_mean: Tensor, batch: Tensor) -> None:
-        """Moves it towards the mean of all processes' batches."""
-        running_mean.lerp_(self.trainer.strategy.reduce(batch.detach().float().mean(dim=0)), _MEAN_MOMENTUM)
+    @property
+    def _head(self) -> HdshHead:
+        assert isinstance(self.encoder.head, HdshHead)
+        return self.encoder.head
 
+    def _hash_start(self, images: FittingImages) -> str:
+        """ITQ spends every bit on what it was shown. Under the adaptive rule, the classes already serve that."""
+        suited = "itq" if self.scoring != "adaptive" or images.has_other_photos else "random"
+        return suited if self.hash_start == "auto" else self.hash_start
 
-def _neighbours(vectors: Tensor, count: int) -> Tensor:
-    """(vectors, count): the rows nearest to each, itself aside."""
-    return (vectors @ vectors.T).fill_diagonal_(-math.inf).topk(count).indices
+    def _update_mean(self, running_mean: Tensor, batch: Tensor) -> None:
+        """Moves it towards the mean of all processes' batches. A step that overflows leaves it alone."""
+        mean = self.trainer.strategy.reduce(batch.detach().mean(dim=0))
+        running_mean.lerp_(mean.where(mean.isfinite(), running_mean), _MEAN_MOMENTUM)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from lookalike.backbones import Backbone
-from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.encoders.aggregations import BagOfFeatures, FisherVector, Triangulation, Vlad, without_padding
+from lookalike.data.sampling import run_seed
+from lookalike.encoders import aggregations
+from lookalike.encoders.aggregations import without_padding
 from lookalike.encoders.descriptor_head import DescriptorHead
 from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.extractor import Extractor
@@ -18,9 +19,14 @@ from lookalike.maths.codebooks import gaussian_mixture, k_means
 from lookalike.maths.encodings import inverse_document_frequency, triangulate
 from lookalike.maths.spectrum import Spectrum
 from lookalike.models.descriptor import DescriptorModel
-from lookalike.models.survey import Survey
+from lookalike.models.fitting import FittingImages
 
-ENCODINGS = {"bof": BagOfFeatures, "vlad": Vlad, "fisher": FisherVector, "triangulation": Triangulation}
+ENCODINGS = {
+    "bof": aggregations.BagOfFeatures,
+    "vlad": aggregations.Vlad,
+    "fisher": aggregations.FisherVector,
+    "triangulation": aggregations.Triangulation,
+}
 _SAMPLE_FEATURES = 100_000
 _LONGEST_TRIANGULATION = 8192  # its whitening is a square matrix, applied to every local feature
 _TRIANGULATION_SHRINKAGE = 0.01
@@ -28,10 +34,22 @@ _TRIANGULATION_SHRINKAGE = 0.01
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LocalEncoding(DescriptorModel):
+    """A classical encoding of local features, which are a map's cells or SIFT descriptors.
+
+    From (batch, 3, size, size) images, `forward` gives (batch, dim) unit vectors.
+
+    Attributes:
+        encoding: `bof`, `vlad`, `fisher` or `triangulation`.
+        stage: whose cells are the local features.
+        num_centres: of the codebook.
+        local_dim: PCA shortens each local feature to this first.
+    """
+
     encoding: str = "vlad"
     stage: int = -1
     num_centres: int = 64
     local_dim: int = 128
+    shrinkage: float = 1.0  # these vectors are far longer than the fitting images are many
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,13 +61,13 @@ class LocalEncoding(DescriptorModel):
                 f"For triangulation, model.num_centres times model.local_dim can be {_LONGEST_TRIANGULATION} at most."
             )
 
-    def build(self, backbone: Backbone, dataset: RetrievalSet) -> Encoder:
+    def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
         extractor = Extractor(backbone, Cells(self.stage))
         aggregation = ENCODINGS[self.encoding](Projection(extractor.feature_shape()[-1]), num_centres=1)
         return Encoder(extractor, DescriptorHead(aggregation, Projection(aggregation.dim)))
 
-    def fit_descriptor(self, survey: Survey) -> None:
-        features = self._sample_local_features(survey)
+    def fit_descriptor(self, images: FittingImages) -> None:
+        features = self._sample_local_features(images)
         spectrum, reduction = Spectrum.from_vectors(features), Projection(features.shape[1])
         if spectrum.rank == 0 or len(features) < self.num_centres:
             raise LookalikeError(
@@ -60,27 +78,83 @@ class LocalEncoding(DescriptorModel):
         features = reduction(features)
 
         self.head.aggregation = aggregation = ENCODINGS[self.encoding](reduction, self.num_centres)
-        if isinstance(aggregation, FisherVector):
-            mixture = gaussian_mixture(features, self.num_centres, survey.seed)
+        if isinstance(aggregation, aggregations.FisherVector):
+            mixture = gaussian_mixture(features, self.num_centres, run_seed())
             aggregation.weights, aggregation.centres, aggregation.deviations = mixture
         else:
-            aggregation.centres = k_means(features, self.num_centres, survey.seed)
-        if isinstance(aggregation, BagOfFeatures):
-            aggregation.word_weights = inverse_document_frequency(survey.sample(aggregation, aggregation.dim))
-        if isinstance(aggregation, Triangulation):
+            aggregation.centres = k_means(features, self.num_centres, run_seed())
+        if isinstance(aggregation, aggregations.BagOfFeatures):
+            aggregation.to(images.device)
+            aggregation.word_weights = inverse_document_frequency(images.sample(aggregation, aggregation.dim).vectors)
+        if isinstance(aggregation, aggregations.Triangulation):
             _whiten_directions(aggregation, features)
         self.head.whitening = Projection(aggregation.dim)
-        super().fit_descriptor(survey)
+        self.head.to(images.device)
+        super().fit_descriptor(images)
 
-    def _sample_local_features(self, survey: Survey) -> Tensor:
+    def _sample_local_features(self, images: FittingImages) -> Tensor:
         """The same number from each sampled image, at seeded places among its cells or keypoints."""
         cells, channels = self.encoder.extractor.feature_shape()
-        each = min(cells, -(-_SAMPLE_FEATURES // len(survey.sampled_ids(size=1))))
-        chosen = torch.randperm(cells, generator=torch.Generator().manual_seed(survey.seed))[:each]
-        return without_padding(survey.sample(lambda features: features[:, chosen], each * channels))
+        each = min(cells, -(-_SAMPLE_FEATURES // images.sample_size(1)))
+        chosen = torch.randperm(cells, generator=torch.Generator().manual_seed(run_seed()))[:each]
+        return without_padding(images.sample(lambda features: features[:, chosen], each * channels).vectors)
 
 
-def _whiten_directions(aggregation: Triangulation, features: Tensor) -> None:
+@dataclass(kw_only=True, eq=False, repr=False)
+class VLAD(LocalEncoding):
+    """Each centre's summed residuals (Jégou et al., 2010), whitened to (batch, dim).
+
+    Example:
+        ```python
+        model = VLAD(backbone=create_backbone("resnet18"), dim=256)
+        ```
+    """
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BagOfFeatures(LocalEncoding):
+    """Weighted counts of the nearest centre (Sivic and Zisserman, 2003), whitened to (batch, dim).
+
+    Example:
+        ```python
+        model = BagOfFeatures(backbone=create_backbone("resnet18"), dim=256)
+        ```
+    """
+
+    encoding: str = "bof"
+    num_centres: int = 2048
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FisherVector(LocalEncoding):
+    """A Gaussian mixture's gradients (Perronnin, Sánchez and Mensink, 2010), whitened to (batch, dim).
+
+    Example:
+        ```python
+        model = FisherVector(backbone=create_backbone("resnet18"), dim=256)
+        ```
+    """
+
+    encoding: str = "fisher"
+    local_dim: int = 64
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TriangulationEmbedding(LocalEncoding):
+    """Unit directions from all centres (Jégou and Zisserman, 2014), whitened to (batch, dim).
+
+    Example:
+        ```python
+        model = TriangulationEmbedding(backbone=create_backbone("resnet18"), dim=256)
+        ```
+    """
+
+    encoding: str = "triangulation"
+    num_centres: int = 16
+    local_dim: int = 64
+
+
+def _whiten_directions(aggregation: aggregations.Triangulation, features: Tensor) -> None:
     size = aggregation.whitening.size
     total, outer_products = torch.zeros(size).double(), torch.zeros(size, size).double()
     for chunk in features.split(4096):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from lookalike.backbones import Backbone
-from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.encoders.aggregations import RegionSum
 from lookalike.encoders.descriptor_head import DescriptorHead
 from lookalike.encoders.encoder import Encoder
@@ -12,27 +11,41 @@ from lookalike.encoders.readouts import RegionMaxima
 from lookalike.encoders.transforms import Projection
 from lookalike.errors import require_count
 from lookalike.models.descriptor import DescriptorModel
-from lookalike.models.survey import Survey
+from lookalike.models.fitting import FittingImages
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RMac(DescriptorModel):
+    """Regional maximum activations of convolutions (Tolias, Sicre and Jégou, 2016).
+
+    From (batch, 3, size, size) images, `forward` gives (batch, dim) unit vectors.
+
+    Attributes:
+        stage: whose map is pooled.
+        levels: how many sizes of square the regions have.
+
+    Example:
+        ```python
+        model = RMac(backbone=create_backbone("resnet50"))
+        ```
+    """
+
     stage: int = -1
     levels: int = 3
 
-    def build(self, backbone: Backbone, dataset: RetrievalSet) -> Encoder:
+    def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
         backbone.require_maps("R-MAC")
         require_count("model.levels", self.levels, most=8)
         extractor = Extractor(backbone, RegionMaxima(self.stage, self.levels))
         channels = extractor.feature_shape()[-1]
         return Encoder(extractor, DescriptorHead(RegionSum(Projection(channels)), Projection(channels)))
 
-    def fit_descriptor(self, survey: Survey) -> None:
+    def fit_descriptor(self, images: FittingImages) -> None:
         """It is the regions that are whitened, not their sum."""
         if self.whiten:
             assert isinstance(self.head.aggregation, RegionSum)
             whitening = self.head.aggregation.whitening
-            spectrum = survey.spectrum(lambda regions: regions, whitening.size)
+            spectrum = images.spectrum(lambda regions: regions, whitening.size)
             # One image's regions overlap, so they count as one when judging whether there are enough.
-            self.fit_whitening(whitening, replace(spectrum, count=len(survey.ids)))
-            self.head.whitening = Projection(whitening.output_size)
+            self.fit_whitening(whitening, replace(spectrum, count=len(images.ids)))
+            self.head.whitening = Projection(whitening.output_size).to(images.device)

@@ -2,17 +2,39 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from lookalike.backbones import Backbone
-from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.encoders.encoder import Encoder
-from lookalike.encoders.pooled import pooled_encoder
+from lookalike.encoders.pooled import LAST_LAYERS, Pooling, pooled_encoder
 from lookalike.models.descriptor import DescriptorModel
+from lookalike.models.fitting import FittingImages
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SPoC(DescriptorModel):
-    pooling: str = "spoc"
+    """Sum-pooled convolutional features, PCA-whitened (Babenko and Lempitsky, 2015), or any other pooling.
+
+    From (batch, 3, size, size) images, `forward` gives (batch, dim) unit vectors, which rank by dot product.
+
+    Attributes:
+        pooling: `spoc`, `sum`, `max`, `gem`, `crow` or a registered function's name; `levels` for the last two
+            layers, which HDSH reads; or a function or module from (batch, channels, height, width) to (batch, size).
+        pooling_options: the named pooling's own arguments, such as GeM's `p`.
+        stage: whose map is pooled. -1 is the backbone's last, and a list joins several.
+        weights: one for each stage.
+        last_level_weight: above 0, fc7 or a transformer's class token joins the stages.
+        scales: the image's sizes, as shares of the backbone's.
+        turned_weight: above 0, the image turned a quarter left and right is added, for photos that lie on their side.
+
+    Example:
+        ```python
+        model = SPoC(backbone=create_backbone("resnet18"), pooling="gem", dim=128)
+        pl.Trainer().fit(model, datamodule=Folder(path="photos"))
+        ```
+    """
+
+    pooling: Pooling = "spoc"
     pooling_options: Mapping[str, float] = field(default_factory=dict)
     stage: int | Sequence[int] = -1
     weights: Sequence[float] | None = None
@@ -20,8 +42,8 @@ class SPoC(DescriptorModel):
     scales: Sequence[float] = (1,)
     turned_weight: float = 0.0
 
-    def build(self, backbone: Backbone, dataset: RetrievalSet) -> Encoder:
-        stages = self.stage if isinstance(self.stage, Sequence) else [self.stage]
+    def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
+        stages: Any = self.stage if isinstance(self.stage, list | tuple) else [self.stage]
         return pooled_encoder(
             backbone,
             self.pooling,
@@ -32,3 +54,34 @@ class SPoC(DescriptorModel):
             last_level_weight=self.last_level_weight,
             turned_weight=self.turned_weight,
         )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ITQ(SPoC):
+    """Iterative quantisation (Gong and Lazebnik, 2011) of the features that HDSH reads.
+
+    From (batch, 3, size, size) images, `forward` gives (batch, num_bits) values whose signs are the code.
+
+    Example:
+        ```python
+        model = ITQ(backbone=create_backbone("resnet18"), num_bits=64)
+        ```
+    """
+
+    pooling: Pooling = LAST_LAYERS
+    weights: Sequence[float] | None = (0.5, 1.0)
+    whiten: bool = False
+    num_bits: int | None = 64
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LSH(ITQ):
+    """As `ITQ`, with random hyperplanes through the mean (Charikar, 2002).
+
+    Example:
+        ```python
+        model = LSH(backbone=create_backbone("resnet18"), num_bits=256)
+        ```
+    """
+
+    hashing: str = "lsh"

@@ -1,22 +1,8 @@
 """Statistics that a pass over the images collects on each process, and that come out the same on all."""
 
-from typing import Any, Generic, TypeVar
-
-import numpy as np
 import torch
-import torch.distributed as distributed
 from torch import Tensor
 from torchmetrics import Metric
-
-Part = TypeVar("Part")
-
-
-def from_all_ranks(value: Part) -> list[Part]:
-    if not distributed.is_available() or not distributed.is_initialized():
-        return [value]
-    values: list[Any] = [None] * distributed.get_world_size()
-    distributed.all_gather_object(values, value)
-    return values
 
 
 class Moments(Metric):
@@ -27,8 +13,8 @@ class Moments(Metric):
     total: Tensor
     outer_products: Tensor
 
-    def __init__(self, size: int) -> None:
-        super().__init__()
+    def __init__(self, size: int, sync_on_compute: bool = True) -> None:
+        super().__init__(sync_on_compute=sync_on_compute)
         for name, shape in {"count": (), "total": (size,), "outer_products": (size, size)}.items():
             self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
 
@@ -42,34 +28,23 @@ class Moments(Metric):
         return int(self.count), self.total.cpu(), self.outer_products.cpu()
 
 
-class Gathering(Metric, Generic[Part]):
-    """Keeps one row for each image, to be gathered from all processes by id.
-
-    The parts travel as objects: torchmetrics' own gathering needs every process to hold a tensor
-    of the same type, and a process may have had no image at all.
-    """
+class ClassMeans(Metric):
+    """The mean vector of each class. An image counts towards each of its labels, and an unlabelled one towards none."""
 
     full_state_update = False
+    counts: Tensor
+    totals: Tensor
 
-    def __init__(self) -> None:
-        super().__init__(sync_on_compute=False, compute_with_cache=False)
-        self._parts: list[tuple[np.ndarray, Part]] = []
+    def __init__(self, num_classes: int, size: int, sync_on_compute: bool = True) -> None:
+        super().__init__(sync_on_compute=sync_on_compute)
+        self.add_state("counts", torch.zeros(num_classes), dist_reduce_fx="sum")
+        self.add_state("totals", torch.zeros(num_classes, size), dist_reduce_fx="sum")
 
-    def update(self, ids: np.ndarray, rows: Part) -> None:
-        self._parts.append((ids, rows))
+    def update(self, vectors: Tensor, labels: Tensor) -> None:
+        rows, *columns = (labels >= 0 if labels.ndim == 1 else labels).nonzero(as_tuple=True)
+        classes = columns[0] if columns else labels[rows]
+        self.counts.index_add_(0, classes, torch.ones_like(classes, dtype=self.counts.dtype))
+        self.totals.index_add_(0, classes, vectors[rows])
 
-    def reset(self) -> None:
-        super().reset()
-        self._parts = []
-
-    def gather(self) -> tuple[np.ndarray, list[Part], np.ndarray]:
-        """The distinct ids in order, the parts, and each id's row in the parts once they are joined."""
-        parts = [part for of_rank in from_all_ranks(self._parts) for part in of_rank]
-        ids, rows = np.unique(np.concatenate([ids for ids, _ in parts]), return_index=True)
-        return ids, [part for _, part in parts], rows
-
-
-class Rows(Gathering[Tensor]):
     def compute(self) -> Tensor:
-        _, parts, rows = self.gather()
-        return torch.cat(parts)[rows]
+        return self.totals / self.counts.clamp(min=1)[:, None]

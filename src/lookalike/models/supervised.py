@@ -1,118 +1,243 @@
-"""What the methods that learn from labels share: the optimiser, its schedule and the training step."""
+"""What the methods that learn from labels share: the training step, the optimiser and its schedule."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
 import torch
-from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
-from torch import Tensor, nn
+from torch import Tensor
 
 from lookalike.backbones import Backbone
 from lookalike.data.batches import Batch
-from lookalike.data.retrieval_set import RetrievalSet
+from lookalike.data.module import Inputs
+from lookalike.encoders.checkpoint import is_finite
+from lookalike.encoders.description import describe
 from lookalike.encoders.encoder import Encoder
-from lookalike.errors import LookalikeError, require_number
+from lookalike.errors import LookalikeError, first_line, require_number
+from lookalike.maths.relevance import is_labelled
 from lookalike.models.base import RetrievalModel
-from lookalike.models.survey import Survey
+from lookalike.models.criterion import Criterion
+from lookalike.models.fitting import Classes, FittingImages
+from lookalike.models.optimisation import cosine_schedule, schedule_config, suited_rate
+from lookalike.models.own_loader import unpack
+from lookalike.parts import call, completed, name_of, python_only
 
-_WARMUP_SHARE = 0.05
-# The backbone's learning rate as a share of its weights' size, with and without batch norm.
-_STURDY_SHARE, _DELICATE_SHARE = 0.02, 0.003
+SAMPLES_PER_CLASS = 4
+_FP16_PATIENCE = 20  # steps in a row whose loss overflows. The gradient scaler skips them.
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SupervisedModel(RetrievalModel):
+    """A method that learns from labels is a head and a loss.
+
+    A part can be an object, or a class or partial. The latter is called with those of these arguments that it names:
+    for a loss `num_classes`, `num_images`, and `embedding_size` or `num_bits`; for a head `in_features` and
+    `out_features`; for an optimiser `lr` and `weight_decay`; for a scheduler `total_steps`.
+
+    Attributes:
+        loss: called as `loss(embeddings, labels)`. Its parameters are trained too. None is the method's own.
+        trainable_stages: how many of the backbone's last stages learn: 0, a number, or `all`.
+        augment: None augments only while stages learn, or if the data has an `augmentation`:
+            augmented images cannot come from the cache.
+        learning_rate: of the head.
+        loss_learning_rate: of the loss's own parameters, such as proxies. None is `learning_rate`.
+        backbone_learning_rate: None is 2% of the learning weights' size with batch norm, and 0.3% without.
+        weight_decay: of all parameters.
+        optimizer: a class or partial that takes the parameters.
+        scheduler: a class or partial that takes the optimiser, or None for a constant rate.
+    """
+
+    learns = True
+
+    loss: Any = None
     trainable_stages: int | str = 0
     augment: bool | None = None
     learning_rate: float = 1e-3
+    loss_learning_rate: float | None = None
     backbone_learning_rate: float | None = None
     weight_decay: float = 1e-4
+    optimizer: Callable[..., torch.optim.Optimizer] = python_only(torch.optim.AdamW)
+    scheduler: Callable[..., Any] | None = python_only(cosine_schedule)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.class_of_label: Tensor
-        require_number("model.learning_rate", self.learning_rate)
-        require_number("model.backbone_learning_rate", self.backbone_learning_rate or 0)
-        require_number("model.weight_decay", self.weight_decay)
-
-    def build_for_classes(self, backbone: Backbone, class_names: list[str], dataset: RetrievalSet) -> Encoder:
-        raise NotImplementedError
-
-    def losses(self, features: Tensor, classes: Tensor) -> dict[str, Tensor]:
-        """The weighted terms of the loss, by name."""
-        raise NotImplementedError
-
-    def build(self, backbone: Backbone, dataset: RetrievalSet) -> Encoder:
-        method, records = type(self).__name__, dataset.records
-        backbone.require_maps(method)
-        backbone.unfreeze(self.trainable_stages)  # to refuse a wrong number now
-        backbone.unfreeze(0)
-        labels = np.unique(records.labels[dataset.labelled_train])
-        if len(labels) < 2:
-            raise LookalikeError(
-                f"{method} needs labels: training images of two classes or more, and these have {len(labels)}. "
-                "Put the photos in class sub-folders or give a manifest with labels. "
-                "Without labels, use model=spoc or model=itq."
-            )
-        class_of_label = torch.full((len(records.class_names),), -1)
-        class_of_label[labels] = torch.arange(len(labels))
-        self.register_buffer("class_of_label", class_of_label, persistent=False)
-        return self.build_for_classes(backbone, [records.class_names[label] for label in labels], dataset)
-
-    def fitting_images(self, dataset: RetrievalSet) -> np.ndarray:
-        return np.union1d(dataset.train, dataset.fit)
-
-    def fit_statistics(self, survey: Survey) -> None:
-        """Nothing to fit. The pass fills the cache, each image on one process, before training repeats them."""
-        if not self.trainable_stages and not self.augments:
-            survey.visit()
-
-    def sample_with_classes(self, survey: Survey) -> tuple[Tensor, Tensor]:
-        """Features of a sample of the fitting images, and the class of each training image; -1 for the others."""
-        dataset = survey.data.dataset
-        size = self.source.extractor.feature_shape().numel()
-        ids = survey.sampled_ids(size)
-        classes = self.class_of_label.cpu()[dataset.records.labels[ids]]
-        classes[torch.from_numpy(~np.isin(ids, dataset.labelled_train))] = -1
-        return survey.sample(lambda features: features, size), classes
+        for key in ("learning_rate", "loss_learning_rate", "backbone_learning_rate", "weight_decay"):
+            require_number(f"model.{key}", 0 if getattr(self, key) is None else getattr(self, key))
+        self.criterion: Criterion
+        self._classes: Classes
+        self._first_epoch = self._overflows = 0
 
     @property
-    def augments(self) -> bool:
-        """By default only while fine-tuning: an augmented image cannot come from the cache."""
-        return self.trainable_stages != 0 if self.augment is None else self.augment
+    def embedding_size(self) -> int:
+        raise NotImplementedError
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def own_loss(self) -> Any:
+        raise NotImplementedError
+
+    def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
+        raise NotImplementedError
+
+    def build_criterion(self, classes: Classes, miner: Any = None) -> Criterion:
+        sizes = {"embedding_size": self.embedding_size, "num_bits": self.embedding_size}
+        loss = self.own_loss() if self.loss is None else self.loss
+        loss = completed(loss, num_classes=len(classes.names), num_images=classes.num_images, **sizes)
+        return Criterion(loss, miner, classes.several)
+
+    def losses(self, features: Tensor, labels: Tensor, extras: dict[str, Callable[[], Tensor]]) -> dict[str, Tensor]:
+        """The terms of the loss, by name."""
+        return self.criterion(self.encoder.head(features), labels, extras)
+
+    def head_groups(self) -> list[dict[str, Any]]:
+        return [{"name": "head", "params": list(self.encoder.head.parameters())}]
+
+    def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
+        backbone.require_maps(type(self).__name__)
+        backbone.unfreeze(self.trainable_stages)  # to refuse a wrong number now
+        backbone.unfreeze(0)
+        self._meet_classes(images.classes)
+        encoder = self.build_encoder(backbone, images)
+        _require_output(encoder, self.embedding_size)
+        return encoder
+
+    def fit_statistics(self, images: FittingImages) -> None:
+        if not self.trainable_stages and not self.augment:
+            images.fill_cache()
+
+    def setup(self, stage: str) -> None:
+        self._first_epoch = 0
+        super().setup(stage)
+
+    def prepare_training(self, images: FittingImages) -> None:
+        self._meet_classes(images.classes)
+        if self.encoder.head.class_names not in ((), self._classes.names):
+            raise LookalikeError("This model was fitted on other classes. Train a new one, or go on with its own data.")
+        extractor = self.encoder.extractor
+        extractor.backbone.unfreeze(self.trainable_stages)
+        extractor.freeze_unused()
+        self.train()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        def identity() -> object:
+            return self.encoder.extractor.backbone.name, describe(self.encoder.head)
+
+        resuming = self._trainer is not None and self.trainer.state.fn == "fit"
+        before = identity() if resuming else None
+        super().on_load_checkpoint(checkpoint)
+        if resuming and before != identity():
+            raise LookalikeError("The checkpoint is of another model, backbone or data. Resume with its own settings.")
+        if resuming and "loops" in checkpoint:
+            self._first_epoch = checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
+
+    def wanted_inputs(self) -> Inputs:
+        inputs = super().wanted_inputs()
+        augment = True if self.augment is None and self.trainable_stages else self.augment
+        pairwise = "criterion" in self._modules and self.criterion.pairwise
+        samples = SAMPLES_PER_CLASS if pairwise else 1
+        return replace(inputs, learns=True, augment=augment, samples_per_class=samples, first_epoch=self._first_epoch)
+
+    def trains_backbone(self) -> bool:
+        return self.trainer.state.fn == "fit" and bool(self.trainable_stages)
+
+    def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
         features = self.features_of(batch)
-        assert features is not None
-        terms = self.losses(features, self.class_of_label[batch.labels])
-        terms["loss"] = torch.stack(list(terms.values())).sum()
-        logged = {f"train/{name}": term for name, term in terms.items()}
+        labels = self._classes.number(self.labels_of(batch))
+        if not isinstance(batch, Batch) and labels.ndim == 1 and not is_labelled(labels).all():
+            raise LookalikeError(
+                "A training image has no label, or one that the loader's first pass did not give. Leave it out."
+            )
+        extras = {"ids": lambda: self._ids_of(batch), "features": features.detach}
+        with torch.autocast(self.device.type, enabled=False):
+            terms = self.losses(features, labels, extras)
+        loss = torch.stack(list(terms.values())).sum()
+        self._watch(loss)
+        logged = {f"train/{name}": term for name, term in (terms | {"loss": loss}).items()}
         self.log_dict(logged, on_step=False, on_epoch=True, batch_size=len(features), sync_dist=True)
-        return terms["loss"]
+        return loss
 
-    def parameter_groups(self) -> list[dict[str, object]]:
-        return [{"params": list(self.encoder.head.parameters())}]
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self.trainer.is_last_batch and not is_finite(self):
+            raise self._diverged("its weights are")
 
-    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        groups = self.parameter_groups()
-        if learning := [weight for weight in self.encoder.extractor.parameters() if weight.requires_grad]:
-            rate = self.backbone_learning_rate
-            groups.append({"params": learning, "lr": _suited_rate(self.encoder, learning) if rate is None else rate})
-        optimizer = torch.optim.AdamW(groups, lr=self.learning_rate, weight_decay=self.weight_decay)
+    def configure_optimizers(self) -> Any:
+        groups, backbone = self.head_groups(), self.encoder.extractor.backbone
+        groups.append({"name": "loss", "params": list(self.criterion.parameters()), "lr": self.loss_learning_rate})
+        if learning := backbone.learning_parameters():
+            rate = (
+                suited_rate(backbone, learning) if self.backbone_learning_rate is None else self.backbone_learning_rate
+            )
+            groups.append({"name": "backbone", "params": learning, "lr": rate})
+        groups = [
+            {key: value for key, value in group.items() if value is not None} for group in groups if group["params"]
+        ]
+        optimizer = call(self.optimizer, groups, lr=self.learning_rate, weight_decay=self.weight_decay)
+        self._rates = {group["name"]: group["lr"] for group in optimizer.param_groups}
+        if self.scheduler is None:
+            return optimizer
+        schedule = schedule_config(self.scheduler, optimizer, lambda: self.trainer.estimated_stepping_batches)
+        return {"optimizer": optimizer, "lr_scheduler": schedule}
 
-        def warm_then_cosine(step: int) -> float:
-            # Asked before the first step, Lightning would draw its batches before it has restored the epoch.
-            progress = step and step / max(self.trainer.estimated_stepping_batches, 1)
-            return min(progress / _WARMUP_SHARE, 1) * (1 + math.cos(math.pi * progress)) / 2
+    def _meet_classes(self, classes: Classes) -> None:
+        if len(classes.names) < 2:
+            raise LookalikeError(
+                f"{type(self).__name__} needs labels: training images of two classes or more, and these have "
+                f"{len(classes.names)}. Put the photos in class sub-folders or give a manifest with labels. "
+                "Without labels, use model=spoc or model=itq."
+            )
+        if "criterion" not in self._modules or classes.names != self._classes.names:
+            self.criterion = self.build_criterion(classes).to(self.device)
+            self._take_up_stored_loss()
+        self._classes = classes
 
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_then_cosine)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+    def _take_up_stored_loss(self) -> None:
+        """For a loaded model that trains on: its head was trained towards those centres or proxies."""
+        stored = {name.removeprefix("criterion."): tensor for name, tensor in self.stored_tensors.items()}
+        shapes = [
+            {name: tensor.shape for name, tensor in state.items()} for state in (stored, self.criterion.state_dict())
+        ]
+        name = name_of(self.criterion.loss)
+        if self.provenance.setdefault("loss", name) != name or (stored and shapes[0] != shapes[1]):
+            self.note(
+                f"The model was trained by {self.provenance['loss']}, and goes on with a new {name}.", urgent=True
+            )
+        elif stored:
+            self.criterion.load_state_dict(stored)
+        self.provenance["loss"] = name
+
+    def _ids_of(self, batch: Any) -> Tensor:
+        if isinstance(batch, Batch):
+            assert self._images is not None
+            return torch.from_numpy(self._images.training_places(batch.ids)).to(self.device)
+        if (ids := unpack(batch).ids) is None:
+            raise LookalikeError(
+                f"{name_of(self.criterion.loss)} asks for ids. Let the loader give (images, labels, ids)."
+            )
+        return ids
+
+    def _watch(self, loss: Tensor) -> None:
+        self._overflows = 0 if loss.isfinite() else self._overflows + 1
+        if self._overflows > (_FP16_PATIENCE if self.trainer.precision == "16-mixed" else 0):
+            raise self._diverged("its loss is")
+
+    def _diverged(self, subject: str) -> LookalikeError:
+        rates = ", ".join(f"{rate:g} for the {name}" for name, rate in self._rates.items())
+        return LookalikeError(
+            f"Training diverged in epoch {self.current_epoch + 1}: {subject} not finite. The learning rates were "
+            f"{rates}. Lower model.learning_rate{' or model.backbone_learning_rate' * ('backbone' in self._rates)}."
+        )
 
 
-def _suited_rate(encoder: Encoder, weights: list[nn.Parameter]) -> float:
-    """Adam's steps ignore the weights' size, which differs tenfold between published weights of one network."""
-    matrices = [weight.detach() for weight in weights if weight.ndim > 1]
-    size = math.sqrt(sum(float(matrix.square().sum()) for matrix in matrices) / sum(map(torch.numel, matrices)))
-    has_batch_norm = any(isinstance(part, nn.BatchNorm2d | nn.SyncBatchNorm) for part in encoder.extractor.modules())
-    return size * (_STURDY_SHARE if has_batch_norm else _DELICATE_SHARE)
+@torch.no_grad()
+def _require_output(encoder: Encoder, size: int) -> None:
+    """A head that was passed in may have been made for another backbone, or another length."""
+    features = encoder.extractor.readout(encoder.extractor.backbone.probe()).cpu()
+    try:
+        found = (
+            f"gives the shape {tuple(shape)}" if (shape := encoder.head.eval()(features).shape) != (1, size) else None
+        )
+    except RuntimeError as error:
+        found = f"fails ({first_line(error)})"
+    if found:
+        raise LookalikeError(
+            f"For one image the head should give {size} numbers, but {found}. "
+            "Pass its class, which is then told in_features and out_features."
+        )

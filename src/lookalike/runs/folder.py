@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lookalike.errors import LookalikeError
-from lookalike.files import write_json
+from lookalike.files import remove_partial_files, write_json
 from lookalike.reports.sweep import RunSummary
 from lookalike.reports.tables import flattened
 
-_CHANGES_NO_RESULT = ("output_dir", "resume", "logger.", "choices.", "data.num_workers")
+Config = Mapping[str, Any]
+
+_CHANGES_NO_RESULT = ("model.cache", "output_dir", "resume", "logger.", "choices.", "data.num_workers")
 
 
 class RunFolder:
@@ -41,6 +43,7 @@ class RunFolder:
                 f"Another run is at work in {self.path}. Wait, or choose another output_dir."
             ) from None
         with lock:
+            remove_partial_files(self.path)
             yield
 
     def read_status(self) -> dict[str, Any]:
@@ -53,10 +56,11 @@ class RunFolder:
     def read_metrics(self) -> dict[str, Any]:
         return _read_json(self.metrics)
 
-    def check_reuse(self, config: Mapping[str, Any], inputs: str) -> bool:
+    def check_reuse(self, config: Mapping[str, Any], inputs: str, update: Callable[[Config, Config], Config]) -> bool:
         """Whether this very run has finished here. Refuses to let another one take over its results.
 
         `inputs` is a digest of what the config only points to: the images' roles, and any checkpoint.
+        `update` gives a stored config the keys that came after its release.
         """
         status = self.read_status()
         if status["state"] is None:
@@ -65,7 +69,7 @@ class RunFolder:
             return False
         if not self.holds_results:
             return False
-        before, now = flattened(self.read_config()), flattened(config)
+        before, now = flattened(update(self.read_config(), config)), flattened(config)
         changed = sorted(
             key for key in before | now if before.get(key) != now.get(key) and not key.startswith(_CHANGES_NO_RESULT)
         )

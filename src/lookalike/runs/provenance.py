@@ -7,14 +7,14 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
+from pytorch_lightning import Trainer
 
+from lookalike.backbones import Backbone
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.encoders.encoder import Encoder
 from lookalike.features.cache import weights_digest
+from lookalike.models.base import RetrievalModel
 
 PARTIAL = "Scored on a partial copy of the benchmark: not comparable with published figures"
-TRAINED_ON_TEST = "Trained on the labels of images that it then retrieves"
-FITTED_ON_TEST = "Fitted on the gallery's images, without their labels"
 
 _PACKAGES = ("lookalike", "torch", "torchvision", "pytorch-lightning", "timm", "transformers", "numpy", "pillow")
 
@@ -32,17 +32,19 @@ def data_provenance(dataset: RetrievalSet) -> dict[str, Any]:
 
 
 def provenance(
-    config: Mapping[str, Any], dataset: RetrievalSet, encoder: Encoder, device: torch.device, processes: int
+    config: Mapping[str, Any], dataset: RetrievalSet, model: RetrievalModel, trainer: Trainer
 ) -> dict[str, Any]:
-    backbone = encoder.extractor.backbone
+    backbone = model.encoder.extractor.backbone if model.is_built else model.backbone
+    assert isinstance(backbone, Backbone)
+    device = trainer.strategy.root_device
     return {
         **data_provenance(dataset),
         "seed": config["seed"],
         "weights": {"backbone": backbone.name, "digest": weights_digest(backbone)},
         "preprocessing": asdict(backbone.preprocessing) | {"as_viewed": dataset.records.as_viewed},
-        "precision": str(encoder.extractor.dtype_on(device)).removeprefix("torch."),
+        "precision": str(model.backbone_dtype(trainer)).removeprefix("torch."),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
-        "processes": processes,
+        "processes": trainer.world_size,
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
         "config": dict(config),
     }

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import (
     ClusterEnvironment,
@@ -16,18 +15,15 @@ from lightning_fabric.plugins.environments import (
 )
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Checkpoint, RichProgressBar
 
-from lookalike.errors import LookalikeError, first_line, require_choice, suggestion
+from lookalike.errors import LookalikeError, first_line, require_choice, require_switch, suggestion
+from lookalike.terminal import notes
 
-_DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
-_PRECISION_ALIASES = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
-_FIXED = {
-    "use_distributed_sampler": False,  # it repeats images to even out the processes
-    "inference_mode": False,  # what a pass fits may be trained afterwards
-    "enable_model_summary": False,
-    "enable_progress_bar": False,
-}
+OUR_OWN_SETTINGS = ("logger", "callbacks", "plugins", "enable_checkpointing", "default_root_dir")
+# An epoch may have as few as ten steps, and the run logs its own settings.
+_DEFAULTS = {"enable_model_summary": False, "log_every_n_steps": 10, "enable_autolog_hparams": False}
+_STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
 _REFUSED = ("limit_val_batches", "limit_test_batches", "fast_dev_run", "overfit_batches")
 
 
@@ -44,33 +40,30 @@ def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()
     for key, value in settings.items():
         if key not in known:
             raise LookalikeError(f"Lightning's Trainer has no setting trainer.{key}.{suggestion(key, known)}")
-        if key in _REFUSED and value:
+        if key in _REFUSED and (value or (key.startswith("limit") and value is not None)):
             raise LookalikeError(
                 f"trainer.{key} would score a part of the gallery as if it were all. "
                 "For a quick trial use trainer.max_epochs=1 trainer.limit_train_batches=2, or data=demo."
             )
-    arguments = {**settings, **_FIXED, "logger": False, "plugins": outside_launcher() or LightningEnvironment()}
+        if (isinstance(known[key].default, bool) and key not in _REFUSED) or (
+            key.startswith("enable_") and value is not None
+        ):
+            require_switch(f"trainer.{key}", value)
+    require_choice("trainer.strategy", settings.get("strategy", "auto"), _STRATEGIES)
+    shows_progress = settings.get("enable_progress_bar", notes.is_terminal)
+    callbacks = [*callbacks, *([RichProgressBar(console_kwargs={"stderr": True})] if shows_progress else [])]
+    arguments: dict[str, Any] = _DEFAULTS | {
+        key: value for key, value in settings.items() if key not in OUR_OWN_SETTINGS
+    }
+    arguments |= {"logger": False, "plugins": outside_launcher() or LightningEnvironment()}
     arguments["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
     try:
-        trainer = Trainer(callbacks=list(callbacks), **arguments)
-        if trainer.world_size > 1:
-            # A backbone may hold weights that its maps do not use, such as DINOv2's mask token.
-            arguments["strategy"] = "ddp_find_unused_parameters_true"
-            trainer = Trainer(callbacks=list(callbacks), **arguments)
+        trainer = Trainer(callbacks=callbacks, **arguments | {"enable_progress_bar": shows_progress})
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise LookalikeError(f"The trainer.* settings do not work here: {first_line(error)}.") from error
     if settings.get("sync_batchnorm") and trainer.world_size > 1 and trainer.strategy.root_device.type != "cuda":
         raise LookalikeError("trainer.sync_batchnorm needs GPUs. Leave it out on a CPU.")
     return trainer
-
-
-def backbone_dtype(settings: Mapping[str, Any]) -> torch.dtype | None:
-    """None leaves the choice to the extractor."""
-    if settings.get("precision") is None:
-        return None
-    precision = _PRECISION_ALIASES.get(str(settings["precision"]), str(settings["precision"]))
-    require_choice("trainer.precision", precision, _DTYPES)
-    return _DTYPES[precision]
 
 
 def outside_launcher() -> ClusterEnvironment | None:

@@ -25,6 +25,7 @@ class ImageNet(Benchmark):
     name = "imagenet"
     num_training, num_validation = 1_281_167, 50_000
     unseen_classes: int = 0
+    val_fraction: float = 0.002  # each validation image searches the whole training set, in every epoch
 
     def read(self) -> RetrievalSet:
         found = self.find_images(f"(?:{_TRAINING_IMAGE}|{_VALIDATION_IMAGE})")

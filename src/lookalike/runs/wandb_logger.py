@@ -2,39 +2,47 @@
 
 import os
 import secrets
-from dataclasses import dataclass
+from pathlib import Path
 
 import wandb
-from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.loggers import WandbLogger
 
-from lookalike.errors import LookalikeError, first_line
+from lookalike.errors import LookalikeError, first_line, require_switch
 from lookalike.reports.pictures import Tile
 from lookalike.reports.run_report import RunReport
-from lookalike.runs.trackers import Tracker, final_figures
+from lookalike.runs.folder import RunFolder
+from lookalike.runs.loggers import final_figures
 from lookalike.terminal import note
 
 
-@dataclass(kw_only=True)
-class WandbTracker(Tracker):
-    project: str = "lookalike"
-    entity: str | None = None
-    group: str | None = None
-    offline: bool = False
-    log_images: bool = True
-    log_model: bool = False
+class WandbRunLogger(WandbLogger):
+    """Starts its run at once and never prompts for a login. conf/logger/wandb.yaml explains the arguments."""
 
-    def create_logger(self, resuming: bool) -> Logger:
+    def __init__(
+        self,
+        save_dir: str,
+        resuming: bool,
+        project: str,
+        entity: str | None,
+        group: str | None,
+        offline: bool,
+        log_images: bool,
+        log_model: bool,
+    ) -> None:
+        for key, value in {"offline": offline, "log_images": log_images, "log_model": log_model}.items():
+            require_switch(f"logger.{key}", value)
+        self.folder, self.log_images, self.uploads_model = RunFolder(Path(save_dir)), log_images, log_model
         id_file = self.folder.path / "wandb_id.txt"
         if not (resuming and id_file.exists()):
             id_file.write_text(os.environ.get("WANDB_RUN_ID") or secrets.token_hex(5))  # a sweep agent sets it
         mode = os.environ.get("WANDB_MODE") or "online"
         try:
-            if mode == "online" and (self.offline or not wandb.login(prompt=False, verify=False)):
+            if mode == "online" and (offline or not wandb.login(prompt=False, verify=False)):
                 mode = "offline"
             self._run = wandb.init(
-                project=self.project,
-                entity=self.entity,
-                group=None if self.group is None else str(self.group),
+                project=project,
+                entity=entity,
+                group=None if group is None else str(group),
                 name=self.folder.path.resolve().name,
                 id=id_file.read_text(),
                 resume="allow" if resuming else None,
@@ -49,7 +57,7 @@ class WandbTracker(Tracker):
         elif self._run.url:
             note(f"W&B: {self._run.url}")
         self._run.define_metric("val/map", step_metric="trainer/global_step")
-        return WandbLogger(experiment=self._run)
+        super().__init__(experiment=self._run)
 
     def publish(self, report: RunReport, step: int) -> None:
         media: dict[str, object] = {}
@@ -64,7 +72,7 @@ class WandbTracker(Tracker):
             media["test/queries"] = wandb.Table(["kind", "query", *(f"hit {n + 1}" for n in range(depth))], rows)
         self._run.log({**final_figures(report), **media, "trainer/global_step": step})
         self._run.summary["marks"] = report.metrics["marks"]
-        if self.log_model and self.folder.model.exists():
+        if self.uploads_model and self.folder.model.exists():
             self._run.log_artifact(str(self.folder.model), name=f"model-{self._run.id}", type="model")
 
     def close(self, succeeded: bool) -> None:

@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.data.augmentation.light_augmentation@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.data.augmentation.rand_augmentation@_here_

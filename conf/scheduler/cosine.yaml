@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.models.optimisation.cosine_schedule@_here_

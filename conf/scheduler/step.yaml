@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.models.optimisation.step_schedule@_here_

@@ -1,0 +1,92 @@
+"""From an image's file to the pixels that a network takes."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from lookalike.backbones import Preprocessing
+from lookalike.data.augmentation import Augmentation
+from lookalike.data.images import ImageSource, UnreadableImage, check_file_size, why_unreadable
+from lookalike.errors import LookalikeError
+
+Result = TypeVar("Result")
+
+# Random crops take a part of the picture, so it is decoded larger than the network's input.
+_AUGMENTATION_HEADROOM = 2
+_CROP_SHARE = 0.875  # of the shorter side, as in 224 of 256 pixels
+
+
+class Decoded(NamedTuple):
+    picture: Image.Image
+    digest: str  # of the very bytes that were decoded, as the file may change at any time
+
+
+def decode(source: ImageSource, preprocessing: Preprocessing, *, to_augment: bool = False) -> Decoded:
+    assert isinstance(source.content, Path)
+    try:
+        check_file_size(source, source.content.stat().st_size)
+        content = source.content.read_bytes()
+        held = replace(source, content=content)
+        larger = _AUGMENTATION_HEADROOM * preprocessing.image_size
+        picture = held.load(larger) if to_augment else load_input(held, preprocessing)
+    except (UnreadableImage, OSError) as error:
+        raise UnreadableImage(source, why_unreadable(error)) from error
+    return Decoded(picture, hashlib.sha256(content).hexdigest())
+
+
+def load_input(source: ImageSource, preprocessing: Preprocessing) -> Image.Image:
+    least = preprocessing.image_size / (_CROP_SHARE if preprocessing.resize == "crop" else 1)
+    return resized(source.load(round(least)), preprocessing, crop_share=_CROP_SHARE)
+
+
+def resized(picture: Image.Image, preprocessing: Preprocessing, crop_share: float = 1.0) -> Image.Image:
+    size, method = (preprocessing.image_size,) * 2, Image.Resampling[preprocessing.interpolation.upper()]
+    if preprocessing.resize == "squash":
+        return picture.resize(size, method)
+    if preprocessing.resize == "pad":  # with the colour that normalisation turns into zeros
+        inside = tuple(max(round(size[0] * side / max(picture.size)), 1) for side in picture.size)
+        colour = tuple(round(255 * mean) for mean in preprocessing.mean)
+        return ImageOps.pad(picture.resize((inside[0], inside[1]), method), size, color=colour)
+    side = crop_share * min(picture.size)
+    left, top = ((length - side) / 2 for length in picture.size)
+    return picture.resize(size, method, box=(left, top, left + side, top + side))
+
+
+def augment(pictures: Sequence[Image.Image], augmentation: Augmentation, seed: int) -> list[Image.Image]:
+    with _seeded(seed):  # and not on threads, whose order would change the random draws
+        changed = list(map(augmentation, pictures))
+    if not all(isinstance(picture, Image.Image) for picture in changed):
+        raise LookalikeError(
+            f"The augmentation gives a {type(changed[0]).__name__}, not a PIL image. "
+            "Leave ToTensor and Normalize out of it: they come afterwards."
+        )
+    return changed
+
+
+def to_tensor(pictures: Iterable[Image.Image]) -> Tensor:
+    return torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures])).permute(0, 3, 1, 2)
+
+
+def in_threads(function: Callable[[ImageSource], Result], sources: Sequence[ImageSource]) -> list[Result]:
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return list(threads.map(function, sources))
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """torchvision draws from torch's own generator, so that is seeded, and put back as it was."""
+    before = torch.get_rng_state()
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(before)

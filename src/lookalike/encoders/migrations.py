@@ -1,0 +1,31 @@
+"""What checkpoints of earlier formats need, to be read as today's."""
+
+from typing import Any
+
+_CLASSES = {"lookalike.Levels": "lookalike.LastLayers", "lookalike.DampedLevels": "lookalike.Damping"}
+_ARGUMENTS = {
+    "lookalike.DampedLevels": {"levels": "layers"},
+    "lookalike.CodeHead": {"levels": "layers"},
+    "lookalike.RegionMaxima": {"levels": "num_scales"},
+    "lookalike.Pooled": {"with_last_level": "with_last_layer"},
+}
+# Where format 1's behaviour is not the default. Its HDSH constants are spelt out, so that the defaults can move.
+_ADDED: dict[str, dict[str, Any]] = {
+    "lookalike.TimmBackbone": {"own_summary": False},
+    "lookalike.TransformersBackbone": {"own_summary": False},
+    "lookalike.HdshHead": {"class_scale": 30.0, "full_trust_bits": 36, "familiar_share": 0.7},
+}
+_TENSORS = {"centres": "criterion.loss.centres", "prototypes": "criterion.loss.prototypes"}
+
+
+def from_format_1(description: Any) -> Any:
+    if not isinstance(description, dict) or "class" not in description:
+        return description
+    name = description["class"]
+    renamed = _ARGUMENTS.get(name, {})
+    arguments = {renamed.get(key, key): from_format_1(value) for key, value in description["arguments"].items()}
+    return {"class": _CLASSES.get(name, name), "arguments": arguments | _ADDED.get(name, {})}
+
+
+def tensors_from_format_1(tensors: dict[str, Any]) -> dict[str, Any]:
+    return {_TENSORS.get(name, name): tensor for name, tensor in tensors.items()}

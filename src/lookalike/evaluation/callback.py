@@ -1,0 +1,157 @@
+"""The Lightning callback that scores any module's validation and test steps."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.utilities import CombinedLoader
+from torch.utils.data import DistributedSampler, RandomSampler, SequentialSampler
+
+from lookalike.data.sampling import Shard
+from lookalike.encoders.encoder import Encoder
+from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.evaluation.metric import RetrievalScores, as_signatures, with_map
+from lookalike.evaluation.reranking import Reranker
+from lookalike.evaluation.scoring import Evaluation
+from lookalike.evaluation.signature_scores import SignatureScores
+
+MONITOR = "val/map"
+
+
+class RetrievalEvaluation(Callback):
+    """Scores what a module's validation and test steps return, and logs it as `val/map`, `test/map` and so on.
+
+    Lookalike's methods need nothing more. A module of your own returns `{"embeddings": ..., "labels": ...}` from
+    those steps, perhaps with `is_query` and `is_gallery`, as `RetrievalScores.update` takes them. With one of
+    Lookalike's DataModules, the data's own queries, gallery and definition of AP are used.
+
+    Args:
+        rerank: a second look at each ranking, outside `fit`, for Lookalike's methods and DataModules.
+
+    Attributes:
+        figures: what the last validation or test logged.
+
+    Example:
+        ```python
+        trainer = pl.Trainer(callbacks=[RetrievalEvaluation(), EarlyStopping("val/map", mode="max")])
+        ```
+    """
+
+    def __init__(self, rerank: Reranker | None = None) -> None:
+        self.rerank = rerank
+        self.figures: dict[str, float] = {}
+        self.evaluation: Evaluation | None = None
+        self._passes: list[_Pass] = []
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.rerank and getattr(pl_module, "num_bits", None):  # before any training
+            raise self.rerank.needs_floats()
+
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.rerank and isinstance(encoder := getattr(pl_module, "encoder", None), Encoder):
+            self.rerank.check(encoder)
+        loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+        limits = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
+        flat = (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders, "sequential")).flattened
+        self._passes = [_Pass(trainer, loader, limit) for loader, limit in zip(flat, limits, strict=True)]
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        self._passes[dataloader_idx].add(outputs, batch_idx)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        passes, self._passes = self._passes, []
+        if trainer.sanity_checking:
+            return
+        self.figures, stage = {}, "test" if trainer.testing else "val"
+        for number, one in enumerate(passes):
+            figures, self.evaluation = one.score(None if trainer.state.fn == "fit" else self.rerank)
+            if not trainer.testing:
+                names = ("map", "map_seen", "map_unseen") if "map_unseen" in figures else ("map",)
+                figures = {name: figures[name] for name in (*names, "precision_at_1") if name in figures}
+            suffix = f"/dataloader_idx_{number}" if len(passes) > 1 else ""
+            self.figures |= {f"{stage}/{name}{suffix}": float(value) for name, value in figures.items()}
+        # Every process has the same figures. Lightning only asks for their mean.
+        pl_module.log_dict(self.figures, sync_dist=True)
+
+    on_test_epoch_start = on_validation_epoch_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
+
+
+class _Pass:
+    """One loader's images on their way to a score."""
+
+    def __init__(self, trainer: Trainer, loader: Any, limit: float) -> None:
+        self._trainer, self._loader, self._module = trainer, loader, trainer.lightning_module
+        self._sampler, self._count = getattr(loader, "sampler", None), 0
+        self._is_cut = hasattr(self._sampler, "__len__") and limit < len(loader)
+        task = self._sampler.task if isinstance(self._sampler, Shard) and not self._is_cut else None
+        self._signatures = SignatureScores(task, getattr(self._module, "rule", None))
+        self._embeddings = RetrievalScores()
+        self._by_signatures = task is not None or hasattr(self._module, "wanted_inputs")
+
+    def add(self, outputs: Any, step: int) -> None:
+        if isinstance(self._sampler, Shard) and not len(self._sampler.batch(step)):
+            return
+        rows = outputs.get("signatures", outputs.get("embeddings")) if isinstance(outputs, Mapping) else None
+        if rows is None or (outputs.get("labels") is None and self._signatures.task is None):
+            raise self._nothing_to_score(outputs)
+        ids = self._ids(step, len(rows))
+        if self._by_signatures:
+            labels = None if self._signatures.task else torch.as_tensor(outputs["labels"]).cpu().numpy()
+            self._signatures.update(ids, rows if "signatures" in outputs else as_signatures(rows), labels)
+        else:
+            roles = outputs.get("is_query"), outputs.get("is_gallery")
+            self._embeddings.update(rows, outputs["labels"], *roles, ids=torch.from_numpy(ids))
+
+    def score(self, reranker: Reranker | None) -> tuple[dict[str, float], Evaluation | None]:
+        if self._is_cut and not self._trainer.fast_dev_run:  # type: ignore[attr-defined]
+            warnings.warn(
+                "The Trainer limits the batches, so only those images search each other. "
+                "The figures cannot be compared with those of the whole gallery.",
+                LookalikeWarning,
+                stacklevel=2,
+            )
+        if reranker and not (self._signatures.task and hasattr(self._module, "wanted_inputs")):
+            raise LookalikeError("Re-ranking needs one of Lookalike's methods and DataModules, and all its batches.")
+        if not self._by_signatures:
+            return {name: float(value) for name, value in self._embeddings.compute().items()}, None
+        rerank = reranker.for_tasks(self._module.encoder, self._loader.dataset.records) if reranker else None  # type: ignore[arg-type]
+        evaluation = self._signatures.compute(rerank)
+        return with_map(evaluation), evaluation
+
+    def _ids(self, step: int, count: int) -> np.ndarray:
+        """Equal for an image and its repeats, on whichever process."""
+        sampler, trainer = self._sampler, self._trainer
+        if isinstance(sampler, Shard):
+            if count != len(ids := sampler.batch(step)):
+                raise LookalikeError(f"A step returned {count} embeddings for {len(ids)} images. Give one for each.")
+            return ids
+        places = np.arange(self._count, self._count + count)
+        self._count += count
+        if type(sampler) in (SequentialSampler, RandomSampler):  # every process has all images: the first one's count
+            return places
+        places = places * trainer.world_size + trainer.global_rank
+        repeats = isinstance(sampler, DistributedSampler) and trainer.world_size > 1
+        return places % len(sampler.dataset) if repeats else places  # type: ignore[union-attr, arg-type]
+
+    def _nothing_to_score(self, outputs: Any) -> LookalikeError:
+        step = f"{type(self._module).__name__}.{'test' if self._trainer.testing else 'validation'}_step"
+        if isinstance(outputs, Mapping) and "signatures" in outputs:
+            return LookalikeError("RetrievalEvaluation has nothing to score by: let the loader give (images, labels).")
+        given = f"the keys {list(outputs)}" if isinstance(outputs, Mapping) else type(outputs).__name__
+        return LookalikeError(
+            f"RetrievalEvaluation has nothing to score: {step} returned {given}. It must return "
+            '{"embeddings": a (batch, size) tensor, "labels": a (batch,) or (batch, classes) tensor}.'
+        )

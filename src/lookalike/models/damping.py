@@ -1,0 +1,37 @@
+"""Damping the directions in which images vary within their class. Such variation is much the same in new classes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from lookalike.encoders.transforms import Damping
+from lookalike.maths.relevance import is_labelled
+from lookalike.maths.spectrum import Spectrum
+from lookalike.models.fitting import FittingImages, Rows, Transform
+
+_KNEE = 2.0  # in mean variances
+
+
+def within_classes(reader: Damping, images: FittingImages, sample: Rows) -> Tensor:
+    """How each labelled image of the sample differs from the mean of all images of its class, or classes.
+
+    The sample's vectors are what `reader.layers` gives.
+    """
+    means = images.class_means(reader.layers, reader.dim)
+    labelled = is_labelled(sample.labels)
+    vectors, labels = sample.vectors[labelled], sample.labels[labelled]
+    centres = means[labels] if labels.ndim == 1 else normalize(labels.float(), p=1) @ means
+    return vectors - centres
+
+
+def damp(reader: Damping, mean: Tensor, noise: Sequence[Tensor]) -> None:
+    """Centres `reader`, and damps the directions in which the rows of `noise` vary."""
+    damping = Spectrum.from_vectors(torch.cat(list(noise))).damping(_KNEE) if noise else torch.zeros(0, reader.dim)
+    reader.assign(mean, damping)
+
+
+def read_on_cpu(module: Transform, vectors: Tensor, device: torch.device) -> Tensor:
+    """A sample is kept on the CPU, where float64 is always at hand, and the module may be elsewhere."""
+    return torch.cat([module(chunk.to(device)).cpu() for chunk in vectors.split(1024)])
