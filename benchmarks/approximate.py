@@ -1,29 +1,27 @@
-"""faiss's approximate indexes for binary codes, with their recall, beside the exact scan."""
+"""faiss's approximate indexes for binary codes, with their recall, beside the exact scan and the pruned search."""
 
 import time
 from typing import Any
 
 import faiss
 import numpy as np
-from measuring import race
+from measuring import K, one_by_one, race
 
 from lookalike.search import Codes, Gallery
 
 HNSW_SIZE = 200_000  # its graph takes minutes to build for a million codes
 
 
-def ivf(codes: Codes, queries: Codes, k: int, threads: int) -> dict[str, Any]:
-    index = faiss.IndexBinaryIVF(faiss.IndexBinaryFlat(codes.num_bits), codes.num_bits, 1024)
+def ivf(codes: Codes, queries: Codes, threads: int) -> dict[str, Any]:
     start = time.perf_counter()
-    index.train(codes.bits[:100_000])
-    index.add(codes.bits)
+    index = _inverted_index(codes)
     figures: dict[str, Any] = {"size": len(codes), "build_s": time.perf_counter() - start}
     for index.nprobe in (1, 4, 16):
-        figures[f"nprobe_{index.nprobe}"] = _compare(index, Gallery(codes, threads=threads), queries, k)
+        figures[f"nprobe_{index.nprobe}"] = _compare(index, Gallery(codes, threads=threads), queries)
     return figures
 
 
-def hnsw(codes: Codes, queries: Codes, k: int, threads: int) -> dict[str, Any]:
+def hnsw(codes: Codes, queries: Codes, threads: int) -> dict[str, Any]:
     codes = codes[:HNSW_SIZE]
     index = faiss.IndexBinaryHNSW(codes.num_bits, 16)
     start = time.perf_counter()
@@ -31,17 +29,50 @@ def hnsw(codes: Codes, queries: Codes, k: int, threads: int) -> dict[str, Any]:
     figures: dict[str, Any] = {"size": len(codes), "build_s": time.perf_counter() - start}
     for breadth in (128, 512):
         index.hnsw.efSearch = breadth
-        figures[f"ef_{breadth}"] = _compare(index, Gallery(codes, threads=threads), queries, k)
+        figures[f"ef_{breadth}"] = _compare(index, Gallery(codes, threads=threads), queries)
     return figures
 
 
-def _compare(index: faiss.IndexBinary, exact: Gallery, queries: Codes, k: int) -> dict[str, float]:
-    times = race(
-        {"faiss": lambda query: index.search(query.bits, k), "exact": lambda query: exact.search(query, k)},
-        [queries[[row]] for row in range(len(queries))],
-    )
-    distances, positions = index.search(queries.bits, k)
-    # Any code as near as the true k-th is a right answer, however the tie is broken.
-    farthest = np.rint((1 - exact.search(queries, k).scores[:, -1:]) * queries.num_bits)
-    recall = np.mean((distances <= farthest) & (positions >= 0))
-    return {"ms": times["faiss"].mean(), "recall": recall, "exact_scan_ms": times["exact"].mean()}
+def beside_pruned(pruned: Gallery, kinds: dict[str, Codes]) -> dict[str, dict[str, float]]:
+    """For each kind of query: a search of the class lists, and IVF with the fewest probes that recall as much."""
+    codes, figures = pruned.signatures, {}
+    index = _inverted_index(codes)
+    for kind, queries in kinds.items():
+        own_recall = _recall(codes, queries, pruned.search(queries, K).positions)
+        index.nprobe = 1
+        while (recall := _recall(codes, queries, index.search(queries.bits, K)[1])) < own_recall:
+            index.nprobe += 1 + index.nprobe // 16
+        ms = _race(index, pruned, queries)
+        figures[kind] = {"speedup": ms["faiss"] / ms["ours"], "faiss_ms": ms["faiss"], "ours_ms": ms["ours"]}
+        figures[kind] |= {
+            "faiss_recall": recall,
+            "our_recall": own_recall,
+            "lists": index.nlist,
+            "nprobe": index.nprobe,
+        }
+    return figures
+
+
+def _inverted_index(codes: Codes) -> faiss.IndexBinaryIVF:
+    num_lists = 2 ** round(np.log2(len(codes)) / 2)
+    index = faiss.IndexBinaryIVF(faiss.IndexBinaryFlat(codes.num_bits), codes.num_bits, num_lists)
+    index.train(codes.bits[np.random.default_rng(0).permutation(len(codes))[:100_000]])
+    index.add(codes.bits)
+    return index
+
+
+def _compare(index: faiss.IndexBinary, exact: Gallery, queries: Codes) -> dict[str, float]:
+    ms, recall = _race(index, exact, queries), _recall(exact.signatures, queries, index.search(queries.bits, K)[1])
+    return {"ms": ms["faiss"], "recall": recall, "exact_scan_ms": ms["ours"]}
+
+
+def _race(index: faiss.IndexBinary, gallery: Gallery, queries: Codes) -> dict[str, float]:
+    contestants = {"faiss": lambda query: index.search(query.bits, K), "ours": lambda query: gallery.search(query, K)}
+    return {name: each.mean() for name, each in race(contestants, one_by_one(queries), gallery.threads).items()}
+
+
+def _recall(codes: Codes, queries: Codes, positions: np.ndarray) -> float:
+    """The share of results that are as near as the true k-th by Hamming distance, however a tie is broken."""
+    farthest = np.rint((1 - Gallery(codes).search(queries, K).scores[:, -1:]) * codes.num_bits)
+    distances = np.bitwise_count(codes.bits[positions] ^ queries.bits[:, None]).sum(axis=2)
+    return np.mean((distances <= farthest) & (positions >= 0))

@@ -7,29 +7,49 @@ from typing import Any
 
 import numpy as np
 
+from lookalike.search import Gallery, Signatures, reference
+
 Search = Callable[[Any], object]
 
+K = 100
+ROUNDS = 5
 
-def race(contestants: dict[str, Search], queries: Sequence[Any], rounds: int = 5) -> dict[str, np.ndarray]:
+
+def race(contestants: dict[str, Search], queries: Sequence[Any], threads: int = 1) -> dict[str, np.ndarray]:
     """Each contestant's milliseconds for each of the queries.
 
     They take turns, a share of the queries at a time, so that a change in the machine's load hits all alike.
+    One thread is timed by its own CPU clock, which stands still while other programs run.
     """
+    clock = time.thread_time if threads == 1 else time.perf_counter
     for search in contestants.values():
         search(queries[0])  # compiles, and builds what is built on first use
     times: dict[str, list[float]] = {name: [] for name in contestants}
-    for turn in range(rounds):
+    for turn in range(ROUNDS):
         for name, search in contestants.items():
-            for query in queries[turn::rounds]:
-                start = time.perf_counter()
+            for query in queries[turn::ROUNDS]:
+                start = clock()
                 search(query)
-                times[name].append(1000 * (time.perf_counter() - start))
+                times[name].append(1000 * (clock() - start))
     return {name: np.array(each) for name, each in times.items()}
 
 
 def require_equal(found: np.ndarray, expected: np.ndarray, what: str) -> None:
     if not np.array_equal(found, expected):
         raise SystemExit(f"Wrong answer: {what}.")
+
+
+def one_by_one(queries: Signatures) -> list[Signatures]:
+    return [queries[[row]] for row in range(len(queries))]
+
+
+def require_exact(gallery: Gallery, queries: Signatures) -> None:
+    stored = gallery.signatures
+    for query in one_by_one(queries):
+        parts = (stored[start : start + 4096] for start in range(0, len(stored), 4096))
+        scores = np.concatenate([reference.scores(query, part, gallery.rule) for part in parts])
+        expected = np.argsort(-scores, kind="stable")[:K]
+        require_equal(gallery.search(query, K).positions[0], expected, "the ranking differs from the reference's")
 
 
 def show(figures: dict[str, Any], as_json: bool) -> None:

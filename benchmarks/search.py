@@ -1,22 +1,20 @@
-"""Search at ImageNet's size beside IndexBinaryFlat. The first six figures are faiss's time over ours."""
+"""Search at ImageNet's size beside faiss, on one thread each. The first figures are faiss's time over ours."""
 
 import argparse
 import time
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import approximate
 import faiss
 import numpy as np
-from measuring import race, require_equal, show
+import quantised
+from measuring import K, one_by_one, race, require_equal, require_exact, show
 from synthetic import IMAGENET_SIZE, TRAINED, Model, Statistics, measure
 
-from lookalike.search import Codes, Gallery, Rule, concatenate, reference
-from lookalike.search.threads import available_cores
+from lookalike.search import Codes, Gallery, Rule, concatenate
 
-K = 100
 NUM_CLASSES = 1000
 NUM_QUERIES = 500
 SEEN_EARLY_STOPS = 0.7  # the most of the seen queries that may finish without a scan under `adaptive`
@@ -42,41 +40,27 @@ def stops_early(adaptive: Gallery, queries: Codes) -> np.ndarray:
     return adaptive.search(queries, K).scores[:, -1] > 1
 
 
-def one_by_one(queries: Codes) -> list[Codes]:
-    return [queries[[row]] for row in range(len(queries))]
-
-
 def against_faiss(gallery: Gallery, calls: list[Codes]) -> dict[str, float]:
     """The times of `calls`, each one query or a batch, after checking the first one's answers."""
     codes = gallery.signatures
     index = faiss.IndexBinaryFlat(codes.num_bits)
     index.add(codes.bits)
-    alone = Gallery(codes, gallery.rule, threads=1)
     if gallery.rule.scoring == "hash":
         queries = concatenate(calls)[:1000]
         expected = 1 - index.search(queries.bits, K)[0] / codes.num_bits
         require_equal(gallery.search(queries, K).scores, expected, "the distances differ from faiss's")
-    for query in one_by_one(concatenate(calls)[:4]):
-        parts = (codes[start : start + 4096] for start in range(0, len(codes), 4096))
-        scores = np.concatenate([reference.scores(query, part, gallery.rule) for part in parts])
-        expected = np.argsort(-scores, kind="stable")[:K]
-        require_equal(gallery.search(query, K).positions[0], expected, "the ranking differs from the reference's")
+    require_exact(gallery, concatenate(calls)[:4])
     times = race(
-        {
-            "faiss": lambda queries: index.search(queries.bits, K),
-            "ours": lambda queries: gallery.search(queries, K),
-            "ours_one_thread": lambda queries: alone.search(queries, K),
-        },
+        {"faiss": lambda queries: index.search(queries.bits, K), "ours": lambda queries: gallery.search(queries, K)},
         calls,
+        gallery.threads,
     )
     return {name: each.mean() for name, each in times.items()} | {"ours_median": np.median(times["ours"])}
 
 
-def read_once(codes: Codes, threads: int) -> float:
-    """Milliseconds to read every byte of the codes: the limit for a scan that looks at all their bits."""
-    with ThreadPoolExecutor(threads) as pool:
-        shares = np.array_split(codes.bits.ravel(), threads)
-        return race({"read": lambda _: list(pool.map(np.max, shares))}, range(50))["read"].mean()
+def read_once(codes: Codes) -> float:
+    """Milliseconds for one thread to read every byte: the limit for a scan that looks at all bits."""
+    return race({"read": lambda _: codes.bits.max()}, range(50))["read"].mean()
 
 
 def at_size(statistics: Statistics, size: int, num_classes: int, threads: int) -> dict[str, Any]:
@@ -92,7 +76,7 @@ def at_size(statistics: Statistics, size: int, num_classes: int, threads: int) -
             gallery.search(query, K)
         build_s, held = time.perf_counter() - start, tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
-        times = race({"ours": lambda query, gallery=gallery: gallery.search(query, K)}, one_by_one(queries))
+        times = race({"ours": lambda query, gallery=gallery: gallery.search(query, K)}, one_by_one(queries), threads)
         figures[scoring] = {"ms": times["ours"].mean(), "build_s": build_s, "engine_mb": held / 1e6}
     return figures
 
@@ -108,17 +92,23 @@ def headline(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
         "flat_256": against_faiss(flat, one_by_one(queries)),
         "batch_256": against_faiss(flat, [model.queries(1000)[0] for _ in range(3)]),
     }
-    read_ms = {"256": read_once(codes, threads)}
+    read_ms = {"256": read_once(codes)}
     for num_bits in (64, 512):
         other = Model(statistics, num_bits, NUM_CLASSES)
         gallery = Gallery(other.gallery(size)[0], threads=threads)
         ms[f"flat_{num_bits}"] = against_faiss(gallery, one_by_one(other.queries(NUM_QUERIES)[0]))
-        read_ms[str(num_bits)] = read_once(gallery.signatures, threads)
+        read_ms[str(num_bits)] = read_once(gallery.signatures)
 
     likely_classes = np.mean(np.sum(queries.probabilities >= product.rule.threshold, axis=1))
-    return {name: times["faiss"] / times["ours"] for name, times in ms.items()} | {
+    inverted = approximate.beside_pruned(product, {"all": queries, "seen": model.queries(NUM_QUERIES)[0]})
+    quantised_ms, memory = quantised.at_scale(statistics, size, NUM_CLASSES, threads)
+    ms |= quantised_ms
+    return quantised.speedups(ms) | {
+        "hierarchical_256_ivf": inverted["all"]["speedup"],
         "setting": {"size": size, "classes": NUM_CLASSES, "k": K, "threads": threads, "faiss": faiss.__version__},
         "ms": ms,
+        "quantised_memory": memory,
+        "ivf_at_same_recall": inverted,
         "read_once_ms": read_ms,
         "adaptive_queries": {"seen": 0.5, "stop_early": stops_early(adaptive, queries).mean()},
         "class_lists": {
@@ -137,8 +127,8 @@ def extras(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
     codes, queries = model.gallery(size)[0], half_unseen(model)
     return {
         "ten_times_the_size": at_size(statistics, 10 * size, NUM_CLASSES, threads),
-        "faiss_ivf": approximate.ivf(codes, queries, K, threads),
-        "faiss_hnsw": approximate.hnsw(codes, queries, K, threads),
+        "faiss_ivf": approximate.ivf(codes, queries, threads),
+        "faiss_hnsw": approximate.hnsw(codes, queries, threads),
     }
 
 
@@ -146,7 +136,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--extras", action="store_true", help="instead: faiss's IVF and HNSW, and ten times the size")
-    parser.add_argument("--threads", type=int, default=available_cores(), help="for faiss and for us")
+    parser.add_argument("--threads", type=int, default=1, help="for both sides; faiss gives a single query only one")
     parser.add_argument("--match", type=Path, metavar="FILE.npz", help="real signatures to imitate: see synthetic.py")
     options = parser.parse_args()
     statistics = measure(options.match) if options.match else TRAINED

@@ -7,7 +7,9 @@ probabilities, bit_weights, confidence), each image's `labels`, and `seen`: whet
 """
 
 import argparse
+import math
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from pprint import pprint
 
@@ -17,6 +19,8 @@ from lookalike.search import Codes
 
 IMAGENET_SIZE = 1_281_167
 QUANTILES = np.linspace(0, 1, 11)
+# The i-th principal variance goes as i to minus this. Fitted on 128 of dinov2_small's, on a part of Caltech-101.
+VARIANCE_DECAY = 0.8
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,14 @@ class Model:
         packed = np.packbits(np.stack([weights & 1, weights >> 1], axis=1), axis=-1, bitorder="little")
         return Codes(self._encode(labels), self.num_bits, classes, probabilities, packed, confidence), labels
 
+    def embeddings(self, labels: np.ndarray, dim: int) -> np.ndarray:
+        """Unit float32 (N, dim), as after a PCA and a random rotation: a class's Gaussian centre, plus noise."""
+        centres, axes = _embedding_space(2 * self.num_classes, dim)
+        cosine = math.cos(math.pi * self.statistics.within_class)  # at which random hyperplanes part so many bits
+        noise = self.rng.standard_normal((len(labels), dim), np.float32)
+        vectors = (cosine**0.5 * centres[labels] + (1 - cosine) ** 0.5 * noise) @ axes
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
     def _flips(self, size: int, rate: float) -> np.ndarray:
         chosen = self.rng.integers(256, size=(size, self.num_bits), dtype=np.uint8) < round(256 * rate)
         return np.packbits(chosen, axis=1, bitorder="little")
@@ -104,6 +116,13 @@ class Model:
             np.hstack([top, others]).astype(np.float16),
             np.interp(sureness, QUANTILES, head.confidence).astype(np.float32),
         )
+
+
+@cache
+def _embedding_space(num_centres: int, dim: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    axes = np.arange(1, dim + 1)[:, None] ** (-VARIANCE_DECAY / 2) * np.linalg.qr(rng.normal(size=(dim, dim))).Q
+    return rng.standard_normal((num_centres, dim), np.float32), axes.astype(np.float32)
 
 
 def _flip_rate(distance: float) -> float:

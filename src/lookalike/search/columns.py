@@ -87,13 +87,20 @@ def exact_score(columns: Columns, slot: int, tables: np.ndarray, weights: np.nda
 @kernel
 def all_scores(columns: Columns, by_byte: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> None:
     """Fill `scores` (N,), by position, given a table (bytes, 256) for each column."""
-    sums, cell = np.empty(4 * LANES), 0
+    sums, cell, in_fours = np.empty(4 * LANES), 0, len(by_byte) // 4 * 4
     for start in range(0, len(scores), len(sums)):
         count = min(len(sums), len(scores) - start)
         sums[:] = 0
-        for column in range(len(by_byte)):
+        for column in range(in_fours, len(by_byte)):
             for lane in range(count):
                 sums[lane] += by_byte[column, columns.codes[column, np.uint64(start + lane)]]
+        for first in range(0, in_fours, 4):  # which saves three in four loads and stores of a sum
+            tables, codes = by_byte[first:], columns.codes[first:]
+            for lane in range(count):
+                total = sums[lane]
+                for column in range(4):
+                    total += tables[column, codes[column, np.uint64(start + lane)]]
+                sums[lane] = total
         for lane in range(count):
             cell, term = _cell_term(columns, start + lane, cell, weights)
             scores[columns.positions[start + lane]] = sums[lane] + term
