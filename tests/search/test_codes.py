@@ -126,3 +126,14 @@ def test_read_only_and_strided_arrays():
     for array in codes.arrays().values():
         array.flags.writeable = False
     assert_equals_reference(rng, codes[:5], codes, Rule("adaptive"), 30, 2)
+
+
+@pytest.mark.parametrize("num_bits", [12, 256])
+def test_without_classes_the_adaptive_rule_is_the_weighted_share_of_equal_bits(num_bits):
+    rng = np.random.default_rng(0)
+    margins = rng.normal(size=(600, num_bits))
+    codes, rule = Codes.from_margins(margins, weighted=True), Rule("adaptive")
+    assert_equals_reference(rng, codes[:3], codes, rule, k=10, threads=1)
+    weights = np.rint(3 * np.abs(margins[0]) / np.abs(margins[0]).max())
+    (positions,), (scores,) = Gallery(codes, rule).search(codes[:1], 10)
+    assert scores == pytest.approx((margins[positions] * margins[0] > 0) @ weights / weights.sum())

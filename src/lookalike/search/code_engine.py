@@ -25,6 +25,7 @@ class CodeEngine:
     def __init__(self, codes: Codes, rule: Rule) -> None:
         self._codes = codes
         self._rule = rule
+        self._reads_classes = rule.reads_classes(codes)
         self._rule_number = RULES.index(rule.scoring)
         self._penalty = 0.0 if rule.scoring in ("hash", "adaptive") else OUTSIDER_PENALTY
 
@@ -42,7 +43,7 @@ class CodeEngine:
 
     def search(self, queries: Codes, k: int, threads: int) -> Hits:
         words, weighted = query_words(queries, self._rule), is_weighted(queries, self._rule)
-        if self._rule.scoring == "hash":
+        if not self._reads_classes:
             return self._nearest(words, weighted, k, threads)
 
         hits = Hits(np.empty((len(words), k), np.int64), np.empty((len(words), k)))
@@ -63,7 +64,7 @@ class CodeEngine:
         for query, wanted in zip(words, targets, strict=True):
             total = total_weight(query)
             distances = np.arange(total + 1, dtype=np.uint32)
-            if self._rule.scoring == "hash":
+            if not self._reads_classes:
                 look_up_distances(self._rows, query, distances, buckets)
                 yield place(buckets, len(distances), wanted)
                 continue
@@ -77,7 +78,7 @@ class CodeEngine:
             yield place(buckets, ladder.num_buckets, wanted)
 
     def count_candidates(self, queries: Codes) -> list[int]:
-        if self._rule.scoring == "hash":
+        if not self._reads_classes:
             return [len(self._codes)] * len(queries)
         words = query_words(queries, self._rule)
         return [len(positions) for positions, _ in self._candidates(queries, words)]

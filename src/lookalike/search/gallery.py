@@ -53,7 +53,8 @@ class Gallery:
         else:
             from lookalike.search.code_engine import CodeEngine  # importing numba takes a moment
 
-            self.rule.require_fields(self.signatures, as_queries=False)
+            if self.rule.reads_classes(self.signatures):
+                self.rule.require_fields(self.signatures, as_queries=False)
             self._engine = CodeEngine(self.signatures, self.rule)
 
     def __len__(self) -> int:
@@ -116,7 +117,11 @@ class Gallery:
                 f"The queries are {_describe(queries)}, but the gallery holds {_describe(self.signatures)}. "
                 "Encode both with the same model."
             )
-        if isinstance(queries, Codes):
+        if (
+            isinstance(queries, Codes)
+            and isinstance(self.signatures, Codes)
+            and self.rule.reads_classes(self.signatures)
+        ):
             self.rule.require_fields(queries, as_queries=True)
         if isinstance(queries, Quantised) and queries.tables is None:
             raise LookalikeError("A query needs its look-up tables, which stored signatures lack. Encode it again.")

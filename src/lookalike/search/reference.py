@@ -56,7 +56,7 @@ def scores(query: Signatures, gallery: Signatures, rule: Rule) -> np.ndarray:
         return look_up_sum(query, gallery) + class_term(query, gallery)
     assert isinstance(query, Codes) and isinstance(gallery, Codes)
     h, r = code_similarity(query, gallery, rule), class_similarity(query, gallery, rule)
-    if rule.scoring == "hash":
+    if not rule.reads_classes(gallery):
         return h
     if rule.scoring == "adaptive":
         assert query.confidence is not None

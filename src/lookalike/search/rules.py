@@ -36,9 +36,13 @@ class Rule:
             if not square or not np.all((similarity >= 0) & (similarity <= 1)):
                 raise LookalikeError("The class similarity must be a square matrix of numbers from 0 to 1.")
 
+    def reads_classes(self, gallery: Codes) -> bool:
+        """Without classes `adaptive` is Hw alone, which any method's codes can be ranked by."""
+        return self.scoring != "hash" and (self.scoring != "adaptive" or gallery.classes is not None)
+
     def require_fields(self, codes: Codes, *, as_queries: bool) -> None:
-        """Refuse codes that lack what this rule reads."""
-        if self.scoring != "hash" and codes.classes is None:
+        """Refuse codes that lack what this rule reads of classes."""
+        if codes.classes is None:
             raise LookalikeError(
                 f"model.scoring={self.scoring} needs class probabilities, and these codes have none. "
                 "Use model.scoring=hash."
