@@ -1,18 +1,19 @@
-"""The user's cache folder: a store of limited size that many processes can share."""
+"""The user's cache folder: features up to a limit, and small facts about files."""
 
 import functools
 import os
 import shutil
-import sqlite3
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import diskcache
 import platformdirs
 
-from lookalike.errors import LookalikeError
+from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.store import Segment, Store, segments
 
 DEFAULT_LIMIT_GB = 20
+_FACT_BYTES = 400_000_000  # of each kind: the digests of 4 million files
 
 
 def cache_folder() -> Path:
@@ -26,44 +27,87 @@ def part_folder(name: str) -> Path:
 def size_limit() -> int:
     gigabytes = os.environ.get("LOOKALIKE_CACHE_GB", DEFAULT_LIMIT_GB)
     try:
-        return int(float(gigabytes) * 1e9)
-    except ValueError:
+        return max(int(float(gigabytes) * 1e9), 0)
+    except (ValueError, OverflowError):
         raise LookalikeError(f"LOOKALIKE_CACHE_GB={gigabytes} is not a number: try 20.") from None
 
 
-def store() -> diskcache.Cache:
-    """Keys are text and values are bytes or numbers, so nothing is pickled. The oldest entries leave first."""
-    return _open(part_folder("store"), size_limit())
+def feature_segments() -> list[Segment]:
+    return segments(part_folder("features").glob("*"))
+
+
+def facts(question: str) -> Store:
+    return _open_facts(part_folder("facts") / question)
 
 
 def remembered(path: Path, question: str, answer: Callable[[Path], str]) -> str:
     """`answer(path)`, worked out once for each state of the file."""
-    stat = path.stat()
-    key = f"{question} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {str(path.absolute())!a}"
-    known: bytes | None = store().get(key, retry=True)
-    if known is None:
-        known = os.fsencode(answer(path))
-        store().set(key, known, retry=True)
-    return os.fsdecode(known)
+    (outcome,) = remembered_for_each([path], question, answer)
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def remembered_for_each(paths: Sequence[Path], question: str, answer: Callable[[Path], str]) -> list[str | Exception]:
+    """A file that cannot be read gets its error for an answer. That is not remembered, as it may pass."""
+    states = list(map(file_state, paths))
+    outcomes: list[str | Exception] = []
+    fresh = {}
+    for path, state, known in zip(paths, states, facts(question).get(states), strict=True):
+        try:
+            outcomes.append(text := answer(path) if known is None else os.fsdecode(known))
+        except (OSError, LookalikeError) as error:
+            outcomes.append(error)
+            continue
+        if known is None and state:
+            fresh[state] = os.fsencode(text)
+    keep(facts(question), list(fresh), list(fresh.values()))
+    return outcomes
+
+
+def file_state(path: Path) -> str:
+    """Changes whenever the file does. Empty if there is no such file."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return ""
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {str(path.absolute())!a}"
+
+
+def keep(store: Store, keys: Sequence[str], values: Sequence[bytes]) -> bool:
+    """Whether it worked. A cache that takes nothing costs time, and stops no run."""
+    try:
+        if keys:
+            store.put(keys, values)
+    except OSError as error:
+        warnings.warn(
+            f"The cache in {cache_folder()} cannot be written to ({error.strerror}), so work will be repeated. "
+            "Free some space, or set LOOKALIKE_CACHE to another folder.",
+            LookalikeWarning,
+            stacklevel=1,
+        )
+        return False
+    return True
 
 
 def describe() -> dict[str, object]:
-    gigabytes = {"size_gb": round(store().volume() / 1e9, 3), "limit_gb": size_limit() / 1e9}
-    return {"folder": str(cache_folder()), "entries": len(store()), **gigabytes}
+    size = sum(file.stat().st_size for file in cache_folder().glob("lookalike-*/**/*") if file.is_file())
+    entries = sum(segment.num_entries for segment in feature_segments())
+    gigabytes = {"size_gb": round(size / 1e9, 3), "limit_gb": size_limit() / 1e9}
+    return {"folder": str(cache_folder()), "entries": entries, **gigabytes}
 
 
 def clear() -> None:
     """Removes only what Lookalike put there: LOOKALIKE_CACHE may name a folder that holds other things."""
-    _open.cache_clear()
+    _open_facts.cache_clear()
     for part in cache_folder().glob("lookalike-*"):
         shutil.rmtree(part)
 
 
 @functools.cache
-def _open(folder: Path, limit: int) -> diskcache.Cache:
-    try:
-        return diskcache.Cache(folder, size_limit=limit)
-    except (OSError, sqlite3.Error) as error:
-        raise LookalikeError(
-            f"The cache in {folder} cannot be opened ({error}). Delete that folder, or set LOOKALIKE_CACHE to another."
-        ) from error
+def _open_facts(folder: Path) -> Store:
+    size = 0
+    for segment in reversed(segments([folder])):
+        if (size := size + segment.size) > _FACT_BYTES:
+            segment.remove()
+    return Store(folder, segment_bytes=_FACT_BYTES // 16)

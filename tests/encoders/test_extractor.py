@@ -20,5 +20,5 @@ def test_turned_views_are_added_at_their_weight_and_cached_apart(photos):
 
     source, cpu = ImageSource(photos / "coffee/00.jpg"), torch.device("cpu")
     FeatureCache(plain, cpu).extract(to_tensor([picture]), [source], [file_digest(source.content)])
-    assert FeatureCache(plain, cpu).known.get(source) is not None
-    assert FeatureCache(turned, cpu).known.get(source) is None
+    assert FeatureCache(plain, cpu).known.get([source])[0] is not None
+    assert FeatureCache(turned, cpu).known.get([source])[0] is None

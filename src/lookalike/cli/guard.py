@@ -3,13 +3,11 @@
 import io
 import os
 import signal
-import sqlite3
 import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from lookalike.cache import cache_folder
 from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.terminal import note, printable
 
@@ -23,8 +21,6 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.strerror:
         place = f": {error.filename}" if error.filename else ""
         return f"{error.strerror}{place}. Check the path, its permissions and the free space, and run this again."
-    if isinstance(error, sqlite3.DatabaseError):
-        return f"The cache in {cache_folder()} failed ({error}). Free some space, or run: lookalike info --clear-cache"
     return None
 
 

@@ -1,6 +1,6 @@
 """From ids to batches: cached features where there are some, decoded pixels for the rest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
@@ -21,7 +21,7 @@ PLAIN_INPUT = Preprocessing(224)
 
 
 class KnownFeatures(Protocol):
-    def get(self, source: ImageSource) -> np.ndarray | None: ...
+    def get(self, sources: Sequence[ImageSource]) -> list[np.ndarray | None]: ...
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Batches(Dataset[Batch]):
     def __getitem__(self, draw: np.ndarray | Draw) -> Batch:
         ids, seed = draw if isinstance(draw, Draw) else (draw, 0)
         sources = {image: self.records.source(image) for image in ids.tolist()}
-        found = {image: self.known.get(source) for image, source in sources.items()} if self.known else {}
+        found = dict(zip(sources, self.known.get(list(sources.values())), strict=True)) if self.known else {}
         missing = [image for image in sources if found.get(image) is None]
         outcomes = dict(zip(missing, in_threads(self._decode, [sources[image] for image in missing]), strict=True))
         unreadable = {image: error for image, error in outcomes.items() if isinstance(error, UnreadableImage)}

@@ -17,6 +17,7 @@ from lookalike.evaluation.metric import RetrievalScores, as_signatures, with_map
 from lookalike.evaluation.reranking import Reranker
 from lookalike.evaluation.scoring import Evaluation
 from lookalike.evaluation.signature_scores import SignatureScores
+from lookalike.features.storage import finish_writing
 
 MONITOR = "val/map"
 
@@ -70,6 +71,7 @@ class RetrievalEvaluation(Callback):
         self._passes[dataloader_idx].add(outputs, batch_idx)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        finish_writing()
         passes, self._passes = self._passes, []
         if trainer.sanity_checking:
             return

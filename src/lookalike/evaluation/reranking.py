@@ -117,7 +117,7 @@ class QueryAdaptiveMatching(Reranker):
 
         @torch.no_grad()
         def describe(source: ImageSource) -> np.ndarray:
-            if cache and (known := cache.known.get(source)) is not None:
+            if cache and (known := cache.known.get([source])[0]) is not None:
                 features = torch.tensor(known, device=device)
             elif cache:
                 picture, digest = decode(source, backbone.preprocessing)

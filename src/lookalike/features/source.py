@@ -2,11 +2,18 @@
 
 import numpy as np
 import torch
+from rich.filesize import decimal
 from torch import Tensor
 
+from lookalike.cache import cache_folder, size_limit
 from lookalike.data.batches import Batch
+from lookalike.data.records import Records
 from lookalike.encoders.extractor import Extractor
-from lookalike.features.cache import CachedFeatures, FeatureCache, can_be_cached
+from lookalike.features.cache import FeatureCache, can_be_cached
+from lookalike.features.storage import CachedFeatures
+
+_SAMPLE_IMAGES = 512
+_BYTES_WORTH_A_WORD = 10_000_000
 
 
 class FeatureSource:
@@ -19,6 +26,25 @@ class FeatureSource:
     @property
     def known(self) -> CachedFeatures | None:
         return self.cache.known if self.cache else None
+
+    def plan(self, records: Records) -> tuple[str | None, bool]:
+        """What to tell the user about the room that these images' features take, and whether it is lacking."""
+        if self.cache is None or not size_limit():
+            return None, False
+        ids = np.random.default_rng(0).choice(len(records), min(len(records), _SAMPLE_IMAGES), replace=False)
+        plan = self.cache.plan(list(map(records.source, ids.tolist())), len(records))
+        text = f"The features of {len(records):,} images take {decimal(plan.needed)} in {cache_folder()}"
+        if plan.needed > plan.capacity:
+            fix = (
+                "Raise LOOKALIKE_CACHE_GB" if plan.capacity == size_limit() else "Set LOOKALIKE_CACHE to a larger disk"
+            )
+            return (
+                f"{text}, which has room for {decimal(plan.capacity)}. The rest is encoded in each pass. {fix}.",
+                True,
+            )
+        if plan.share_stored == 1 or plan.needed + plan.spare < _BYTES_WORTH_A_WORD:
+            return None, False
+        return text + (f", and other models' poolings {decimal(plan.spare)}." if plan.spare else "."), False
 
     def __call__(self, batch: Batch) -> Tensor:
         """One row for each of `batch.ids`, of which there must be at least one."""

@@ -25,6 +25,7 @@ from lookalike.models.own_loader import LoaderImages, as_pixels, unpack
 from lookalike.models.stored import StoredModel
 from lookalike.parts import python_only
 from lookalike.search import Rule
+from lookalike.terminal import note
 
 _DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
@@ -57,7 +58,7 @@ class RetrievalModel(StoredModel):
         self._head_seconds, self._head_images = 0.0, 0
         self._images: FittingImages | None = None
         self._source: FeatureSource | None = None
-        self._is_fitting = False
+        self._is_fitting = self._has_told_room = False
         # The head starts as if it were made here: DDP reseeds torch before `setup`, and one process does not.
         self._random_state = torch.get_rng_state()
         torch.rand(())
@@ -177,7 +178,18 @@ class RetrievalModel(StoredModel):
             self._set_precision()
             cached = self.cache and (self._is_fitting or not self.trains_backbone())
             self._source = FeatureSource(self.encoder.extractor, self.trainer.strategy.root_device, cached)
+            if isinstance(data := getattr(self.trainer, "datamodule", None), RetrievalDataModule):
+                self._tell_room(*self._source.plan(data.dataset.records))
         return self._source
+
+    def _tell_room(self, text: str | None, is_short: bool) -> None:
+        """Before the features are made. Only a lack of room belongs among the result's notes."""
+        if text and not self._has_told_room and self.trainer.is_global_zero:
+            self._has_told_room = True
+            if is_short:
+                self.note(text, urgent=True)
+            else:
+                note(text)
 
     def _set_precision(self) -> None:
         self.encoder.extractor.precision = self.backbone_dtype(self.trainer)

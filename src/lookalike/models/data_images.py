@@ -10,6 +10,7 @@ from lookalike.data.batches import Batch
 from lookalike.data.module import Inputs, RetrievalDataModule
 from lookalike.data.sampling import run_seed
 from lookalike.data.splits import by_class
+from lookalike.features.storage import finish_writing
 from lookalike.models.fitting import Classes, FittingImages, Rows
 from lookalike.terminal import progress_bar
 
@@ -66,6 +67,7 @@ class DataImages(FittingImages):
                     labels = self.classes.number(batch.labels)
                     labels[torch.from_numpy(self.training_places(batch.ids) < 0)] = False if labels.ndim == 2 else -1
                     yield Rows(batch.ids, self._features_of(batch.to(self.device)), labels.to(self.device))
+        finish_writing()
 
     def in_sampling_order(self) -> np.ndarray:
         """Labelled training images take turns by class."""
