@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo quick test lint docs
 
 setup: .venv/installed
 
@@ -13,6 +13,9 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/lookalike demo
 
+quick: setup
+	$(BIN)/pytest --quiet -m quick
+
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
@@ -21,3 +24,6 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/mkdocs build

@@ -11,9 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytorch_lightning as pl
 import skimage.data
+import torch
 from PIL import Image
 
+from lookalike import RetrievalEvaluation, create_backbone
 from lookalike.cli.guard import exit_after
 from lookalike.cli.main import dispatch
 
@@ -143,3 +146,17 @@ def naive_ap(ranking, positives, ignored=(), trapezoid=False):
             hits += 1
             total += (before + hits / (rank + 1)) / 2 if trapezoid else hits / (rank + 1)
     return total / len(positives)
+
+
+def tiny_backbone(**options):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return create_backbone("test_resnet", "random", 64, **options)
+
+
+def plain_trainer(*callbacks, **settings):
+    """Lightning's defaults, but quiet and short."""
+    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False, "accelerator": "cpu"}
+    saves = any(isinstance(callback, pl.callbacks.ModelCheckpoint) for callback in callbacks)
+    defaults = {"max_epochs": 2, "enable_checkpointing": saves, **quiet}
+    return pl.Trainer(callbacks=[RetrievalEvaluation(), *callbacks], **defaults | settings)

@@ -31,6 +31,7 @@ from .encoders.registry import register as register
 from .errors import LookalikeError as LookalikeError
 from .errors import LookalikeWarning as LookalikeWarning
 from .evaluation.callback import RetrievalEvaluation as RetrievalEvaluation
+from .evaluation.held_out import choose_epochs as choose_epochs
 from .evaluation.metric import RetrievalScores as RetrievalScores
 from .models.deep_hashing import CSQ as CSQ
 from .models.deep_hashing import DeepHashing as DeepHashing

@@ -17,11 +17,13 @@ from lookalike.backbones import Preprocessing
 from lookalike.data.augmentation import Augmentation
 from lookalike.data.images import ImageSource, UnreadableImage, check_file_size, why_unreadable
 from lookalike.errors import LookalikeError
+from lookalike.files import file_digest
 
 Result = TypeVar("Result")
 
 # Random crops take a part of the picture, so it is decoded larger than the network's input.
 _AUGMENTATION_HEADROOM = 2
+_MOST_BYTES_HELD = 50_000_000  # a larger file's pixels need the memory
 _CROP_SHARE = 0.875  # of the shorter side, as in 224 of 256 pixels
 
 
@@ -31,16 +33,23 @@ class Decoded(NamedTuple):
 
 
 def decode(source: ImageSource, preprocessing: Preprocessing, *, to_augment: bool = False) -> Decoded:
-    assert isinstance(source.content, Path)
-    try:
-        check_file_size(source, source.content.stat().st_size)
-        content = source.content.read_bytes()
-        held = replace(source, content=content)
+    def load(source: ImageSource) -> Image.Image:
         larger = _AUGMENTATION_HEADROOM * preprocessing.image_size
-        picture = held.load(larger) if to_augment else load_input(held, preprocessing)
+        return source.load(larger) if to_augment else load_input(source, preprocessing)
+
+    path = source.content
+    assert isinstance(path, Path)
+    try:
+        check_file_size(source, size := path.stat().st_size)
+        if size <= _MOST_BYTES_HELD:
+            content = path.read_bytes()
+            return Decoded(load(replace(source, content=content)), hashlib.sha256(content).hexdigest())
+        digest, picture = file_digest(path), load(source)
+        if file_digest(path) != digest:
+            raise UnreadableImage(source, "it changed while it was read")
+        return Decoded(picture, digest)
     except (UnreadableImage, OSError) as error:
         raise UnreadableImage(source, why_unreadable(error)) from error
-    return Decoded(picture, hashlib.sha256(content).hexdigest())
 
 
 def load_input(source: ImageSource, preprocessing: Preprocessing) -> Image.Image:

@@ -25,6 +25,7 @@ class HdshHead(Head):
         weighted_bits: whether a query's bits count by how sure they are.
         several_labels: each class has a probability of its own, where a softmax would share one out.
         class_scale: turns cosines into logits.
+        class_trust: the most that the adaptive rule's confidence can be.
         full_trust_bits: up to this length the classes count in full. A longer code needs less help from them.
         familiar_share: below this share of a training image's usual cosine to its nearest prototype,
             a query may be of a new class.
@@ -48,6 +49,7 @@ class HdshHead(Head):
         weighted_bits: bool = True,
         several_labels: bool = False,
         class_scale: float = CLASS_SCALE,
+        class_trust: float = 1.0,
         full_trust_bits: int = 36,
         familiar_share: float = 0.7,
     ) -> None:
@@ -65,6 +67,7 @@ class HdshHead(Head):
         self.weighted_bits = weighted_bits
         self.several_labels = several_labels
         self.class_scale = class_scale
+        self.class_trust = class_trust
         self.full_trust_bits = full_trust_bits
         self.familiar_share = familiar_share
 
@@ -106,7 +109,8 @@ class HdshHead(Head):
 
     def _confidence(self, top_probability: Tensor, features: Tensor) -> Tensor:
         """The adaptive rule's c, whose square weighs the classes against the code."""
-        confidence = top_probability * min(self.full_trust_bits / self.num_bits, 1) ** 0.25
+        sureness = torch.ones_like(top_probability) if self.several_labels else top_probability
+        confidence = self.class_trust * sureness * min(self.full_trust_bits / self.num_bits, 1) ** 0.25
         if not self.cosine_classifier:
             return confidence
         familiar_from = (self.familiar_share * self.usual_cosine).clamp(min=1e-6)

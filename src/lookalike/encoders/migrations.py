@@ -13,7 +13,7 @@ _ARGUMENTS = {
 _ADDED: dict[str, dict[str, Any]] = {
     "lookalike.TimmBackbone": {"own_summary": False},
     "lookalike.TransformersBackbone": {"own_summary": False},
-    "lookalike.HdshHead": {"class_scale": 30.0, "full_trust_bits": 36, "familiar_share": 0.7},
+    "lookalike.HdshHead": {"class_scale": 30.0, "class_trust": 1.0, "full_trust_bits": 36, "familiar_share": 0.7},
 }
 _TENSORS = {"centres": "criterion.loss.centres", "prototypes": "criterion.loss.prototypes"}
 

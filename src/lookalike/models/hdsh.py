@@ -29,6 +29,8 @@ from lookalike.parts import call, name_of
 from lookalike.search import Rule
 
 MAX_CLASSES = 2**16  # a signature stores a class as a uint16
+# A label's own probability needs a gentler slope than a softmax. And a code says little of which labels are shared.
+_FOR_SEVERAL_LABELS = {"several_labels": True, "class_scale": 15.0, "class_trust": 4.0}
 _MEAN_MOMENTUM = 0.05
 # ITQ's planes are good already, and fast training on the labelled images alone would undo them.
 _HASH_LEARNING_RATES = {"random": 1e-2, "itq": 1e-3}
@@ -120,7 +122,7 @@ class HDSH(SupervisedModel):
             has_hierarchy=has_hierarchy,
             cosine_classifier=self.cosine_classifier,
             weighted_bits=self.weighted_bits,
-            several_labels=classes.several,
+            **(_FOR_SEVERAL_LABELS if classes.several else {}),
         )
         if not isinstance(head, HdshHead):
             raise LookalikeError(f"HDSH's head is a subclass of HdshHead. For {name_of(head)}, use DeepHashing.")

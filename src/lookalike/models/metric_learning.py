@@ -52,8 +52,9 @@ class MetricLearning(SupervisedModel):
     miner: Any = None
     head: Any = None
     pooling: Pooling = LAST_LAYERS
-    weights: Sequence[float] = (0.5, 1.0)
+    weights: Sequence[float] = (0.25, 1.0)
     damping: bool = True
+    choose_epochs: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,7 +77,7 @@ class MetricLearning(SupervisedModel):
         assert isinstance(pooled.head, DescriptorHead)
         reader = Damping(pooled.head.aggregation)
         network = completed(self.head, in_features=reader.dim, out_features=self.dim)
-        network = nn.Linear(reader.dim, self.dim, bias=False) if network is None else network
+        network = nn.Linear(reader.dim, self.dim) if network is None else network
         return Encoder(pooled.extractor, DescriptorHead(nn.Sequential(reader, network), Projection(self.dim)))
 
     def fit_statistics(self, images: FittingImages) -> None:
@@ -85,6 +86,7 @@ class MetricLearning(SupervisedModel):
         sample = images.sample(reader.layers, reader.dim)
         damp(reader, sample.vectors.mean(dim=0), [within_classes(reader, images, sample)] if self.damping else [])
         if self.head is None:
+            network.get_parameter("bias").zero_()
             axes = images.spectrum(reader, reader.dim).axes
             network.get_parameter("weight").copy_(
                 completed_axes(axes, self.dim, torch.Generator().manual_seed(run_seed()))

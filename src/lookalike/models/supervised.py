@@ -39,6 +39,7 @@ class SupervisedModel(RetrievalModel):
         trainable_stages: how many of the backbone's last stages learn: 0, a number, or `all`.
         augment: None augments only while stages learn, or if the data has an `augmentation`:
             augmented images cannot come from the cache.
+        choose_epochs: `train.py` first lets held-out classes choose how long to train. In Python, call `choose_epochs`.
         learning_rate: of the head.
         loss_learning_rate: of the loss's own parameters, such as proxies. None is `learning_rate`.
         backbone_learning_rate: None is 2% of the learning weights' size with batch norm, and 0.3% without.
@@ -52,6 +53,7 @@ class SupervisedModel(RetrievalModel):
     loss: Any = None
     trainable_stages: int | str = 0
     augment: bool | None = None
+    choose_epochs: bool = False
     learning_rate: float = 1e-3
     loss_learning_rate: float | None = None
     backbone_learning_rate: float | None = None
@@ -65,6 +67,7 @@ class SupervisedModel(RetrievalModel):
             require_number(f"model.{key}", 0 if getattr(self, key) is None else getattr(self, key))
         self.criterion: Criterion
         self._classes: Classes
+        self.chosen_epochs: int | None = None
         self._first_epoch = self._overflows = 0
 
     @property
@@ -126,6 +129,7 @@ class SupervisedModel(RetrievalModel):
         if resuming and before != identity():
             raise LookalikeError("The checkpoint is of another model, backbone or data. Resume with its own settings.")
         if resuming and "loops" in checkpoint:
+            self.chosen_epochs = self.provenance.get("chosen_epochs")
             self._first_epoch = checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
 
     def wanted_inputs(self) -> Inputs:
@@ -154,9 +158,15 @@ class SupervisedModel(RetrievalModel):
         self.log_dict(logged, on_step=False, on_epoch=True, batch_size=len(features), sync_dist=True)
         return loss
 
+    def on_train_start(self) -> None:
+        self.provenance["chosen_epochs"] = self.chosen_epochs
+        self._stop_if_done(self.current_epoch)
+
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self.trainer.is_last_batch and not is_finite(self):
-            raise self._diverged("its weights are")
+        if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
+            if not is_finite(self):
+                raise self._diverged("its weights are")
+            self._stop_if_done(self.current_epoch + 1)
 
     def configure_optimizers(self) -> Any:
         groups, backbone = self.head_groups(), self.encoder.extractor.backbone
@@ -175,6 +185,11 @@ class SupervisedModel(RetrievalModel):
             return optimizer
         schedule = schedule_config(self.scheduler, optimizer, lambda: self.trainer.estimated_stepping_batches)
         return {"optimizer": optimizer, "lr_scheduler": schedule}
+
+    def _stop_if_done(self, epochs: int) -> None:
+        """The schedule stays that of all the Trainer's epochs, as it was when the number was chosen."""
+        if self.chosen_epochs is not None and epochs >= self.chosen_epochs:
+            self.trainer.should_stop = True
 
     def _meet_classes(self, classes: Classes) -> None:
         if len(classes.names) < 2:

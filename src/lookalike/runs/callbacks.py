@@ -39,6 +39,9 @@ class History(Callback):
 class KeepBest(Callback):
     """Ends training on the weights with the best `val/map`; of equal ones, the latest.
 
+    Where held-out classes have chosen the number of epochs, those are simply the last. Where they should have and
+    could not, the untrained weights compete too.
+
     Lightning's ModelCheckpoint keeps them in a file of their own, and forgets it when a run goes on in
     another folder or on another node. These are kept inside the last checkpoint.
     """
@@ -50,9 +53,12 @@ class KeepBest(Callback):
         self.weights: dict[str, Tensor] = {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        figures = self.evaluation.figures if trainer.state.fn == "fit" and not trainer.sanity_checking else {}
-        if figures and figures[MONITOR] >= self.figures.get(MONITOR, 0):
-            self.figures, self.epoch = figures, trainer.current_epoch + 1
+        training, figures = trainer.state.fn == "fit", self.evaluation.figures
+        untrained = not trainer.global_step and bool(pl_module.choose_epochs)
+        if trainer.sanity_checking or not (training or untrained):
+            return
+        if pl_module.chosen_epochs is not None or figures[MONITOR] >= self.figures.get(MONITOR, 0):
+            self.figures, self.epoch = figures, trainer.current_epoch + training
             frozen = {name for name, weight in pl_module.named_parameters() if not weight.requires_grad}
             state = pl_module.state_dict()
             self.weights = {name: state[name].to("cpu", copy=True) for name in state if name not in frozen}

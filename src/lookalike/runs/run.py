@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from lookalike.data.module import RetrievalDataModule
 from lookalike.data.readers.benchmark import Benchmark
 from lookalike.errors import LookalikeError
 from lookalike.evaluation.callback import MONITOR, RetrievalEvaluation
+from lookalike.evaluation.held_out import choose_epochs
 from lookalike.evaluation.reranking import Reranker
 from lookalike.models.base import RetrievalModel
+from lookalike.models.supervised import SupervisedModel
 from lookalike.parts import call
 from lookalike.processes import from_all_ranks
 from lookalike.runs.callbacks import History, KeepBest
@@ -52,7 +55,9 @@ class Run:
         callbacks = [self.history, self.best, LearningRateMonitor(), *self.callbacks, last] if model.learns else []
         resume_from = resume_from if model.learns else None
         with self._session(model, callbacks, resuming=resume_from is not None):
-            if model.learns and resume_from is None:
+            if isinstance(model, SupervisedModel) and resume_from is None:
+                if model.choose_epochs:
+                    choose_epochs(model, self.data, partial(make_trainer, self.config["trainer"]))
                 self.history.untrained = self._validate(model)
             self.trainer.fit(model, datamodule=self.data, ckpt_path=resume_from, weights_only=True)
             validation = self.best.figures if model.learns else self.scores.figures
@@ -111,7 +116,7 @@ class Run:
             "seconds": round(time.perf_counter() - self.started, 2),
         }
         notes = [*self.notes, *model.notes]
-        if untrained is not None and untrained > validation[MONITOR]:
+        if untrained is not None and untrained > validation[MONITOR] and getattr(model, "chosen_epochs", None) is None:
             notes.append("The untrained model did better in validation. Try a lower learning rate, or more epochs.")
         if self.trainer.is_global_zero and logger:
             results = Results(self.dataset, self.scores.evaluation if self.dataset.test else None)

@@ -1,0 +1,6 @@
+defaults:
+  - deep_hashing
+  - _self_
+
+loss:
+  _target_: lookalike.losses.HashNetLoss

@@ -1,0 +1,6 @@
+defaults:
+  - metric_learning
+  - _self_
+
+loss:
+  _target_: pytorch_metric_learning.losses.SupConLoss
