@@ -84,7 +84,7 @@ class RetrievalEvaluation(Callback):
             suffix = f"/dataloader_idx_{number}" if len(passes) > 1 else ""
             self.figures |= {f"{stage}/{name}{suffix}": float(value) for name, value in figures.items()}
         # Every process has the same figures. Lightning only asks for their mean.
-        pl_module.log_dict(self.figures, sync_dist=True)
+        pl_module.log_dict(self.figures, sync_dist=True, add_dataloader_idx=False)
 
     on_test_epoch_start = on_validation_epoch_start
     on_test_batch_end = on_validation_batch_end
