@@ -13,9 +13,9 @@ HNSW_SIZE = 200_000  # its graph takes minutes to build for a million codes
 
 
 def ivf(codes: Codes, queries: Codes, threads: int) -> dict[str, Any]:
-    start = time.perf_counter()
+    start = time.process_time()
     index = _inverted_index(codes)
-    figures: dict[str, Any] = {"size": len(codes), "build_s": time.perf_counter() - start}
+    figures: dict[str, Any] = {"size": len(codes), "build_s": time.process_time() - start}
     for index.nprobe in (1, 4, 16):
         figures[f"nprobe_{index.nprobe}"] = _compare(index, Gallery(codes, threads=threads), queries)
     return figures
@@ -24,9 +24,9 @@ def ivf(codes: Codes, queries: Codes, threads: int) -> dict[str, Any]:
 def hnsw(codes: Codes, queries: Codes, threads: int) -> dict[str, Any]:
     codes = codes[:HNSW_SIZE]
     index = faiss.IndexBinaryHNSW(codes.num_bits, 16)
-    start = time.perf_counter()
+    start = time.process_time()
     index.add(codes.bits)
-    figures: dict[str, Any] = {"size": len(codes), "build_s": time.perf_counter() - start}
+    figures: dict[str, Any] = {"size": len(codes), "build_s": time.process_time() - start}
     for breadth in (128, 512):
         index.hnsw.efSearch = breadth
         figures[f"ef_{breadth}"] = _compare(index, Gallery(codes, threads=threads), queries)

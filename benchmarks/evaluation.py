@@ -3,16 +3,14 @@
 import argparse
 import resource
 import sys
-import time
 from typing import Any
 
 import numpy as np
-from measuring import require_equal, show
+from measuring import clock_for, require_equal, show
 from synthetic import IMAGENET_SIZE, TRAINED, Model
 
 from lookalike.maths.average_precision import step_ap
 from lookalike.search import Codes, Gallery, Rule
-from lookalike.search.threads import available_cores
 
 Labelled = tuple[Codes, np.ndarray]
 
@@ -57,12 +55,12 @@ def speed(threads: int) -> dict[str, Any]:
         "argsort": lambda some: by_sorting(some, gallery),
         "radix_argsort": lambda some: by_radix_sorting(some, gallery),
     }
-    answers, seconds = {}, {}
+    answers, seconds, clock = {}, {}, clock_for(threads)
     for name, way in ways.items():
         way((queries[0][:10], queries[1][:10]))  # compiles
-        start = time.perf_counter()
+        start = clock()
         answers[name] = way(queries)
-        seconds[name] = time.perf_counter() - start
+        seconds[name] = clock() - start
         require_equal(answers["counting"], answers[name], f"the APs differ from those by {name}")
     return {
         "speedup_over_argsort": seconds["argsort"] / seconds["counting"],
@@ -76,9 +74,10 @@ def memory(threads: int) -> dict[str, float]:
     """5,000 queries on ImageNet's number of 256-bit signatures, under the default rule."""
     model = Model(TRAINED, num_bits=256, num_classes=1000)
     gallery, queries = model.gallery(IMAGENET_SIZE), model.queries(5000)
-    start = time.perf_counter()
+    clock = clock_for(threads)
+    start = clock()
     by_counting(queries, gallery, Rule("adaptive"), threads)
-    seconds = time.perf_counter() - start
+    seconds = clock() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {"peak_gb_imagenet": peak / 1e9, "seconds_imagenet": seconds}
 
@@ -86,7 +85,7 @@ def memory(threads: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--threads", type=int, default=available_cores())
+    parser.add_argument("--threads", type=int, default=1, help="for counting; a sort has one")
     options = parser.parse_args()
     at_scale = memory(options.threads)  # first, as the peak is the whole process's
     show(speed(options.threads) | at_scale | {"threads": options.threads}, options.json)

@@ -15,13 +15,17 @@ K = 100
 ROUNDS = 5
 
 
+def clock_for(threads: int) -> Callable[[], float]:
+    """One thread is timed by its own CPU clock, which stands still while other programs run."""
+    return time.thread_time if threads == 1 else time.perf_counter
+
+
 def race(contestants: dict[str, Search], queries: Sequence[Any], threads: int = 1) -> dict[str, np.ndarray]:
     """Each contestant's milliseconds for each of the queries.
 
     They take turns, a share of the queries at a time, so that a change in the machine's load hits all alike.
-    One thread is timed by its own CPU clock, which stands still while other programs run.
     """
-    clock = time.thread_time if threads == 1 else time.perf_counter
+    clock = clock_for(threads)
     for search in contestants.values():
         search(queries[0])  # compiles, and builds what is built on first use
     times: dict[str, list[float]] = {name: [] for name in contestants}

@@ -1,7 +1,6 @@
 """Search at ImageNet's size beside faiss, on one thread each. The first figures are faiss's time over ours."""
 
 import argparse
-import time
 import tracemalloc
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import approximate
 import faiss
 import numpy as np
 import quantised
-from measuring import K, one_by_one, race, require_equal, require_exact, show
+from measuring import K, clock_for, one_by_one, race, require_equal, require_exact, show
 from synthetic import IMAGENET_SIZE, TRAINED, Model, Statistics, measure
 
 from lookalike.search import Codes, Gallery, Rule, concatenate
@@ -68,13 +67,14 @@ def at_size(statistics: Statistics, size: int, num_classes: int, threads: int) -
     model = Model(statistics, 256, num_classes)
     codes, queries = model.gallery(size)[0], half_unseen(model)
     figures: dict[str, Any] = {"size": size, "signatures_mb": size * codes.bytes_per_image / 1e6}
+    clock = clock_for(threads)
     for scoring in ("product", "adaptive", "hash"):
         tracemalloc.start()
-        start = time.perf_counter()
+        start = clock()
         gallery = Gallery(codes, Rule(scoring), threads)
         for query in one_by_one(queries[-10:]):
             gallery.search(query, K)
-        build_s, held = time.perf_counter() - start, tracemalloc.get_traced_memory()[0]
+        build_s, held = clock() - start, tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         times = race({"ours": lambda query, gallery=gallery: gallery.search(query, K)}, one_by_one(queries), threads)
         figures[scoring] = {"ms": times["ours"].mean(), "build_s": build_s, "engine_mb": held / 1e6}

@@ -28,9 +28,9 @@ class QuantisedEngine:
 
     def search(self, queries: Quantised, k: int, threads: int) -> Hits:
         tables, weights = self._unpack(queries)
-        # A sample gives a score that k images all but surely reach, so the scan is strict from its start.
+        # A sample gives a score that k images reach 99 times in 100, so the scan is strict from its start.
         expected = k / SAMPLE_STEP
-        rank = int(expected + 3 * expected**0.5 + 3) if self._size >= MIN_IMAGES_PER_HIT * k else 0
+        rank = int(expected + 2.5 * expected**0.5 + 2) if self._size >= MIN_IMAGES_PER_HIT * k else 0
         hits = self._best(tables, weights, k, rank, threads)
         for row, last in enumerate(hits.positions[:, -1].tolist()):
             if last < 0:  # fewer reached it
