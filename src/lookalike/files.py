@@ -33,6 +33,14 @@ def remove_partial_files(folder: Path) -> None:
             file.unlink()
 
 
+def path_from(folder: Path, target: Path) -> str:
+    """Relative where there is such a path: on Windows, none leads to another drive."""
+    try:
+        return Path(os.path.relpath(target.resolve(), folder.resolve())).as_posix()
+    except ValueError:
+        return target.resolve().as_posix()
+
+
 def write_json(path: Path, content: Any) -> None:
     with replacing(path) as file:
         file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")

@@ -1,25 +1,63 @@
 """What the processes of one run tell each other. With a single process, each function gives its argument back."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as distributed
 from torch import Tensor
 
 Value = TypeVar("Value")
 
+_BYTES_AT_ONCE = 64_000_000
+
 
 def world_size() -> int:
     return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 
 
+def own_share(count: int) -> slice:
+    """This process's part of `count` items. The parts follow each other in the order of the ranks."""
+    size = world_size()
+    rank = distributed.get_rank() if size > 1 else 0
+    return slice(count * rank // size, count * (rank + 1) // size)
+
+
 def from_all_ranks(value: Value) -> list[Value]:
-    """As objects: torchmetrics' gathering needs a tensor of one type on every process, and one may have no image."""
+    """For small values: under NCCL their pickles all go through the GPU at once."""
     if world_size() == 1:
         return [value]
     values: list[Any] = [None] * world_size()
     distributed.all_gather_object(values, value)
     return values
+
+
+def joined_rows(parts: Sequence[Tensor]) -> Tensor:
+    """The parts of all processes as one tensor, all on the CPU. A process may have none, unlike in torchmetrics.
+
+    NCCL sends from GPU memory, of which this takes 64 MB at most.
+    """
+    if world_size() == 1:
+        return torch.cat(list(parts))
+    own = (sum(map(len, parts)), parts[0].shape[1:], parts[0].dtype) if parts else None
+    layouts = from_all_ranks(own)
+    _, shape, dtype = next(layout for layout in layouts if layout)
+    counts = [layout[0] if layout else 0 for layout in layouts]
+    whole = torch.empty(sum(counts), *shape, dtype=dtype)
+    device = "cuda" if distributed.get_backend() == "nccl" else "cpu"
+    for rank, rows in enumerate(whole.split(counts)):
+        if rank == distributed.get_rank() and parts:
+            torch.cat(list(parts), out=rows)
+        for chunk in rows.view(-1).view(torch.uint8).split(_BYTES_AT_ONCE) if rows.numel() else ():
+            sent = chunk.to(device)
+            distributed.broadcast(sent, rank)
+            chunk.copy_(sent)
+    return whole
+
+
+def joined_arrays(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return joined_rows([torch.from_numpy(part) for part in parts]).numpy()
 
 
 def whole_batch(rows: Tensor) -> Tensor:

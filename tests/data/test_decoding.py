@@ -15,8 +15,9 @@ from PIL import Image, ImageFile
 from support import crop, save
 
 from lookalike.data import decoders
+from lookalike.data.checking import unreadable_files
 from lookalike.data.images import ImageSource, UnreadableImage
-from lookalike.data.listing import list_images, unreadable_files
+from lookalike.data.listing import list_images
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,7 +1,7 @@
 """One job: claiming its folder, and getting it onto as many processes as it asks for."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,13 @@ from lookalike.cli.assembly import assemble_and_run, build_data, build_model
 from lookalike.cli.defaults import brought_up_to_date
 from lookalike.cli.idle_keys import idle_keys, without_others_keys
 from lookalike.cli.worker import run_in_new_processes
+from lookalike.data.checking import checking_together
 from lookalike.data.module import RetrievalDataModule
 from lookalike.encoders.checkpoint import read_contents
 from lookalike.errors import LookalikeError, require_count
 from lookalike.files import file_digest
 from lookalike.models.base import RetrievalModel
+from lookalike.processes import from_all_ranks
 from lookalike.runs.folder import RunFolder
 from lookalike.runs.trainer import join_cluster, make_trainer, quieten_lightning
 from lookalike.terminal import note, say
@@ -24,8 +26,11 @@ def run_job(config: Mapping[str, Any], typed: Sequence[str]) -> dict[str, Any]:
     quieten_lightning()
     cluster = join_cluster(config["trainer"])
     if cluster and not cluster.is_global_zero:
+        own_data = None
+        with suppress(LookalikeError):  # the first process reports it
+            own_data = _read_data(without_others_keys(config)[0])
         if plan := cluster.broadcast(None):  # the first process decides for all
-            assemble_and_run(*plan)
+            assemble_and_run(plan[0], plan[1], plan[2], own_data)
         return {}
 
     folder = RunFolder(Path(config["output_dir"]))
@@ -65,8 +70,17 @@ def _check_inputs(config: Mapping[str, Any]) -> tuple[RetrievalModel | None, Ret
         checkpoint = file_digest(path)[:16]
     else:
         model = build_model(config, with_backbone=False)
-    data = build_data(config)
+    data = _read_data(config)
     return model, data, data.dataset.split_digest + checkpoint
+
+
+def _read_data(config: Mapping[str, Any]) -> RetrievalDataModule:
+    with checking_together():
+        data = build_data(config)
+        digest = data.dataset.split_digest
+    if len(set(from_all_ranks(digest))) > 1:
+        raise LookalikeError("The nodes find different images in data.path. Give each a whole copy of the same data.")
+    return data
 
 
 @contextmanager

@@ -1,20 +1,18 @@
-"""Finding the photos in a folder, and telling which of them can be read."""
+"""Finding the photos in a folder."""
 
 import errno
 import os
 import stat
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lookalike.cache import remembered
 from lookalike.data.decoders import IMAGE_SUFFIXES
-from lookalike.data.images import ImageSource, UnreadableImage, why_unreadable
+from lookalike.data.images import why_unreadable
 from lookalike.data.salvage import JPEG_START
 from lookalike.errors import LookalikeError
-from lookalike.terminal import note, progress_bar
+from lookalike.terminal import note
 
 _SYSTEM_NAMES = {
     "@eadir",
@@ -96,26 +94,6 @@ def is_image(file: os.DirEntry[str] | Path) -> bool:
         return True
     with Path(file).open("rb") as content:
         return content.read(len(JPEG_START)) == JPEG_START
-
-
-def unreadable_files(paths: Sequence[Path]) -> dict[int, str]:
-    """Why each file that cannot be decoded cannot, by its position."""
-    with ThreadPoolExecutor(os.cpu_count()) as threads, progress_bar() as bar:
-        verdicts = bar.track(threads.map(_verdict, paths), len(paths), description="Checking the photos")
-        return {position: reason for position, reason in enumerate(verdicts) if reason}
-
-
-def _verdict(path: Path) -> str:
-    """Only success is remembered: a failure may pass with more memory, a mended drive or a new decoder."""
-
-    def decode(path: Path) -> str:
-        ImageSource(path).load(least_size=1)
-        return ""
-
-    try:
-        return remembered(path, "decodes", decode)
-    except (UnreadableImage, OSError) as error:
-        return why_unreadable(error)
 
 
 def _skip(listing: Listing, name: str, path: Path, error: OSError) -> None:

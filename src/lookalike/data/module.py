@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from pytorch_lightning import LightningDataModule
+from pytorch_lightning import LightningDataModule, Trainer
+from pytorch_lightning.plugins.environments import SLURMEnvironment
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Sampler
 
 from lookalike.backbones import Preprocessing
 from lookalike.data.augmentation import Augmentation, light_augmentation
 from lookalike.data.batches import PLAIN_INPUT, Batches, KnownFeatures, LabelledImages
+from lookalike.data.checking import unreadable_files
 from lookalike.data.hierarchy import read_hierarchy
-from lookalike.data.listing import list_folder, unreadable_files
+from lookalike.data.listing import list_folder
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import Shard, TrainingBatches, run_seed
 from lookalike.data.splits import by_class, hold_out
@@ -58,6 +60,7 @@ class RetrievalDataModule(LightningDataModule):
         cutoff: the k of mAP@k. None takes the data's own definition of AP.
         val_fraction: the share of training images held out, unless the data has validation images.
         val_class_fraction: the share of training classes held out whole, to choose for unseen classes.
+        val_gallery_size: validation searches this many images at most, with a tenth as many queries. None is all.
         split_seed: apart from a run's seed, so that runs with several seeds share one split.
         sampling: `balanced` draws every class equally often; `plain` shuffles the images.
         samples_per_class: images of one class that come together in a batch. None is 4 for a loss over pairs, else 1.
@@ -83,6 +86,7 @@ class RetrievalDataModule(LightningDataModule):
     cutoff: int | None = None
     val_fraction: float = 0.1
     val_class_fraction: float = 0.0
+    val_gallery_size: int | None = 100_000
     split_seed: int = 0
     sampling: str = "balanced"
     samples_per_class: int | None = None
@@ -96,6 +100,8 @@ class RetrievalDataModule(LightningDataModule):
         require_switches(self, "data")
         require_number("data.val_fraction", self.val_fraction, most=0.9)
         require_number("data.val_class_fraction", self.val_class_fraction, most=0.9)
+        if self.val_gallery_size is not None:
+            require_count("data.val_gallery_size", self.val_gallery_size, least=10)
         require_count("data.split_seed", self.split_seed, least=0)
         require_choice("data.sampling", self.sampling, ("balanced", "plain"))
         require_count("data.batch_size", self.batch_size)
@@ -140,7 +146,7 @@ class RetrievalDataModule(LightningDataModule):
         if self.hierarchy is not None:
             parents = read_hierarchy(Path(str(self.hierarchy)).expanduser(), dataset.records.class_names)
             dataset = replace(dataset, parents=parents)
-        return dataset
+        return dataset.with_validation_of(self.val_gallery_size)
 
     @property
     def class_names(self) -> Sequence[str]:
@@ -215,7 +221,7 @@ class RetrievalDataModule(LightningDataModule):
         on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
         workers = self.num_workers
         if workers is None:  # on a CPU the backbone needs every core itself
-            workers = min(_MAX_WORKERS, available_cores() // self.trainer.num_devices) if self.trainer and on_gpu else 0
+            workers = min(_MAX_WORKERS, _own_cores(self.trainer)) if self.trainer and on_gpu else 0
         return DataLoader(
             batches,
             batch_size=None,
@@ -224,6 +230,12 @@ class RetrievalDataModule(LightningDataModule):
             persistent_workers=workers > 0,
             pin_memory=on_gpu,
         )
+
+
+def _own_cores(trainer: Trainer) -> int:
+    """SLURM gives each task its own. Other launchers' processes share the machine's."""
+    is_task = isinstance(getattr(trainer.strategy, "cluster_environment", None), SLURMEnvironment)
+    return available_cores() if is_task else available_cores() // trainer.num_devices
 
 
 def with_photos(dataset: RetrievalSet, key: str, path: str | Path) -> tuple[RetrievalSet, np.ndarray]:

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from lookalike.data.images import Box, ImageSource
+from lookalike.files import path_from
 from lookalike.maths.relevance import is_labelled
 
 UNLABELLED = -1
@@ -105,7 +106,7 @@ class Records:
 
     def with_unlabelled(self, folder: Path, names: Sequence[str]) -> tuple[Self, np.ndarray]:
         """This table with images from another folder at its end, and their ids."""
-        prefix = Path(os.path.relpath(folder.resolve(), self.root.resolve())).as_posix()
+        prefix = path_from(self.root, folder)
         added = name_array(name if prefix == "." else f"{prefix}/{name}" for name in names)
         none = np.full((len(added), *self.labels.shape[1:]), UNLABELLED if self.labels.ndim == 1 else False)
         longer = replace(self, names=np.concatenate([self.names, added]), labels=np.concatenate([self.labels, none]))

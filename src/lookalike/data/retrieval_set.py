@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +25,7 @@ class RetrievalSet:
         skipped: unreadable files, with the reason.
         notes: what a reader of the figures should know.
         val_is_drawn: the validation images were held out from the training rows, not given.
+        val_gallery_size: set where validation searches only so many of its images.
         split_origin: ends the sentence "The split is ...".
         remarks: the reader's own lines for the `overview`.
     """
@@ -43,6 +45,7 @@ class RetrievalSet:
     val_is_drawn: bool = False
     split_origin: str = "fixed by the data's rules"
     remarks: Sequence[str] = ()
+    val_gallery_size: int | None = None
 
     @cached_property
     def overview(self) -> list[str]:
@@ -61,10 +64,28 @@ class RetrievalSet:
     @cached_property
     def validation(self) -> Task | None:
         """Held-out images search the training and validation images."""
-        gallery = self.records.shuffled(np.union1d(self.train, self.val))
+        queries, gallery = self.val, self.records.shuffled(np.union1d(self.train, self.val))
+        if size := self.val_gallery_size:
+            queries, classes = (
+                np.sort(self.records.shuffled(queries, "queries")[: size // 10]),
+                self.records.main_classes,
+            )
+            # The queries, then their classes: a plain sample would leave a small class nothing to find.
+            priority = np.isin(gallery, queries) + 1 * np.isin(classes[gallery], classes[queries])
+            gallery = gallery[np.sort(np.argsort(-priority, kind="stable")[:size])]
         truths = {"": by_label(self.records.labels, gallery)}
-        task = Task(self.val, gallery, truths, ScoringRules(), self._in_classes_of(self.train, self.val))
-        return task if any(len(truths[""][query].positives) > 1 for query in self.val) else None
+        task = Task(queries, gallery, truths, ScoringRules(), self._in_classes_of(self.train, queries))
+        return task if any(len(truths[""][query].positives) > 1 for query in queries) else None
+
+    def with_validation_of(self, size: int | None) -> Self:
+        """With at most `size` images in validation's gallery."""
+        if size is None or not len(self.val) or (count := len(np.union1d(self.train, self.val))) <= size:
+            return self
+        note = (
+            f"Validation searches {size:,} of its {count:,} images, with {min(size // 10, len(self.val)):,} queries, "
+            "so its mAP is not the whole gallery's. data.val_gallery_size=null takes all."
+        )
+        return replace(self, val_gallery_size=size, notes=[*self.notes, note])
 
     @cached_property
     def test(self) -> Task | None:
@@ -108,7 +129,8 @@ class RetrievalSet:
 
     @cached_property
     def validation_digest(self) -> str:
-        return hashlib.sha256(b"\0".join(sorted(self.records.names[self.val].tolist()))).hexdigest()[:16]
+        bound = [b"%d" % self.val_gallery_size] if self.val_gallery_size else []
+        return hashlib.sha256(b"\0".join([*sorted(self.records.names[self.val].tolist()), *bound])).hexdigest()[:16]
 
     def _in_classes_of(self, images: np.ndarray, queries: np.ndarray) -> np.ndarray:
         labels, classes = self.records.labels[queries], self.records.classes_among(images)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lookalike.maths.spectrum import Spectrum
 from lookalike.models.statistics import ClassMeans, Moments
-from lookalike.processes import from_all_ranks
+from lookalike.processes import joined_rows
 
 Transform = Callable[[Tensor], Tensor]
 
@@ -105,11 +105,10 @@ class FittingImages:
         """`size` numbers from each image of a bounded, seeded sample, on the CPU."""
         wanted = np.sort(self.in_sampling_order()[: self.sample_size(size)])
         parts = [Rows(rows.ids, transform(rows.vectors).cpu(), rows.labels.cpu()) for rows in self._pass(wanted)]
-        if self.shared_out:
-            parts = [part for of_rank in from_all_ranks(parts) for part in of_rank]
-        ids, vectors, labels = zip(*parts, strict=True)
-        order = np.argsort(np.concatenate(ids), kind="stable")
-        return Rows(np.concatenate(ids)[order], torch.cat(vectors)[order], torch.cat(labels)[order])
+        join = joined_rows if self.shared_out else torch.cat
+        ids, vectors, labels = (join([torch.as_tensor(part[column]) for part in parts]) for column in range(3))
+        order = ids.argsort(stable=True)
+        return Rows(ids[order].numpy(), vectors[order], labels[order])
 
     def sample_size(self, size: int) -> int:
         return min(len(self.ids), _SAMPLE_IMAGES, _SAMPLE_NUMBERS // size)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lookalike.data.checking import unreadable_files
 from lookalike.data.copies import copies_among
 from lookalike.data.folders import read_folder
-from lookalike.data.listing import unreadable_files
 from lookalike.data.manifest import read_manifest
 from lookalike.data.module import RetrievalDataModule
 from lookalike.data.photo_list import PhotoList
