@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lookalike.backbones import Backbone, Preprocessing, factory
 from lookalike.encoders import aggregations, readouts, transforms
+from lookalike.encoders.borrowing import fetch_backbone
 from lookalike.encoders.code_head import CodeHead
 from lookalike.encoders.description import UnknownPart, class_name, describe, rebuild
 from lookalike.encoders.descriptor_head import DescriptorHead
@@ -94,7 +95,9 @@ def read_contents(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         raise
     except Exception as error:
         raise _not_ours(str(path)) from error
-    return read_header(content, str(path)), content
+    header = read_header(content, str(path))
+    fetch_backbone(content, path)
+    return header, content
 
 
 def read_header(content: dict[str, Any], name: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from lookalike.backbones import Backbone
 from lookalike.backbones.own_network import OwnNetwork
+from lookalike.encoders.borrowing import fetch_backbone
 from lookalike.encoders.checkpoint import contents, read_contents, read_header, restore_encoder
 from lookalike.encoders.description import UnknownPart, describe, is_all_ours
 from lookalike.encoders.encoder import Encoder
@@ -74,6 +75,8 @@ class StoredModel(LightningModule):
         checkpoint |= stored | {"state_dict": stored["state_dict"] | _besides_encoder(checkpoint["state_dict"])}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self._trainer is not None and self.trainer.ckpt_path:
+            fetch_backbone(checkpoint, Path(self.trainer.ckpt_path))
         self._restore(read_header(checkpoint, "The checkpoint"), checkpoint["state_dict"], "The checkpoint")
         state = self.state_dict()  # for Lightning to load. A checkpoint opens with any loss, or with none.
         checkpoint["state_dict"] = state | {key: value for key, value in self.stored_tensors.items() if key in state}

@@ -15,6 +15,7 @@ from pytorch_lightning.loggers.logger import DummyLogger
 
 from lookalike.data.module import RetrievalDataModule
 from lookalike.data.readers.benchmark import Benchmark
+from lookalike.encoders.borrowing import borrow_backbone
 from lookalike.errors import LookalikeError
 from lookalike.evaluation.callback import MONITOR, RetrievalEvaluation
 from lookalike.evaluation.held_out import choose_epochs
@@ -63,6 +64,8 @@ class Run:
             validation = self.best.figures if model.learns else self.scores.figures
             self.trainer.save_checkpoint(self.folder.model, weights_only=True)
             self._score(model, validation if validation and not self.reranker else self._validate(model))
+            if self.trainer.is_global_zero and self.folder.last.exists() and model.encoder.extractor.backbone.frozen:
+                borrow_backbone(self.folder.last)
 
     def evaluate(self, model: RetrievalModel) -> None:
         if self.dataset.test is None:
