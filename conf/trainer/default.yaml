@@ -1,4 +1,5 @@
 # Any other argument of Lightning's Trainer can be set too, as trainer.NAME=VALUE.
+# So can trainer.compile=true, for torch.compile, and trainer.timeout_minutes, for which processes wait for each other.
 accelerator: auto
 devices: 1
 num_nodes: 1

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from lookalike.backbones.base import Activations, Backbone, Preprocessing
 from lookalike.backbones.weights import PRETRAINED, RANDOM, fetching, load_strictly, read_weights
 from lookalike.errors import require_choice
+from lookalike.maths.adaptive import pool_adaptively
 
 
 class TorchvisionBackbone(Backbone):
@@ -41,7 +42,7 @@ class TorchvisionBackbone(Backbone):
                 maps.append(convolved if self.before_relu else rectified)
             flow = layer(flow)
             convolved, rectified = rectified, flow
-        flow = self.network.avgpool(flow).flatten(1)
+        flow = pool_adaptively(self.network.avgpool, flow).flatten(1)
         for layer in self.network.classifier:
             flow = layer(flow)
             if isinstance(layer, nn.ReLU):

@@ -33,12 +33,14 @@ def run_in_new_processes(config: Mapping[str, Any], resume_from: Path | None, no
         try:
             status = first.wait()
         except KeyboardInterrupt:
-            _signal_all(first, signal.SIGINT)
+            if os.name == "posix":  # on Windows, Ctrl-C reaches all processes by itself
+                first.send_signal(signal.SIGINT)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 first.wait(_SECONDS_TO_STOP)
             raise
         finally:
-            _signal_all(first, signal.SIGKILL)  # none may stay behind, waiting for one that has died
+            first.kill()
+            first.communicate()  # closes the pipe: none may stay behind, waiting for one that has died
         if (exchange / "error.txt").exists():
             raise LookalikeError((exchange / "error.txt").read_text(errors="replace"))
     if status == INTERRUPTED:
@@ -50,15 +52,10 @@ def run_in_new_processes(config: Mapping[str, Any], resume_from: Path | None, no
         )
 
 
-def _signal_all(first: subprocess.Popen[bytes], number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(first.pid, number)
-
-
 def _die_with_the_command() -> None:
-    """Its pipe closes however it ends, and then nothing holds the lock on the run's folder."""
+    """All processes share the command's pipe, which closes however it ends. Then nothing locks the run's folder."""
     os.read(sys.stdin.fileno(), 1)
-    os.killpg(0, signal.SIGKILL)
+    os._exit(1)
 
 
 def _work(exchange: Path) -> int:

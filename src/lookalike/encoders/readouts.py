@@ -8,12 +8,13 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_max_pool2d, interpolate, normalize
+from torch.nn.functional import interpolate, normalize
 
 from lookalike.backbones import Activations
 from lookalike.encoders.registry import registered
 from lookalike.errors import require_choice, require_number
 from lookalike.maths import pooling
+from lookalike.maths.adaptive import pool_adaptively
 from lookalike.maths.regions import channel_masks, pyramid_masks, pyramid_squares
 
 CHANNEL_REGIONS = 25
@@ -115,7 +116,8 @@ class Grids:
     side: int
 
     def __call__(self, activations: Activations) -> Tensor:
-        return torch.cat([adaptive_max_pool2d(activations.stage(stage), self.side) for stage in self.stages], dim=1)
+        pool = torch.nn.AdaptiveMaxPool2d(self.side)
+        return torch.cat([pool_adaptively(pool, activations.stage(stage)) for stage in self.stages], dim=1)
 
 
 @dataclass(frozen=True)

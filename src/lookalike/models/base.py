@@ -23,6 +23,7 @@ from lookalike.models.data_images import DataImages
 from lookalike.models.fitting import FittingImages
 from lookalike.models.own_loader import LoaderImages, as_pixels, unpack
 from lookalike.models.stored import StoredModel
+from lookalike.models.synced_norm import use_synced_norm
 from lookalike.parts import python_only
 from lookalike.search import Rule
 from lookalike.terminal import note
@@ -87,6 +88,7 @@ class RetrievalModel(StoredModel):
 
     def setup(self, stage: str) -> None:
         self.backbone_dtype(self.trainer)  # refuses a wrong precision before any work
+        use_synced_norm(self.trainer)
         self._source, self._images = None, self._find_images(stage)
         if stage == "fit":  # otherwise a checkpoint may yet bring the encoder
             self._prepare()

@@ -18,7 +18,15 @@ from lookalike.reports.tables import flattened
 
 Config = Mapping[str, Any]
 
-_CHANGES_NO_RESULT = ("model.cache", "output_dir", "resume", "logger.", "choices.", "data.num_workers")
+_CHANGES_NO_RESULT = (
+    "model.cache",
+    "output_dir",
+    "resume",
+    "logger.",
+    "choices.",
+    "data.num_workers",
+    "trainer.timeout_minutes",
+)
 
 
 class RunFolder:

@@ -4,8 +4,10 @@ import inspect
 import logging
 import warnings
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
+import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import (
     ClusterEnvironment,
@@ -13,18 +15,32 @@ from lightning_fabric.plugins.environments import (
     SLURMEnvironment,
     TorchElasticEnvironment,
 )
+from lightning_fabric.strategies import DDPStrategy
 from lightning_fabric.utilities.exceptions import MisconfigurationException
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint, RichProgressBar
 
-from lookalike.errors import LookalikeError, first_line, require_choice, require_switch, suggestion
+from lookalike.backbones import Backbone
+from lookalike.errors import LookalikeError, first_line, require_choice, require_number, require_switch, suggestion
 from lookalike.terminal import notes
 
 OUR_OWN_SETTINGS = ("logger", "callbacks", "plugins", "enable_checkpointing", "default_root_dir")
 # An epoch may have as few as ten steps, and the run logs its own settings.
 _DEFAULTS = {"enable_model_summary": False, "log_every_n_steps": 10, "enable_autolog_hparams": False}
+_ADDED_SETTINGS = {"compile": False, "timeout_minutes": 30}
 _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
 _REFUSED = ("limit_val_batches", "limit_test_batches", "fast_dev_run", "overfit_batches")
+
+
+class CompileBackbone(Callback):
+    """In place, so that the weights keep their names in a checkpoint."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for part in pl_module.modules():
+            if isinstance(part, Backbone) and part.has_maps and not part._compiled_call_impl:
+                part.compile()
+
+    on_validation_start = on_test_start = on_fit_start
 
 
 def quieten_lightning() -> None:
@@ -36,10 +52,13 @@ def quieten_lightning() -> None:
 
 
 def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()) -> Trainer:
-    known = inspect.signature(Trainer).parameters
+    known, timeout, compiles = inspect.signature(Trainer).parameters, _timeout(settings), _added(settings, "compile")
+    require_switch("trainer.compile", compiles)
+    settings = {key: value for key, value in settings.items() if key not in _ADDED_SETTINGS}
     for key, value in settings.items():
         if key not in known:
-            raise LookalikeError(f"Lightning's Trainer has no setting trainer.{key}.{suggestion(key, known)}")
+            close = suggestion(key, [*known, *_ADDED_SETTINGS])
+            raise LookalikeError(f"Lightning's Trainer has no setting trainer.{key}.{close}")
         if key in _REFUSED and (value or (key.startswith("limit") and value is not None)):
             raise LookalikeError(
                 f"trainer.{key} would score a part of the gallery as if it were all. "
@@ -52,9 +71,10 @@ def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()
     require_choice("trainer.strategy", settings.get("strategy", "auto"), _STRATEGIES)
     shows_progress = settings.get("enable_progress_bar", notes.is_terminal)
     callbacks = [*callbacks, *([RichProgressBar(console_kwargs={"stderr": True})] if shows_progress else [])]
-    arguments: dict[str, Any] = _DEFAULTS | {
-        key: value for key, value in settings.items() if key not in OUR_OWN_SETTINGS
-    }
+    callbacks += [CompileBackbone()] if compiles else []
+    # All images have one size, so it pays to let cuDNN try its algorithms.
+    arguments: dict[str, Any] = _DEFAULTS | {"benchmark": not settings.get("deterministic")}
+    arguments |= {key: value for key, value in settings.items() if key not in OUR_OWN_SETTINGS}
     arguments |= {"logger": False, "plugins": outside_launcher() or LightningEnvironment()}
     arguments["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
     try:
@@ -63,6 +83,9 @@ def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()
         raise LookalikeError(f"The trainer.* settings do not work here: {first_line(error)}.") from error
     if settings.get("sync_batchnorm") and trainer.world_size > 1 and trainer.strategy.root_device.type != "cuda":
         raise LookalikeError("trainer.sync_batchnorm needs GPUs. Leave it out on a CPU.")
+    if trainer.world_size > 1:  # only now is it known that the strategy is DDP
+        trainer.strategy._timeout = timeout  # type: ignore[attr-defined]
+    torch.backends.cudnn.allow_tf32 = False  # or convolutions in float32 would keep 10 bits, as float16 does
     return trainer
 
 
@@ -90,10 +113,20 @@ def join_cluster(settings: Mapping[str, Any]) -> Fabric | None:
         return None
     cluster = Fabric(
         accelerator=settings["accelerator"],
-        strategy="ddp",
+        strategy=DDPStrategy(timeout=_timeout(settings)),
         devices=settings["devices"],
         num_nodes=trainer.num_nodes,
         plugins=launcher,
     )
     cluster.launch()
     return cluster
+
+
+def _added(settings: Mapping[str, Any], key: str) -> Any:
+    return settings.get(key, _ADDED_SETTINGS[key])
+
+
+def _timeout(settings: Mapping[str, Any]) -> timedelta:
+    """How long a process waits for the others."""
+    require_number("trainer.timeout_minutes", minutes := _added(settings, "timeout_minutes"), least=0.1, most=100_000)
+    return timedelta(minutes=minutes)
