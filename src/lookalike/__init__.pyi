@@ -43,6 +43,7 @@ from .models.local_encoding import FisherVector as FisherVector
 from .models.local_encoding import TriangulationEmbedding as TriangulationEmbedding
 from .models.metric_learning import MetricLearning as MetricLearning
 from .models.multilayer import LearntMultilayer as LearntMultilayer
+from .models.pq import PQ as PQ
 from .models.rmac import RMac as RMac
 from .models.spoc import ITQ as ITQ
 from .models.spoc import LSH as LSH

@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.nn.functional import cosine_similarity
 
+from lookalike.encoders.product_quantiser import ProductQuantiser
 from lookalike.encoders.quantisers import AdditiveQuantiser
 from lookalike.search import Gallery, Quantised
 
@@ -21,7 +22,7 @@ def test_scores_follow_the_cosines_more_closely_with_more_bytes():
     misses = []
     for num_bytes in (8, 17, 64):
         quantiser = AdditiveQuantiser(96, 2 * num_bytes)
-        assert quantiser.fit(vectors(300)) is None
+        quantiser.fit(vectors(300))
         made = signatures(quantiser, gallery)
         assert made.bytes_per_image == num_bytes
         hits = Gallery(made.stored()).search(made[:20], k=200)
@@ -31,10 +32,10 @@ def test_scores_follow_the_cosines_more_closely_with_more_bytes():
 
 
 @pytest.mark.parametrize("count", [1, 2, 20])
-def test_a_few_images_get_a_note_and_a_near_copy_still_comes_first(count):
+def test_after_a_fit_on_a_few_images_a_near_copy_still_comes_first(count):
     quantiser = AdditiveQuantiser(96, 32)
     gallery = vectors(50) + 0.1
-    assert f"fitted on {count} images" in quantiser.fit(gallery[:count])
+    quantiser.fit(gallery[:count])
     copies = signatures(quantiser, gallery + 0.1 * vectors(50, seed=1))
     assert Gallery(signatures(quantiser, gallery).stored()).search(copies, k=1).positions[:, 0].tolist() == [*range(50)]
 
@@ -43,13 +44,18 @@ def test_a_few_images_get_a_note_and_a_near_copy_still_comes_first(count):
 def test_embeddings_that_hardly_vary_give_finite_tables(embeddings):
     quantiser = AdditiveQuantiser(embeddings.shape[1], 64)
     quantiser.fit(embeddings)
-    assert quantiser.tables(embeddings).isfinite().all() and quantiser.errors(embeddings).isfinite().all()
+    assert quantiser.tables(embeddings).isfinite().all()
 
 
-def test_the_error_grows_for_images_unlike_those_of_the_fit():
-    quantiser = AdditiveQuantiser(96, 16)
-    quantiser.fit(vectors(500))
-    assert quantiser.errors(vectors(100, seed=1).flip(1)).mean() > 1.5 * quantiser.errors(vectors(100, seed=1)).mean()
+def test_a_product_quantiser_keeps_sixteen_values_a_part_exactly_and_scores_by_distance():
+    points = torch.nn.functional.normalize(vectors(16, size=7))
+    for euclidean in (True, False):  # between unit vectors both are the cosine
+        quantiser = ProductQuantiser(7, 4, euclidean)
+        quantiser.fit(points.repeat(3, 1))
+        assert torch.allclose(quantiser.decode(quantiser.encode(points)), points, atol=1e-6)
+        made = signatures(quantiser, points)
+        hits = Gallery(made.stored()).search(made, k=16)
+        assert hits.scores == pytest.approx((points @ points.T).sort(descending=True).values.numpy(), abs=2e-3)
 
 
 def test_a_fit_follows_its_seed_and_leaves_the_global_one_alone():

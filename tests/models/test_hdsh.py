@@ -6,7 +6,7 @@ from lookalike.encoders.hdsh_head import HdshHead
 from lookalike.encoders.transforms import Damping, WeightedParts
 from lookalike.models import fitting
 from lookalike.models.fitting import Classes, FittingImages, Rows
-from lookalike.models.hdsh_start import start_class_head, start_hash_head
+from lookalike.models.hdsh_start import start_heads
 
 WITHIN_CLASSES, BETWEEN_NEIGHBOURS = 0, 1
 SIZE = 64
@@ -30,9 +30,7 @@ class GivenFeatures(FittingImages):
 def started_head(images, damping=True):
     readers = [Damping(WeightedParts([SIZE], [1])) for _ in range(2)]
     head = HdshHead(*readers, 16, "mean", images.classes.names, 2, "adaptive", 0.01, has_hierarchy=False)
-    sample = images.sample(lambda features: features, SIZE)
-    start_class_head(head, images, sample, damping)
-    start_hash_head(head, images, sample, damping, "random")
+    start_heads(head, images, damping, "random", SIZE)
     return head
 
 

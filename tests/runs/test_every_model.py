@@ -18,6 +18,7 @@ SMALL_CODEBOOK = "model.num_centres=8", "model.local_dim=16"
 CASES = {name: (*TINY, f"model={name}", *(SMALL_CODEBOOK if name in LOCAL else ())) for name in MODELS}
 CASES |= {f"sift_{name}": (f"model=sift_{name}", "backbone.image_size=96", *SMALL_CODEBOOK) for name in LOCAL}
 CASES["hashed vlad"] = (*CASES["vlad"], "model.num_bits=48")
+CASES["quantised hdsh"] = (*CASES["hdsh"], "model.bytes=9")
 CASES["best_descriptor"] = (*TINY, "experiment=best_descriptor", "model.stage=[-2,-1]")
 CASES["several scales"] = (*CASES["gem"], "model.scales=[1,0.5]")
 

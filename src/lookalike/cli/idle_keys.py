@@ -18,6 +18,11 @@ _TRAINING = (
     *("trainer.max_epochs", "trainer.max_steps", "trainer.limit_train_batches", "trainer.sync_batchnorm"),
     *("trainer.gradient_clip_val", "trainer.accumulate_grad_batches", "trainer.check_val_every_n_epoch"),
 )
+_HAMMING = ("model.hashing", "model.weighted_bits")
+_HASH_HEAD = (
+    *("model.num_bits", "model.max_classes", "model.scoring", "model.threshold", "model.bit_threshold"),
+    *("model.weights", "model.hash_start", "model.hash_learning_rate", "model.loss", "model.similarity_loss"),
+)
 
 
 def without_others_keys(config: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -81,7 +86,11 @@ def _of_model(
     if keys.get("whiten") is False:
         yield ["model.dim", "model.shrinkage"], "model.whiten is false"
     if "hashing" in keys and keys["num_bits"] is None:
-        yield ["model.hashing"], "without model.num_bits the descriptor is not hashed"
+        yield ["model.hashing", "model.weighted_bits"], "without model.num_bits the descriptor is not hashed"
+    if keys.get("bytes"):
+        yield _HAMMING + (_HASH_HEAD if "scoring" in keys else ()), "model.bytes stores no Hamming code"
+    else:
+        yield ["model.descriptor_weights"], "it is for model.bytes"
     if keys.get("pooling") == "levels":
         yield ["model.stage", "model.last_level_weight", "model.pooling_options"], "model.pooling=levels reads no map"
     elif model.learns and "pooling" in keys:
@@ -94,5 +103,5 @@ def _of_model(
         yield ["model.threshold", "model.hierarchy_weight", "data.hierarchy"], "model.scoring=hash reads no classes"
     if keys.get("scoring", "adaptive") != "adaptive":
         yield ["model.weighted_bits"], "only model.scoring=adaptive weighs bits"
-    if model.learns and not keys.get("damping") and "scoring" not in keys:
+    if model.learns and not keys.get("damping") and not keys.get("bytes") and "scoring" not in keys:
         yield ["data.fit_path", "data.fit_on_gallery"], f"{name} learns from labelled images alone"

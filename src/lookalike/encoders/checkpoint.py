@@ -20,7 +20,8 @@ from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.extractor import Extractor
 from lookalike.encoders.hdsh_head import HdshHead
 from lookalike.encoders.migrations import from_format_1, tensors_from_format_1
-from lookalike.encoders.quantised_head import QuantisedHead
+from lookalike.encoders.product_quantiser import ProductQuantiser
+from lookalike.encoders.quantised_head import QuantisedHead, WithClass, WithLabels
 from lookalike.encoders.quantisers import AdditiveQuantiser
 from lookalike.errors import LookalikeError, first_line
 from lookalike.maths import pooling
@@ -30,7 +31,8 @@ HEADER_KEY = "lookalike"
 
 # These classes' names and constructor arguments are part of the format.
 _PARTS = (
-    *(Encoder, Extractor, Preprocessing, DescriptorHead, HdshHead, CodeHead, QuantisedHead, AdditiveQuantiser),
+    *(Encoder, Extractor, Preprocessing, DescriptorHead, HdshHead, CodeHead),
+    *(QuantisedHead, WithClass, WithLabels, AdditiveQuantiser, ProductQuantiser),
     *(readouts.LastLayers, readouts.Pooled, readouts.Maps, readouts.Cells, readouts.RegionMaxima, readouts.Grids),
     *(transforms.Damping, transforms.Projection, transforms.WeightedParts),
     *(aggregations.BagOfFeatures, aggregations.Vlad, aggregations.FisherVector, aggregations.Triangulation),

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from lookalike.encoders.encoder import Head
-from lookalike.encoders.transforms import WeightedParts
+from lookalike.encoders.transforms import Damping, WeightedParts
 from lookalike.search import Codes
 
 
@@ -11,12 +11,18 @@ class CodeHead(Head):
     """`network` maps (batch, layers.dim) to (batch, num_bits). Without one, that is a linear layer."""
 
     def __init__(
-        self, layers: WeightedParts, num_bits: int, batch_norm: bool, network: nn.Module | None = None
+        self,
+        layers: WeightedParts | Damping,
+        num_bits: int,
+        batch_norm: bool,
+        network: nn.Module | None = None,
+        weighted_bits: bool = False,
     ) -> None:
         super().__init__()
         self.layers = layers
         self.num_bits = num_bits
         self.batch_norm = batch_norm
+        self.weighted_bits = weighted_bits
         self._has_network = network is not None
         self.hasher = nn.Linear(layers.dim, num_bits) if network is None else network
         self.balance = nn.BatchNorm1d(num_bits) if batch_norm else nn.Identity()
@@ -30,4 +36,4 @@ class CodeHead(Head):
         return self.balance(self.hasher(self.layers(features) * self.layers.dim**0.5))
 
     def signatures(self, features: Tensor) -> Codes:
-        return Codes.from_margins(self(features).cpu().numpy())
+        return Codes.from_margins(self(features).cpu().numpy(), weighted=self.weighted_bits)

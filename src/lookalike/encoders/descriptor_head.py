@@ -11,11 +11,18 @@ from lookalike.search import Codes, Descriptors, Signatures
 class DescriptorHead(Head):
     """Aggregate, whiten, scale to unit length; with `hashing`, project and keep the signs."""
 
-    def __init__(self, aggregation: nn.Module, whitening: Projection, hashing: Projection | None = None) -> None:
+    def __init__(
+        self,
+        aggregation: nn.Module,
+        whitening: Projection,
+        hashing: Projection | None = None,
+        weighted_bits: bool = False,
+    ) -> None:
         super().__init__()
         self.aggregation = aggregation
         self.whitening = whitening
         self.hashing = hashing
+        self.weighted_bits = weighted_bits
 
     def forward(self, features: Tensor) -> Tensor:
         descriptors = self.descriptors(features)
@@ -26,4 +33,6 @@ class DescriptorHead(Head):
 
     def signatures(self, features: Tensor) -> Signatures:
         embeddings = self(features).cpu().numpy()
-        return Descriptors(embeddings) if self.hashing is None else Codes.from_margins(embeddings)
+        if self.hashing is None:
+            return Descriptors(embeddings)
+        return Codes.from_margins(embeddings, weighted=self.weighted_bits)

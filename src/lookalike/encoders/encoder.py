@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from lookalike.encoders.extractor import Extractor
 from lookalike.errors import LookalikeError
@@ -14,17 +15,22 @@ class Head(nn.Module):
     """The second half of an encoder: from features to signatures. It holds all that was fitted."""
 
     class_names: Sequence[str] = ()
+    weighted_bits = False  # whether a query's surer bits count more
 
     def forward(self, features: Tensor) -> Tensor:
         """(batch, size) embeddings: a descriptor, or the real values whose signs are a code."""
         raise NotImplementedError
+
+    def descriptors(self, features: Tensor) -> Tensor:
+        """(batch, size) unit vectors that rank by dot product: what a quantiser compresses."""
+        return normalize(self(features), dim=-1)
 
     def signatures(self, features: Tensor) -> Signatures:
         raise NotImplementedError
 
     @property
     def rule(self) -> Rule:
-        return Rule()
+        return Rule("adaptive" if self.weighted_bits else "hash")
 
     def rescore(self, scoring: str | None, threshold: float | None) -> None:
         """Rank by another rule from now on. None keeps a setting as it is."""

@@ -84,6 +84,9 @@ class HdshHead(Head):
         units = torch.sigmoid(self.hasher(self.hash_input(features)))
         return units - (units.mean(dim=1, keepdim=True) if self.bit_threshold == "mean" else 0.5)
 
+    def descriptors(self, features: Tensor) -> Tensor:
+        return self.hash_input(features)
+
     def class_cosines(self, features: Tensor) -> Tensor:
         """(batch, classes): the cosine to each class's prototype."""
         return self.class_input(features) @ normalize(self.prototypes).T
@@ -95,10 +98,12 @@ class HdshHead(Head):
             logits = self.class_input(features) @ self.prototypes.T * self.class_input.dim**0.5
         return logits if self.class_bias is None else logits + self.class_bias
 
-    def signatures(self, features: Tensor) -> Codes:
+    def class_probabilities(self, features: Tensor) -> Tensor:
         logits = self.class_logits(features)
-        of_all_classes = logits.sigmoid() if self.several_labels else logits.softmax(dim=1)
-        probabilities, classes = of_all_classes.topk(min(self.max_classes, logits.shape[1]))
+        return logits.sigmoid() if self.several_labels else logits.softmax(dim=1)
+
+    def signatures(self, features: Tensor) -> Codes:
+        probabilities, classes = self.class_probabilities(features).topk(min(self.max_classes, len(self.class_names)))
         return Codes.from_margins(
             self(features).cpu().numpy(),
             weighted=self.weighted_bits,

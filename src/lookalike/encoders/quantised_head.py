@@ -1,17 +1,25 @@
-"""The head that compresses another head's embedding to a few bytes."""
+"""Heads that compress another head's descriptor to a few bytes. docs/compression.md gives the scores."""
 
-from typing import Self
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lookalike.encoders.encoder import Head
+from lookalike.encoders.hdsh_head import HdshHead
+from lookalike.encoders.product_quantiser import ProductQuantiser
 from lookalike.encoders.quantisers import AdditiveQuantiser, Quantiser
+from lookalike.errors import LookalikeError
 from lookalike.search import Quantised
+
+# At these bytes, these weights. A longer code keeps more of what varies within a class, which the class must outweigh.
+_CLASS_WEIGHTS = (16, 32), (0.7, 1.1)
+_LABELS_FOR_EACH_PART = 3
 
 
 class QuantisedHead(Head):
-    """Stores `quantiser`'s codes of `head`'s embeddings, and ranks them with the query left as floats."""
+    """Stores `quantiser`'s codes of `head`'s descriptors. `forward` gives those descriptors, which are the queries."""
 
     def __init__(self, head: Head, quantiser: Quantiser) -> None:
         super().__init__()
@@ -19,24 +27,136 @@ class QuantisedHead(Head):
         self.quantiser = quantiser
         self.class_names = head.class_names
 
-    @classmethod
+    @staticmethod
+    def around(head: Head, size: int, num_bytes: int) -> "QuantisedHead":
+        """The head, not yet fitted, that stores `head`'s descriptors of this size and its classes in `num_bytes`."""
+        if not isinstance(head, HdshHead):
+            return QuantisedHead(head, AdditiveQuantiser(size, 2 * num_bytes))
+        num_classes = len(head.class_names)
+        if not head.several_labels:
+            quantiser = AdditiveQuantiser(size, 2 * (num_bytes - Quantised.class_word_bytes(num_classes)))
+            return WithClass(head, quantiser, float(np.interp(num_bytes, *_CLASS_WEIGHTS)))
+        parts = min(-(-num_classes // _LABELS_FOR_EACH_PART), num_bytes)
+        labels = ProductQuantiser(num_classes, parts, euclidean=False)
+        return WithLabels(head, AdditiveQuantiser(size, 2 * num_bytes - parts), labels)
+
+    @staticmethod
     @torch.no_grad()
-    def fitted(cls, head: Head, features: Tensor, num_bytes: int) -> Self:
+    def fitted(head: Head, features: Tensor, num_bytes: int) -> "QuantisedHead":
         """`head`, compressed by a quantiser that is fitted on these images. One that it has already is replaced."""
         head = head.head if isinstance(head, QuantisedHead) else head
-        embeddings = torch.cat([head(batch) for batch in features.split(256)])
-        quantiser = AdditiveQuantiser(embeddings.shape[1], 2 * num_bytes).to(embeddings.device)
-        quantiser.fit(embeddings)
-        return cls(head, quantiser).eval()
+        quantised = QuantisedHead.around(head, head.descriptors(features[:1]).shape[1], num_bytes).to(features.device)
+        quantised.fit(torch.cat([quantised.to_compress(batch) for batch in features.split(256)]))
+        return quantised.eval()
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.head(features)
+        return self.head.descriptors(features)
 
-    def errors(self, features: Tensor) -> Tensor:
-        """(batch,): how much of each image its signature misses, from 0 to about 1."""
-        return self.quantiser.errors(self(features))
+    def to_compress(self, features: Tensor) -> Tensor:
+        """The rows that `fit` takes."""
+        return self(features)
+
+    def fit(self, rows: Tensor, seed: int = 0) -> None:
+        self.quantiser.fit(rows, seed)
 
     def signatures(self, features: Tensor) -> Quantised:
-        embeddings = self(features)
-        codes, tables = self.quantiser.encode(embeddings), self.quantiser.tables(embeddings)
-        return Quantised.from_centres(codes.cpu().numpy(), tables=tables.cpu().numpy())
+        return _packed(**self._fields(features))
+
+    def rescore(self, scoring: str | None, threshold: float | None) -> None:
+        if scoring is not None or threshold is not None:
+            raise LookalikeError(
+                "model.scoring and model.threshold are for HDSH's Hamming code, and this model is quantised. "
+                "Leave them out."
+            )
+
+    def _fields(self, features: Tensor) -> dict[str, Any]:
+        descriptors = self(features)
+        return {"centres": self.quantiser.encode(descriptors), "tables": self.quantiser.tables(descriptors)}
+
+
+class WithClass(QuantisedHead):
+    """HDSH: also stores an image's likeliest class, and how sure that is.
+
+    Args:
+        class_weight: what an image gains at most for being of the query's class.
+        penalty_share: of that weight, what it loses at most for being of any known class. So a query of a new class
+            finds the images that fit no known class first.
+        caution: the power of a query's familiarity by which its classes count.
+        least_span: familiarity falls from 1 to 0 over a training image's usual cosine to its prototype, or over
+            this if it is more. Where all cosines are low, a lower one says little.
+    """
+
+    head: HdshHead
+
+    def __init__(
+        self,
+        head: HdshHead,
+        quantiser: Quantiser,
+        class_weight: float,
+        penalty_share: float = 0.135,
+        caution: float = 3.0,
+        least_span: float = 0.5,
+    ) -> None:
+        super().__init__(head, quantiser)
+        self.class_weight = class_weight
+        self.penalty_share = penalty_share
+        self.caution = caution
+        self.least_span = least_span
+
+    def _fields(self, features: Tensor) -> dict[str, Any]:
+        probabilities, familiarity = self.head.class_probabilities(features), self._familiarity(features)
+        highest, classes = probabilities.max(dim=1)
+        wanted = familiarity[:, None] ** self.caution * _related(self.head, probabilities)
+        return super()._fields(features) | {
+            "num_classes": len(self.class_names),
+            "classes": classes,
+            "probabilities": highest * familiarity**2,
+            "class_weights": self.class_weight * (wanted - self.penalty_share),
+        }
+
+    def _familiarity(self, features: Tensor) -> Tensor:
+        if not self.head.cosine_classifier:
+            return torch.ones_like(features[:, 0])
+        shortfall = self.head.usual_cosine - self.head.class_cosines(features).amax(dim=1)
+        return (1 - shortfall / self.head.usual_cosine.clamp(min=self.least_span)).clamp(0, 1)
+
+
+class WithLabels(QuantisedHead):
+    """HDSH with several labels: more parts hold every label's probability, a few labels to each.
+
+    Args:
+        label_weight: what an image gains for each label that it shares with the query.
+    """
+
+    head: HdshHead
+
+    def __init__(self, head: HdshHead, quantiser: Quantiser, labels: Quantiser, label_weight: float = 2.0) -> None:
+        super().__init__(head, quantiser)
+        self.labels = labels
+        self.label_weight = label_weight
+
+    def to_compress(self, features: Tensor) -> Tensor:
+        return torch.cat([self(features), self.head.class_probabilities(features)], dim=1)
+
+    def fit(self, rows: Tensor, seed: int = 0) -> None:
+        self.quantiser.fit(rows[:, : self.quantiser.size], seed)
+        self.labels.fit(rows[:, self.quantiser.size :], seed)
+
+    def _fields(self, features: Tensor) -> dict[str, Any]:
+        probabilities = self.head.class_probabilities(features)
+        tables = self.label_weight * self.labels.tables(_related(self.head, probabilities))
+        more = {"centres": self.labels.encode(probabilities), "tables": tables}
+        return {name: torch.cat([parts, more[name]], dim=1) for name, parts in super()._fields(features).items()}
+
+
+def _related(head: HdshHead, probabilities: Tensor) -> Tensor:
+    """Under a hierarchy, a query also wants the classes that are related to its own."""
+    if head.class_similarity is None:
+        return probabilities
+    return (probabilities @ head.class_similarity.T).clamp(max=1)
+
+
+def _packed(**fields: Any) -> Quantised:
+    return Quantised.from_centres(
+        **{name: value.cpu().numpy() if isinstance(value, Tensor) else value for name, value in fields.items()}
+    )

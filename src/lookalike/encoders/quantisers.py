@@ -2,21 +2,21 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cosine_similarity, normalize
+from torch.nn.functional import normalize, pad
 
 from lookalike.encoders.transforms import FEWEST_TO_WHITEN
 from lookalike.errors import require_count
 from lookalike.maths import additive
 from lookalike.maths.additive import NUM_CENTRES
-from lookalike.maths.spectrum import Spectrum
+from lookalike.maths.spectrum import Spectrum, completed_axes
 
 LEAST_BYTES, MOST_BYTES = 8, 256
 FITTING_SAMPLE = 10_000
 
 _DIMS_FOR_EACH_PART = 6
 _EFFICIENCY = 0.85  # the share of its bits with which an ideal quantiser would do as well
-_SHRINKAGE = 0.5  # in mean variances: new classes also vary where the fitted ones did not
-_PRIOR = 30.0
+_NEW_VARIANCE = 0.4  # in mean variances: new classes also vary where the fitted ones did not
+_PRIOR = 100.0  # in vectors: a centre with far fewer stays where it was drawn
 _REFITS = 2
 
 
@@ -25,17 +25,12 @@ def require_bytes(name: str, num_bytes: object) -> None:
 
 
 class Quantiser(nn.Module):
-    """What quantisers share: embeddings of `size` numbers are centred and projected on `dim` axes first."""
+    """Codes embeddings of `size` numbers as `num_parts` choices of one centre in 16."""
 
-    mean: Tensor
-    axes: Tensor
-
-    def __init__(self, size: int, num_parts: int, dim: int) -> None:
+    def __init__(self, size: int, num_parts: int) -> None:
         super().__init__()
         self.size = size
         self.num_parts = num_parts
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("axes", torch.zeros(dim, size))
 
     def encode(self, embeddings: Tensor) -> Tensor:
         """(batch, num_parts): each part's centre, from 0 to 15."""
@@ -46,45 +41,20 @@ class Quantiser(nn.Module):
         raise NotImplementedError
 
     def decode(self, codes: Tensor) -> Tensor:
-        """(batch, size): the direction from the mean that the codes stand for."""
+        """(batch, size): the vectors that the codes stand for, less any mean."""
         raise NotImplementedError
 
-    def errors(self, embeddings: Tensor) -> Tensor:
-        """(batch,): 1 minus the cosine between each centred embedding and what is stored of it."""
-        return 1 - cosine_similarity(embeddings - self.mean, self.decode(self.encode(embeddings)))
-
     @torch.no_grad()
-    def fit(self, embeddings: Tensor, seed: int = 0) -> str | None:
-        """Fit on (count, size) embeddings, or a sample of them. Returns a note for the user if they were few."""
-        generator = torch.Generator().manual_seed(seed)
-        sample = embeddings.cpu().float()[torch.randperm(len(embeddings), generator=generator)[:FITTING_SAMPLE]]
-        is_scarce = len(sample) < FEWEST_TO_WHITEN
-        device = self.mean.device
+    def fit(self, embeddings: Tensor, seed: int = 0) -> None:
+        """On (count, size) embeddings, or on a sample where they are many."""
+        generator, device = torch.Generator().manual_seed(seed), next(self.buffers()).device
+        chosen = torch.randperm(len(embeddings), generator=generator)[:FITTING_SAMPLE]
         with torch.autocast("cpu", enabled=False):
-            # With their negatives they have no mean, which would else be mostly one of them.
-            self.cpu()._fit(torch.cat([sample, -sample]) if is_scarce else sample, generator)
+            self.cpu()._fit(embeddings.cpu()[chosen].float(), generator)
         self.to(device)
-        if is_scarce:
-            return (
-                f"The quantiser was fitted on {len(sample)} images, and needs {FEWEST_TO_WHITEN} or more to adapt to "
-                "them: signatures work, but rank worse than they could."
-            )
-        return None
 
     def _fit(self, embeddings: Tensor, generator: torch.Generator) -> None:
         raise NotImplementedError
-
-    def _fit_axes(self, embeddings: Tensor, generator: torch.Generator) -> Tensor:
-        """Takes the principal axes, and random ones where those run out. Returns their share of the variance."""
-        spectrum = Spectrum.from_vectors(embeddings)
-        dim = len(self.axes)
-        spare = torch.randn(dim, self.size, generator=generator)
-        self.mean.copy_(spectrum.mean)
-        self.axes.copy_(torch.linalg.qr(torch.cat([spectrum.axes.float(), spare])[:dim].T).Q.T)
-        return torch.cat([spectrum.variances / spectrum.variances.sum(), torch.zeros(dim)])[:dim].float()
-
-    def _project(self, embeddings: Tensor) -> Tensor:
-        return normalize(embeddings - self.mean) @ self.axes.T
 
 
 class AdditiveQuantiser(Quantiser):
@@ -108,6 +78,8 @@ class AdditiveQuantiser(Quantiser):
         (torch.Size([200, 16]), torch.Size([1, 16, 16]))
     """
 
+    mean: Tensor
+    axes: Tensor
     centres: Tensor
     probes: Tensor
     corrections: Tensor
@@ -115,9 +87,12 @@ class AdditiveQuantiser(Quantiser):
     lengths: Tensor
 
     def __init__(self, size: int, num_parts: int, beam: int = 8, length_penalty: float = 0.6) -> None:
-        super().__init__(size, num_parts, dim := min(size, _DIMS_FOR_EACH_PART * num_parts))
+        super().__init__(size, num_parts)
         self.beam = beam
         self.length_penalty = length_penalty
+        dim = min(size, _DIMS_FOR_EACH_PART * num_parts)
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("axes", torch.zeros(dim, size))
         self.register_buffer("centres", torch.zeros(num_parts - 1, NUM_CENTRES, dim))
         self.register_buffer("probes", torch.zeros_like(self.centres))
         self.register_buffer("corrections", torch.zeros(num_parts - 1, NUM_CENTRES, NUM_CENTRES))
@@ -136,7 +111,10 @@ class AdditiveQuantiser(Quantiser):
         return torch.cat([torch.einsum("bd,pcd->bpc", queries, self.centres), penalties], dim=1)
 
     def decode(self, codes: Tensor) -> Tensor:
-        return additive.decode(codes[:, :-1], self.centres) @ self.axes
+        return additive.decode(codes[:, : len(self.centres)], self.centres) @ self.axes
+
+    def _project(self, embeddings: Tensor) -> Tensor:
+        return normalize(embeddings - self.mean) @ self.axes.T
 
     def _targets(self, embeddings: Tensor) -> Tensor:
         """Scaled so that all decode to a length of about 1, also those that lie mostly off the axes."""
@@ -147,8 +125,12 @@ class AdditiveQuantiser(Quantiser):
         return additive.beam_search(targets, self.centres, self.probes, self.corrections, beam)
 
     def _fit(self, embeddings: Tensor, generator: torch.Generator) -> None:
-        shrinkage = max(_SHRINKAGE, _SHRINKAGE * self.size / len(embeddings))
-        variances = self._fit_axes(embeddings, generator) + shrinkage / self.size
+        # The mean of a few is mostly one of them, and centring would erase that one. With their negatives it is 0.
+        is_scarce = len(embeddings) < FEWEST_TO_WHITEN
+        spectrum = Spectrum.from_vectors(torch.cat([embeddings, -embeddings]) if is_scarce else embeddings)
+        self.mean.copy_(spectrum.mean)
+        self.axes.copy_(completed_axes(spectrum.axes, len(self.axes), generator))
+        variances = _expected_variances(spectrum)[: len(self.axes)]
         # Queries reach further along the first axes too, so an error there moves a score more.
         weights = (variances / variances.mean()).sqrt()
         level = additive.water_level(weights * variances, _EFFICIENCY * 4 * len(self.centres))
@@ -165,3 +147,14 @@ class AdditiveQuantiser(Quantiser):
         targets = self._targets(embeddings)
         for _ in range(_REFITS):
             adopt(additive.refit(targets, self._search(targets, beam=2), start, _PRIOR))
+
+
+def _expected_variances(spectrum: Spectrum) -> Tensor:
+    """(size,): each axis's share of the variance of vectors that the fit has not seen.
+
+    A sample's shares are uneven by chance alone. That much is evened out, as by Ledoit and Wolf (2004).
+    """
+    size = len(spectrum.mean)
+    shares = pad(spectrum.variances / spectrum.variances.sum(), (0, size - spectrum.rank)).float()
+    by_chance = (1 / spectrum.count / (shares - 1 / size).square().sum()).clamp(max=1)
+    return (1 - by_chance) * shares + (by_chance + _NEW_VARIANCE) / size

@@ -48,7 +48,9 @@ class RetrievalEvaluation(Callback):
         self._passes: list[_Pass] = []
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.rerank and getattr(pl_module, "num_bits", None):  # before any training
+        if self.rerank and (
+            getattr(pl_module, "num_bits", None) or getattr(pl_module, "bytes", None)
+        ):  # before any training
             raise self.rerank.needs_floats()
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -65,17 +65,18 @@ def beam_search(vectors: Tensor, centres: Tensor, probes: Tensor, corrections: T
     own_costs = (probes * centres).sum(dim=2)
 
     def search(batch: Tensor) -> Tensor:
+        """Each vector's beginnings are rows that follow each other."""
         rows = torch.arange(len(batch), device=batch.device)[:, None]
-        remainders, costs, codes = batch[:, None], batch.new_zeros(len(batch), 1), rows[:, None, :0]
+        remainders, costs, codes = batch, batch.new_zeros(len(batch), 1), rows[:, :0]
         for part, probe, correction, own_cost in zip(centres, probes, corrections, own_costs, strict=True):
-            products = remainders @ probe.T
-            costs = costs + (products @ correction * products).sum(dim=2)
-            choices = (costs[..., None] - 2 * products + own_cost).flatten(1)
+            products, kept = remainders @ probe.T, costs.shape[1]
+            costs = costs.view(-1, 1) + (products @ correction * products).sum(dim=1, keepdim=True)
+            choices = (costs - 2 * products + own_cost).view(len(batch), kept * NUM_CENTRES)
             costs, best = choices.topk(min(beam, choices.shape[1]), largest=False)
-            parents, chosen = best // NUM_CENTRES, best % NUM_CENTRES
-            remainders = remainders[rows, parents].sub_(part[chosen])
-            codes = torch.cat([codes[rows, parents], chosen[..., None]], dim=2)
-        return codes[:, 0]
+            parents, chosen = (rows * kept + best // NUM_CENTRES).flatten(), best.flatten() % NUM_CENTRES
+            remainders = remainders.index_select(0, parents).sub_(part.index_select(0, chosen))
+            codes = torch.cat([codes.index_select(0, parents), chosen[:, None]], dim=1)
+        return codes[:: costs.shape[1]]
 
     return torch.cat([search(batch) for batch in vectors.split(_VECTORS_AT_ONCE)])
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -15,10 +16,13 @@ from torch import Tensor, nn
 from lookalike.backbones import Backbone, create_backbone
 from lookalike.data.batches import Batch
 from lookalike.data.module import Inputs, RetrievalDataModule
-from lookalike.encoders.encoder import Encoder
+from lookalike.encoders.encoder import Encoder, Head
 from lookalike.encoders.extractor import fastest_dtype
+from lookalike.encoders.quantised_head import QuantisedHead
+from lookalike.encoders.quantisers import require_bytes
 from lookalike.errors import LookalikeError, LookalikeWarning, require_choice
 from lookalike.features.source import FeatureSource
+from lookalike.models.compression import descriptor_size, fit_quantiser
 from lookalike.models.data_images import DataImages
 from lookalike.models.fitting import FittingImages
 from lookalike.models.own_loader import LoaderImages, as_pixels, unpack
@@ -43,17 +47,21 @@ class RetrievalModel(StoredModel):
     Attributes:
         backbone: from `create_backbone`, or any module from images to vectors or to a feature map.
             None is DINOv2-small.
+        bytes: a number from 8 to 256 stores each image in so many, by a quantiser. The query stays as floats.
         cache: keep a frozen backbone's output on disk. It changes no result.
         fast_backbone: run the backbone in bfloat16 where the device is fast at it, whatever the Trainer's precision.
     """
 
     learns: ClassVar[bool] = False
 
+    bytes: int | None = None
     cache: bool = True
     fast_backbone: bool = python_only(False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.bytes is not None:
+            require_bytes("model.bytes", self.bytes)
         self.notes: list[str] = []
         self.images_encoded = 0  # by the backbone, on this process
         self._head_seconds, self._head_images = 0.0, 0
@@ -72,6 +80,10 @@ class RetrievalModel(StoredModel):
         """Fit what needs no gradient, such as a whitening, a codebook or a head's starting point."""
         raise NotImplementedError
 
+    def quantised_head(self, size: int, num_bytes: int) -> QuantisedHead:
+        """The head for `bytes`, not yet fitted, around the method's own, whose descriptors have this size."""
+        return QuantisedHead.around(self.own_head, size, num_bytes)
+
     def forward(self, images: Tensor) -> Tensor:
         """`images` are (batch, 3, height, width): uint8, floats from 0 to 1, or floats normalised already."""
         if not self.is_built:
@@ -80,6 +92,12 @@ class RetrievalModel(StoredModel):
                 "Call trainer.fit first, or load_from_checkpoint."
             )
         return self.encoder.embeddings(self._features_of_images(images))
+
+    @property
+    def own_head(self) -> Head:
+        """The method's head, also where a quantiser is around it."""
+        head = self.encoder.head
+        return head.head if isinstance(head, QuantisedHead) else head
 
     @property
     def rule(self) -> Rule:
@@ -168,6 +186,10 @@ class RetrievalModel(StoredModel):
         require_choice("trainer.precision", trainer.precision, _DTYPES)
         return fastest_dtype(trainer.strategy.root_device) if self.fast_backbone else _DTYPES[trainer.precision]
 
+    @property
+    def reads_labels(self) -> bool:
+        return self.learns
+
     def trains_backbone(self) -> bool:
         return False
 
@@ -215,7 +237,8 @@ class RetrievalModel(StoredModel):
         if stage != "fit" and self.is_fitted:
             return None
         if isinstance(data, RetrievalDataModule):
-            return DataImages(data, self.learns, lambda: RetrievalModel.wanted_inputs(self), self.features_of, device)
+            inputs = partial(RetrievalModel.wanted_inputs, self)
+            return DataImages(data, self.reads_labels, inputs, self.features_of, device)
         return LoaderImages(source.dataloader(), self._features_of_images, device) if stage == "fit" else None
 
     def _prepare(self) -> None:
@@ -229,6 +252,8 @@ class RetrievalModel(StoredModel):
                 with torch.random.fork_rng(devices=[]):
                     torch.set_rng_state(self._random_state)
                     self.encoder = self.build(self._backbone_for(images), images).to(self.device)
+                if self.learns:  # now, so that a checkpoint to resume from has the same parts
+                    self._add_quantiser()
                 self.encoder.train(self.training).extractor.precision = torch.float32
                 if problem := self.try_round_trip():
                     self.note(problem, urgent=True)
@@ -252,9 +277,21 @@ class RetrievalModel(StoredModel):
             return
         with self._fitting():
             self.fit_statistics(self._images)
+            if not self.learns:  # only now is the descriptor's length known
+                self._add_quantiser()
+            self._fit_quantiser(self._images)
             self._share(self.encoder.head.to(self.device))  # rounding can differ between the processes
         if isinstance(self._images, DataImages):
             self.provenance |= self._images.provenance()
+
+    def _add_quantiser(self) -> None:
+        if self.bytes:
+            size = descriptor_size(self.encoder, self.device)
+            self.encoder.head = self.quantised_head(size, self.bytes).to(self.device)
+
+    def _fit_quantiser(self, images: FittingImages) -> None:
+        if isinstance(head := self.encoder.head, QuantisedHead) and (note := fit_quantiser(head, images)):
+            self.note(note)
 
     def _share(self, part: nn.Module) -> None:
         if self.trainer.world_size > 1:
@@ -262,9 +299,9 @@ class RetrievalModel(StoredModel):
             part.load_state_dict(self.trainer.strategy.broadcast(state))
 
     @contextmanager
-    def _fitting(self) -> Iterator[None]:
+    def _fitting(self, *, first: bool = True) -> Iterator[None]:
         """What is fitted may be trained afterwards, so it is not made in inference mode."""
-        was_training, self._source, self._is_fitting = self.encoder.training, None, True
+        was_training, self._source, self._is_fitting = self.encoder.training, None, first
         self.encoder.eval()
         try:
             with torch.inference_mode(False), torch.no_grad(), torch.autocast(self.device.type, enabled=False):

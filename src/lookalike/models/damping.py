@@ -11,7 +11,7 @@ from lookalike.maths.relevance import is_labelled
 from lookalike.maths.spectrum import Spectrum
 from lookalike.models.fitting import FittingImages, Rows, Transform
 
-_KNEE = 2.0  # in mean variances
+KNEE = 2.0  # in mean variances
 
 
 def within_classes(reader: Damping, images: FittingImages, sample: Rows) -> Tensor:
@@ -26,10 +26,16 @@ def within_classes(reader: Damping, images: FittingImages, sample: Rows) -> Tens
     return vectors - centres
 
 
-def damp(reader: Damping, mean: Tensor, noise: Sequence[Tensor]) -> None:
+def damp(reader: Damping, mean: Tensor, noise: Sequence[Tensor], knee: float = KNEE) -> None:
     """Centres `reader`, and damps the directions in which the rows of `noise` vary."""
-    damping = Spectrum.from_vectors(torch.cat(list(noise))).damping(_KNEE) if noise else torch.zeros(0, reader.dim)
+    damping = Spectrum.from_vectors(torch.cat(list(noise))).damping(knee) if noise else torch.zeros(0, reader.dim)
     reader.assign(mean, damping)
+
+
+def fit_damping(reader: Damping, images: FittingImages, damping: bool = True) -> None:
+    """Centres `reader` on the images and, with `damping`, damps what varies within their classes."""
+    sample = images.sample(reader.layers, reader.dim)
+    damp(reader, sample.vectors.mean(dim=0), [within_classes(reader, images, sample)] if damping else [])
 
 
 def read_on_cpu(module: Transform, vectors: Tensor, device: torch.device) -> Tensor:

@@ -13,9 +13,11 @@ from lookalike.encoders.encoder import Encoder, Head
 from lookalike.encoders.extractor import Extractor
 from lookalike.encoders.pooled import joined_layers
 from lookalike.encoders.readouts import LastLayers
+from lookalike.encoders.transforms import Damping
 from lookalike.errors import LookalikeError, require_count, require_number
 from lookalike.losses import CSQLoss, OrthoHashLoss, csq, orthohash
 from lookalike.maths.hashing import MAX_BITS
+from lookalike.models.damping import fit_damping
 from lookalike.models.fitting import FittingImages
 from lookalike.models.supervised import SupervisedModel
 from lookalike.parts import completed
@@ -33,6 +35,8 @@ class DeepHashing(SupervisedModel):
         head: any module from (batch, in_features) to (batch, num_bits). None is a linear layer.
         weights: of the last two layers, as for HDSH.
         batch_norm: balance the bits by batch norm after the head.
+        damping: as in HDSH, damp the directions in which images vary within their class.
+        weighted_bits: as in HDSH, a query's surer bits count more.
 
     Example:
         ```python
@@ -46,6 +50,8 @@ class DeepHashing(SupervisedModel):
     head: Any = None
     weights: Sequence[float] = (0.5, 1.0)
     batch_norm: bool = False
+    damping: bool = False
+    weighted_bits: bool = False
     learning_rate: float = 1e-2
 
     def __post_init__(self) -> None:
@@ -60,12 +66,20 @@ class DeepHashing(SupervisedModel):
         return CSQLoss
 
     def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
-        layers = joined_layers(backbone, self.weights)
+        joined = joined_layers(backbone, self.weights)
+        layers = Damping(joined) if self.damping else joined
         arguments = {"layers": layers, "num_bits": self.num_bits, "batch_norm": self.batch_norm}
+        arguments["weighted_bits"] = self.weighted_bits
         head = completed(self.head, **arguments, in_features=layers.dim, out_features=self.num_bits)
         if not isinstance(head, Head):
-            head = CodeHead(layers, self.num_bits, self.batch_norm, network=head)
+            head = CodeHead(layers, self.num_bits, self.batch_norm, head, self.weighted_bits)
         return Encoder(Extractor(backbone, LastLayers()), head)
+
+    def fit_statistics(self, images: FittingImages) -> None:
+        super().fit_statistics(images)
+        for reader in self.own_head.modules():
+            if self.damping and isinstance(reader, Damping):
+                fit_damping(reader, images)
 
     def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
         if self.batch_norm and len(self.labels_of(batch)) < 2:

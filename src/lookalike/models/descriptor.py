@@ -17,37 +17,13 @@ from lookalike.models.fitting import FittingImages
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class DescriptorModel(RetrievalModel):
-    """A method that needs no labels and no gradient. `trainer.fit` fits it, validates it once, and ends.
-
-    Attributes:
-        dim: the descriptor's length after whitening.
-        whiten: False keeps the features as they are, at their full length.
-        shrinkage: this times the mean variance is added to each variance before whitening.
-        num_bits: a number stores the descriptor as a code of this length.
-        hashing: how that code is made: `itq` or `lsh`.
-    """
-
-    dim: int = 256
-    whiten: bool = True
-    shrinkage: float = 0.0
-    num_bits: int | None = None
-    hashing: str = "itq"
+class FittedModel(RetrievalModel):
+    """A method that needs no gradient. `trainer.fit` fits it, validates it once, and ends."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count("model.dim", self.dim, least=2)
-        require_number("model.shrinkage", self.shrinkage)
-        require_choice("model.hashing", self.hashing, ("itq", "lsh"))
-        if self.num_bits is not None:
-            require_count("model.num_bits", self.num_bits, most=MAX_BITS)
         # DDP refuses a module with nothing to train, and ModelCheckpoint waits for an optimiser's step.
         self.idle_weight = nn.Parameter(torch.zeros(()))
-
-    @property
-    def head(self) -> DescriptorHead:
-        assert isinstance(self.encoder.head, DescriptorHead)
-        return self.encoder.head
 
     def prepare_training(self, images: FittingImages) -> None:
         self.encoder.extractor.backbone.unfreeze(0)
@@ -60,10 +36,49 @@ class DescriptorModel(RetrievalModel):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD([self.idle_weight], lr=0)
 
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DescriptorModel(FittedModel):
+    """A descriptor that needs no labels.
+
+    Attributes:
+        dim: the descriptor's length after whitening.
+        whiten: False keeps the features as they are, at their full length.
+        shrinkage: this times the mean variance is added to each variance before whitening.
+        num_bits: a number stores the descriptor as a code of this length.
+        hashing: how that code is made: `itq` or `lsh`.
+        weighted_bits: a query's surer bits count more, as in HDSH.
+    """
+
+    dim: int = 256
+    whiten: bool = True
+    shrinkage: float = 0.0
+    num_bits: int | None = None
+    hashing: str = "itq"
+    weighted_bits: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("model.dim", self.dim, least=2)
+        require_number("model.shrinkage", self.shrinkage)
+        require_choice("model.hashing", self.hashing, ("itq", "lsh"))
+        if self.num_bits is not None:
+            require_count("model.num_bits", self.num_bits, most=MAX_BITS)
+
+    @property
+    def head(self) -> DescriptorHead:
+        assert isinstance(self.own_head, DescriptorHead)
+        return self.own_head
+
     def fit_statistics(self, images: FittingImages) -> None:
         self.fit_descriptor(images)
-        if self.num_bits is not None:
+        if self.num_bits and self.bytes:
+            self.note(
+                f"model.bytes takes the place of model.num_bits: this is a quantiser, not {self.hashing.upper()}."
+            )
+        elif self.num_bits:
             self.head.hashing = self._fit_hashing(images, self.num_bits)
+            self.head.weighted_bits = self.weighted_bits
 
     def fit_descriptor(self, images: FittingImages) -> None:
         if self.whiten:

@@ -119,6 +119,10 @@ class FittingImages:
             for _ in self.read(self.ids):
                 pass
 
+    def forget_features(self) -> None:
+        """For when the backbone has changed."""
+        self._kept = None
+
     def _pass(self, ids: np.ndarray) -> Iterator[Rows]:
         """Without a cache, the backbone still sees each image once, if the features fit into memory."""
         if self._kept is not None:

@@ -23,7 +23,7 @@ from lookalike.losses import LinearClassifierLoss, SimilarityLoss
 from lookalike.maths.hashing import MAX_BITS
 from lookalike.maths.hierarchy import class_similarity
 from lookalike.models.fitting import FittingImages
-from lookalike.models.hdsh_start import start_class_head, start_hash_head
+from lookalike.models.hdsh_start import start_heads
 from lookalike.models.supervised import SupervisedModel
 from lookalike.parts import call, name_of
 from lookalike.search import Rule
@@ -46,12 +46,14 @@ class HDSH(SupervisedModel):
 
     Attributes:
         num_bits: the code's length.
+        bytes: in place of that code and its classes, a quantised descriptor and one class, in so many bytes in all.
         max_classes: the likeliest classes that a signature keeps, at 4 bytes each.
         scoring: `adaptive`, `product`, `filter`, `hash` or `class`.
         threshold: the least product of two probabilities that counts.
         bit_threshold: `mean` sets a bit above the mean of the image's units, and `fixed` above 1/2.
         weights: of fc6 and fc7, as the hash head reads them.
         class_weights: as the class head reads them. The paper's is [0, 1].
+        descriptor_weights: as the descriptor of `bytes` reads them.
         hierarchy_weight: how far related classes count, where the data has a hierarchy.
         hash_start: `itq` or `random`. `auto` takes random planes for the adaptive rule, unless there are more photos.
         hash_learning_rate: None is 0.01 from random planes, and 0.001 from ITQ.
@@ -77,6 +79,7 @@ class HDSH(SupervisedModel):
     bit_threshold: str = "mean"
     weights: Sequence[float] = (0.5, 1.0)
     class_weights: Sequence[float] = (0.5, 1.0)
+    descriptor_weights: Sequence[float] = (0.0, 1.0)
     hierarchy_weight: float = 0.2
     hash_start: str = "auto"
     hash_learning_rate: float | None = None
@@ -109,10 +112,13 @@ class HDSH(SupervisedModel):
         if len(classes.names) > MAX_CLASSES:
             raise LookalikeError(f"HDSH takes {MAX_CLASSES:,} classes at most, not {len(classes.names):,}. Merge some.")
         has_hierarchy = bool(classes.parents and self.hierarchy_weight)
+        weights = (
+            (self.descriptor_weights, "model.descriptor_weights") if self.bytes else (self.weights, "model.weights")
+        )
         head = call(
             self.head or HdshHead,
             class_input=Damping(joined_layers(backbone, self.class_weights, "model.class_weights")),
-            hash_input=Damping(joined_layers(backbone, self.weights)),
+            hash_input=Damping(joined_layers(backbone, *weights)),
             num_bits=self.num_bits,
             bit_threshold=self.bit_threshold,
             class_names=classes.names,
@@ -132,9 +138,8 @@ class HDSH(SupervisedModel):
         return Encoder(Extractor(backbone, LastLayers()), head)
 
     def fit_statistics(self, images: FittingImages) -> None:
-        sample = images.sample(lambda features: features, self.encoder.extractor.feature_shape().numel())
-        start_class_head(self._head, images, sample, self.damping)
-        start_hash_head(self._head, images, sample, self.damping, self._hash_start(images))
+        planes = None if self._is_quantised else self._hash_start(images)
+        start_heads(self._head, images, self.damping, planes, self.encoder.extractor.feature_shape().numel())
 
     def losses(self, features: Tensor, labels: Tensor, extras: dict[str, Callable[[], Tensor]]) -> dict[str, Tensor]:
         head = self._head
@@ -148,10 +153,21 @@ class HDSH(SupervisedModel):
             class_loss = binary_cross_entropy_with_logits(logits, labels.float(), reduction="sum") / len(labels)
         else:
             class_loss = cross_entropy(logits, labels)
+        if self._is_quantised:
+            return {"class": class_loss}
         terms = self.criterion(
             head(features), labels, extras | {"features": lambda: head.hash_input(features).detach()}
         )
         return {"class": class_loss, **{"hash" if name == "loss" else name: term for name, term in terms.items()}}
+
+    def prepare_training(self, images: FittingImages) -> None:
+        super().prepare_training(images)
+        if self._is_quantised:  # no loss reaches these
+            self._head.hasher.requires_grad_(False)
+            self.criterion.requires_grad_(False)
+
+    def trains_descriptor(self) -> bool:
+        return bool(self.trainable_stages) or self._head.several_labels  # whose probabilities are quantised too
 
     def head_groups(self) -> list[dict[str, Any]]:
         assert self._images is not None
@@ -159,12 +175,17 @@ class HDSH(SupervisedModel):
         rate = _HASH_LEARNING_RATES[self._hash_start(self._images)] if rate is None else rate
         hashing = list(self._head.hasher.parameters())
         others = [weight for weight in self._head.parameters() if not any(weight is other for other in hashing)]
-        return [{"name": "class head", "params": others}, {"name": "hash head", "params": hashing, "lr": rate}]
+        groups = [{"name": "class head", "params": others}, {"name": "hash head", "params": hashing, "lr": rate}]
+        return groups[:1] if self._is_quantised else groups
+
+    @property
+    def _is_quantised(self) -> bool:
+        return self._head is not self.encoder.head
 
     @property
     def _head(self) -> HdshHead:
-        assert isinstance(self.encoder.head, HdshHead)
-        return self.encoder.head
+        assert isinstance(self.own_head, HdshHead)
+        return self.own_head
 
     def _hash_start(self, images: FittingImages) -> str:
         """ITQ spends every bit on what it was shown. Under the adaptive rule, the classes already serve that."""

@@ -16,7 +16,7 @@ from lookalike.encoders.transforms import Damping, Projection
 from lookalike.errors import require_count
 from lookalike.maths.spectrum import completed_axes
 from lookalike.models.criterion import Criterion
-from lookalike.models.damping import damp, within_classes
+from lookalike.models.damping import fit_damping
 from lookalike.models.fitting import Classes, FittingImages
 from lookalike.models.supervised import SupervisedModel
 from lookalike.parts import completed
@@ -81,10 +81,9 @@ class MetricLearning(SupervisedModel):
         return Encoder(pooled.extractor, DescriptorHead(nn.Sequential(reader, network), Projection(self.dim)))
 
     def fit_statistics(self, images: FittingImages) -> None:
-        reader, network = self.encoder.head.get_submodule("aggregation").children()
+        reader, network = self.own_head.get_submodule("aggregation").children()
         assert isinstance(reader, Damping)
-        sample = images.sample(reader.layers, reader.dim)
-        damp(reader, sample.vectors.mean(dim=0), [within_classes(reader, images, sample)] if self.damping else [])
+        fit_damping(reader, images, self.damping)
         if self.head is None:
             network.get_parameter("bias").zero_()
             axes = images.spectrum(reader, reader.dim).axes

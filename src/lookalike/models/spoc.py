@@ -7,6 +7,9 @@ from typing import Any
 from lookalike.backbones import Backbone
 from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.pooled import LAST_LAYERS, Pooling, pooled_encoder
+from lookalike.encoders.transforms import Damping
+from lookalike.errors import LookalikeError
+from lookalike.models.damping import fit_damping
 from lookalike.models.descriptor import DescriptorModel
 from lookalike.models.fitting import FittingImages
 
@@ -62,6 +65,9 @@ class ITQ(SPoC):
 
     From (batch, 3, size, size) images, `forward` gives (batch, num_bits) values whose signs are the code.
 
+    Attributes:
+        damping: as in HDSH, damp the directions in which images vary within their class. This needs labels.
+
     Example:
         ```python
         model = ITQ(backbone=create_backbone("resnet18"), num_bits=64)
@@ -72,6 +78,21 @@ class ITQ(SPoC):
     weights: Sequence[float] | None = (0.5, 1.0)
     whiten: bool = False
     num_bits: int | None = 64
+    damping: bool = False
+
+    @property
+    def reads_labels(self) -> bool:
+        return self.damping
+
+    def fit_descriptor(self, images: FittingImages) -> None:
+        if self.damping:
+            if not images.classes.names:
+                raise LookalikeError(
+                    "model.damping needs training images with labels, and there are none. Leave it out."
+                )
+            self.head.aggregation = reader = Damping(self.head.aggregation).to(images.device)
+            fit_damping(reader, images)
+        super().fit_descriptor(images)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

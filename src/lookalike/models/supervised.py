@@ -69,6 +69,7 @@ class SupervisedModel(RetrievalModel):
         self._classes: Classes
         self.chosen_epochs: int | None = None
         self._first_epoch = self._overflows = 0
+        self._has_moved = False  # since the quantiser was fitted
 
     @property
     def embedding_size(self) -> int:
@@ -88,7 +89,7 @@ class SupervisedModel(RetrievalModel):
 
     def losses(self, features: Tensor, labels: Tensor, extras: dict[str, Callable[[], Tensor]]) -> dict[str, Tensor]:
         """The terms of the loss, by name."""
-        return self.criterion(self.encoder.head(features), labels, extras)
+        return self.criterion(self.own_head(features), labels, extras)
 
     def head_groups(self) -> list[dict[str, Any]]:
         return [{"name": "head", "params": list(self.encoder.head.parameters())}]
@@ -154,6 +155,7 @@ class SupervisedModel(RetrievalModel):
             terms = self.losses(features, labels, extras)
         loss = torch.stack(list(terms.values())).sum()
         self._watch(loss)
+        self._has_moved = self.trains_descriptor()
         logged = {f"train/{name}": term for name, term in (terms | {"loss": loss}).items()}
         self.log_dict(logged, on_step=False, on_epoch=True, batch_size=len(features), sync_dist=True)
         return loss
@@ -167,6 +169,27 @@ class SupervisedModel(RetrievalModel):
             if not is_finite(self):
                 raise self._diverged("its weights are")
             self._stop_if_done(self.current_epoch + 1)
+
+    def on_validation_start(self) -> None:
+        super().on_validation_start()
+        self._refit_quantiser()
+
+    def on_train_epoch_end(self) -> None:
+        self._refit_quantiser()
+
+    def trains_descriptor(self) -> bool:
+        return True
+
+    def _refit_quantiser(self) -> None:
+        """Training moves the descriptors, so the quantiser follows before each validation and each checkpoint."""
+        if not self._has_moved or self._images is None or self.own_head is self.encoder.head:
+            return
+        if self.trains_backbone():
+            self._images.forget_features()
+        with self._fitting(first=False):
+            self._fit_quantiser(self._images)
+            self._share(self.encoder.head)
+        self._has_moved = False
 
     def configure_optimizers(self) -> Any:
         groups, backbone = self.head_groups(), self.encoder.extractor.backbone

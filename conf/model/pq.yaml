@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.PQ@_here_
