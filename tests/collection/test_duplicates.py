@@ -122,6 +122,12 @@ def test_the_command_judges_the_files_as_they_are_now_and_deletes_nothing(lookal
     assert len(list(Path("photos").iterdir())) == 13
 
 
+def test_two_night_shots_of_a_clock_stay_apart_though_one_is_small(real_data, tmp_path):
+    first, second = (real_data / f"holidays/jpg/{number}.jpg" for number in (128300, 128301))
+    small = save(Image.open(second).resize((200, 150)), tmp_path / "small.jpg", quality=60)
+    assert find_duplicates([first, small], DUPLICATE_SIMILARITY).groups == []
+
+
 def test_real_photos_of_one_thing_stay_apart_and_their_copies_are_found(real_data, tmp_path):
     bikes = sorted(real_data.glob("caltech101/*/Motorbikes/*.jpg"))[:40]
     originals = bikes + sorted(real_data.glob("ukbench/**/*.jpg"))[:40]

@@ -41,7 +41,7 @@ class _Group:
 def find_duplicates(paths: Iterable[Path], similarity: float) -> Duplicates:
     """Tiny sketches gather the files that may be copies, and their pixels decide."""
     skipped: dict[str, str] = {}
-    least_cosine = 1 - (1 - similarity) / 10 - 1e-5
+    least_cosine = 1 - (1 - similarity) ** 2 / 18 - 1e-5  # 0.995 by default; less the rounding of float32
 
     def sketch_or_skip(path: Path) -> np.ndarray | None:
         try:
