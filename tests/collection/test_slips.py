@@ -10,7 +10,7 @@ import pytest
 from support import crop, save, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, update_index
-from lookalike.collection import update
+from lookalike.collection import building, update
 from lookalike.collection.info import describe
 from lookalike.collection.store import IndexStore
 
@@ -87,7 +87,7 @@ def test_a_wrong_table_warns_and_the_right_one_brings_all_back_unencoded(photos,
     assert (done.added, done.encoded, scores("index")) == (46, 0, before)
     assert not any("Warning" in note for note in update_index(write_table(names[1:]), "index").notes)
 
-    monkeypatch.setattr(update, "DAYS_KEPT", 0)
+    monkeypatch.setattr(building, "DAYS_KEPT", 0)
     update_index(write_table(names[1:]), "index")
     assert update_index(write_table(names), "index").encoded == 1
 

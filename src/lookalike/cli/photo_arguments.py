@@ -13,6 +13,10 @@ def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> No
     index.add_argument("photos", type=Path, help="a folder or a manifest")
     index.add_argument("index", type=Path)
     index.add_argument("--checkpoint", type=Path, help="a trained model; without one, no labels are needed")
+    index.add_argument(
+        "--bytes", type=int, metavar="N", help="store each photo in N bytes, by a quantiser fitted on them"
+    )
+    index.add_argument("--refit", action="store_true", help="fit the quantiser anew, on the photos as they are now")
     index.add_argument("--force", action="store_true", help="drop photos that are out of reach, even all of them")
 
     search = command("photo_commands.search", "find the photos most like a query", "photos.index query.jpg -k 5")

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from lookalike.data.images import Box
 
 
-def index(photos: Path, index: Path, checkpoint: Path | None, force: bool, label_separator: str | None) -> None:
+def index(photos: Path, index: Path, **options: Any) -> None:
     from lookalike.collection import update_index
 
-    update = update_index(photos, index, checkpoint=checkpoint, force=force, label_separator=label_separator)
+    update = update_index(photos, index, **options)
     _show_skipped(update.skipped)
     for text in update.notes:
         note(text)
@@ -107,7 +107,10 @@ def info(path: Path | None, as_json: bool, clear_cache: bool, label_separator: s
         for line in about["overview"]:
             say(line)
     else:
+        advice = about.pop("advice", None)
         show_table(["", str(path or "cache")], [[name, str(value)] for name, value in about.items()])
+        if advice:
+            say(advice)
 
 
 def _show_skipped(reasons: Mapping[str, str]) -> None:

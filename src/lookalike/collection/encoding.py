@@ -1,7 +1,9 @@
 """How an index turns photos into rows, and its rows into signatures."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -15,22 +17,16 @@ from lookalike.data.batches import Batch, Batches
 from lookalike.data.records import Records
 from lookalike.data.sampling import Shard
 from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint
-from lookalike.encoders.descriptor_head import DescriptorHead
 from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.pooled import pooled_encoder
-from lookalike.encoders.transforms import Projection
+from lookalike.encoders.quantised_head import QuantisedHead
+from lookalike.errors import LookalikeError
 from lookalike.features.cache import weights_digest
 from lookalike.files import file_digest, json_digest
-from lookalike.maths.spectrum import Spectrum
-from lookalike.search import Descriptors, Signatures
+from lookalike.search import Descriptors, concatenate
 from lookalike.terminal import progress_bar
 
-# Until an index holds this many photos, each update fits the default encoder's whitening again.
-SETTLED_AT = 2000
-DIM, SHRINKAGE = 256, 1.0
-
 _BATCH_SIZE = 16
-_MOST_TO_FIT_ON = 100_000
 
 
 def best_device() -> torch.device:
@@ -44,28 +40,67 @@ def _default_encoder() -> Encoder:
     return pooled_encoder(backbone, "gem", stages=(middle, -1), options={"p": 5.0}, last_level_weight=0.35).eval()
 
 
+def blank_image(encoder: Encoder) -> torch.Tensor:
+    """A batch of one, to learn the size of what the encoder gives."""
+    side = encoder.extractor.backbone.preprocessing.image_size
+    return torch.zeros(1, 3, side, side)
+
+
 @dataclass(frozen=True)
 class Encoding:
-    """Rows are signatures or, while the whitening is still to be fitted, the features that go into it."""
+    """
+    Attributes:
+        checkpoint_digest: None for the default encoder, whose whitening is fitted on the photos.
+        num_bytes: of a quantiser that is fitted on the photos.
+        is_fitting: one of these is still to be fitted, so rows are the features that go into it.
+        is_changed: the user has asked for other signatures than the index holds.
+    """
 
     checkpoint: Checkpoint
     checkpoint_digest: str | None
-    fits_whitening: bool
+    num_bytes: int | None
+    is_fitting: bool
+    is_changed: bool = False
 
     @classmethod
-    def choose(cls, checkpoint: Path | None, before: Snapshot | None) -> Self:
+    def choose(cls, before: Snapshot | None, checkpoint: Path | None, num_bytes: int | None, refit: bool) -> Self:
         """The checkpoint that was given, or else the index's own encoder, or else the default one."""
-        if checkpoint is not None:
-            return cls(read_checkpoint(checkpoint), file_digest(checkpoint), fits_whitening=False)
-        if before is not None:
-            unsettled = before.catalogue.features is not None
-            return cls(before.checkpoint, before.header.checkpoint_digest, unsettled)
-        return cls(Checkpoint(_default_encoder(), {}), None, fits_whitening=True)
+        given = None if checkpoint is None else (read_checkpoint(checkpoint), file_digest(checkpoint))
+        if before is None or (given and given[1] != before.header.checkpoint_digest):
+            model, digest = given or (Checkpoint(_default_encoder(), {}), None)
+            is_open, is_changed = digest is None, True
+        else:
+            model, digest = before.checkpoint, before.header.checkpoint_digest
+            is_open, num_bytes = before.catalogue.features is not None, num_bytes or before.header.num_bytes
+            is_changed = refit or num_bytes != before.header.num_bytes
+        if refit and not num_bytes and isinstance(model.encoder.head, QuantisedHead):
+            num_bytes = model.encoder.encode(blank_image(model.encoder)).bytes_per_image
+        if refit and not num_bytes and digest is not None:
+            raise LookalikeError("This checkpoint has no quantiser for --refit to fit. Add --bytes, or leave it out.")
+        return cls(model, digest, num_bytes, is_open or (is_changed and (refit or bool(num_bytes))), is_changed)
+
+    def can_use_rows_of(self, before: Snapshot) -> bool:
+        same_network = self.checkpoint_digest == before.header.checkpoint_digest
+        return same_network and (not self.is_changed or before.catalogue.features is not None)
 
     @property
     def key(self) -> str:
-        weights = self.checkpoint_digest or weights_digest(self.checkpoint.encoder.extractor.backbone)
-        return json_digest([weights, self.fits_whitening])[:8]
+        """Equal only where the rows are."""
+        encoder, fitted = self.checkpoint.encoder, hashlib.sha256()
+        for tensor in () if self.is_fitting else encoder.head.state_dict().values():
+            fitted.update(tensor.cpu().numpy().tobytes())
+        weights = self.checkpoint_digest or weights_digest(encoder.extractor.backbone)
+        return json_digest([weights, self.is_fitting, fitted.hexdigest()])[:8]
+
+    @cached_property
+    def feature_shape(self) -> torch.Size:
+        """Of one photo's features."""
+        encoder = self.checkpoint.encoder.cpu()
+        with torch.no_grad():
+            return encoder.extractor(blank_image(encoder)).shape[1:]
+
+    def features(self, flat: Descriptors) -> torch.Tensor:
+        return torch.from_numpy(flat.vectors).unflatten(1, self.feature_shape)
 
     def rows(self, records: Records, ids: np.ndarray) -> Iterator[tuple[Batch, Rows | None]]:
         """Each batch with its rows. A batch of unreadable files has none."""
@@ -75,31 +110,20 @@ class Encoding:
             task = bar.add_task("Encoding", total=len(ids))
             for batch_ids in Shard(ids, _BATCH_SIZE):
                 batch = batches[batch_ids]
-                digests = np.array(batch.digests, f"S{DIGEST_LENGTH}")
-                yield (
-                    batch,
-                    None if batch.images is None else Rows(digests, self._encode(batch.images.to(best_device()))),
-                )
+                yield batch, None if batch.images is None else self._encode(batch.images, batch.digests)
                 bar.advance(task, len(batch_ids))
 
-    @torch.no_grad()
-    def whiten(self, features: Descriptors) -> str | None:
-        """Fit the whitening. Returns a note if the photos were too few for the usual one."""
-        head, vectors = self.checkpoint.encoder.head.cpu(), torch.from_numpy(features.vectors)
-        assert isinstance(head, DescriptorHead)
-        head.whitening = Projection(head.whitening.size)
-        # Rows come in tie-breaking order, so the first ones are a random sample.
-        spectrum = Spectrum.from_vectors(head.aggregation(vectors[:_MOST_TO_FIT_ON]))
-        return head.whitening.whiten(spectrum, DIM, SHRINKAGE)
-
-    @torch.no_grad()
     def finish(self, rows: Rows) -> Rows:
         """From features to signatures."""
         assert isinstance(rows.values, Descriptors)
-        return Rows(rows.digests, self.checkpoint.encoder.head.signatures(torch.from_numpy(rows.values.vectors)))
+        encoder, batches = self.checkpoint.encoder.cpu(), self.features(rows.values).split(1024)
+        return Rows(rows.digests, concatenate([encoder.signatures(features).stored() for features in batches]))
 
     @torch.no_grad()
-    def _encode(self, images: torch.Tensor) -> Signatures:
+    def _encode(self, images: torch.Tensor, digests: list[str]) -> Rows:
         encoder = self.checkpoint.encoder
-        features = encoder.extractor(images)
-        return Descriptors(features.cpu().numpy()) if self.fits_whitening else encoder.signatures(features).stored()
+        features = encoder.extractor(images.to(best_device()))
+        values = (
+            Descriptors(features.flatten(1).cpu().numpy()) if self.is_fitting else encoder.signatures(features).stored()
+        )
+        return Rows(np.array(digests, f"S{DIGEST_LENGTH}"), values)

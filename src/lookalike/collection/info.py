@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from lookalike.collection.catalogue import split_labels
+from lookalike.collection.encoding import blank_image
+from lookalike.collection.fitting import describe_fit
 from lookalike.collection.store import IndexStore
 from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint, read_contents
 from lookalike.errors import LookalikeError
@@ -43,6 +44,7 @@ def describe_index(path: Path) -> dict[str, object]:
         "folder": str(index.photos),
         "encoder": str(path / index.header.encoder_file),
         **_about(index.checkpoint),
+        **describe_fit(index.catalogue, index.checkpoint.encoder.head),
     }
 
 
@@ -53,12 +55,11 @@ def describe_checkpoint(path: Path) -> dict[str, object]:
 def _about(checkpoint: Checkpoint) -> dict[str, object]:
     encoder, trained = checkpoint.encoder, checkpoint.provenance
     backbone, head = encoder.extractor.backbone, encoder.head
-    size = backbone.preprocessing.image_size
-    signature = encoder.encode(torch.zeros(1, 3, size, size))
+    signature = encoder.encode(blank_image(encoder))
     about: dict[str, object] = {
         "model": method_name(trained) if trained else "default, whitened on the photos themselves",
         "backbone": backbone.name,
-        "image_size": size,
+        "image_size": backbone.preprocessing.image_size,
         **({"num_bits": signature.num_bits} if isinstance(signature, Codes) else {}),
         **({"dim": signature.vectors.shape[1]} if isinstance(signature, Descriptors) else {}),
         "bytes_per_image": signature.bytes_per_image,

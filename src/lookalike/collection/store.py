@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 from lookalike.collection.catalogue import Catalogue
 from lookalike.collection.rows import read_arrays, stored_classes
 from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from lookalike.encoders.quantisers import LEAST_BYTES, MOST_BYTES
 from lookalike.errors import LookalikeError, first_line
 from lookalike.files import remove_partial_files, replacing, write_json
 from lookalike.search import Signatures
@@ -43,6 +44,7 @@ class Header:
     checkpoint_digest: str | None  # of the checkpoint that was given; None for the default encoder
     encoder_file: str
     catalogue_file: str
+    num_bytes: int | None = None  # of a quantiser that is fitted on the photos
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -51,6 +53,8 @@ class Header:
             raise ValueError("no path")
         if not all(map(_DATA_FILE.fullmatch, (self.encoder_file, self.catalogue_file))):
             raise ValueError("no file of an index")
+        if self.num_bytes is not None and not LEAST_BYTES <= operator.index(self.num_bytes) <= MOST_BYTES:
+            raise ValueError("no size of a signature")
 
 
 @dataclass(frozen=True)
@@ -133,12 +137,20 @@ class IndexStore:
                 self._write_header(None)
             yield
 
-    def commit(self, photos: Path, catalogue: Catalogue, encoder_file: str, checkpoint_digest: str | None) -> None:
+    def commit(
+        self,
+        photos: Path,
+        catalogue: Catalogue,
+        encoder_file: str,
+        checkpoint_digest: str | None,
+        num_bytes: int | None,
+    ) -> None:
         catalogue_file = f"photos-{secrets.token_hex(4)}.npz"
         with replacing(self.path / catalogue_file) as file:
             np.savez(file, allow_pickle=False, **catalogue.arrays())
         relative = os.path.relpath(photos.resolve(), self.path.resolve())
-        self._write_header(Header(str(photos.resolve()), relative, checkpoint_digest, encoder_file, catalogue_file))
+        places = str(photos.resolve()), relative
+        self._write_header(Header(*places, checkpoint_digest, encoder_file, catalogue_file, num_bytes))
         self.remove_leftovers(keep_work=False)
 
     def write_encoder(self, checkpoint: Checkpoint) -> str:
