@@ -143,8 +143,9 @@ def test_an_untrained_row_has_no_learning_rate_and_counts_each_seed_once():
 def test_a_row_says_when_training_was_thrown_away():
     runs = [run("", 0.5, 0.5, seed=seed) for seed in range(3)]
     for epoch, each in enumerate(runs):
-        each.metrics["best_epoch"] = epoch
-    assert compare(runs)[0].marks == ["Training did not help, and the untrained model was kept for 1 of 3 seeds"]
+        each.metrics.update(best_epoch=epoch, epochs_trained=epoch)
+    (variant,) = compare(runs)[0].variants
+    assert variant.marks == ["Training did not help, and the untrained model was kept for 1 of 3 seeds"]
 
 
 def test_runs_of_the_first_release_report_beside_new_ones(tmp_path):

@@ -76,7 +76,8 @@ def describe_fit(catalogue: Catalogue, head: Head) -> dict[str, object]:
     if len(later) >= _FEWEST_TO_JUDGE:
         sample = catalogue.signatures[later[:FITTING_SAMPLE]]
         assert isinstance(sample, Quantised)
-        directions = normalize(head.quantiser.cpu().decode(torch.from_numpy(sample.centres()).long()))
+        centres = torch.from_numpy(sample.centres()[:, : head.quantiser.num_parts]).long()  # labels' parts may follow
+        directions = normalize(head.quantiser.cpu().decode(centres))
         cosine = (directions.sum(dim=0).square().sum().item() - len(sample)) / (len(sample) * (len(sample) - 1))
         about["shift"] = shift = round(max(cosine - 1 / earlier, 0), 3)  # the centre itself is off by that much
         if shift >= DRIFTED_AT:

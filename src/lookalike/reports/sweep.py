@@ -31,7 +31,9 @@ class RunSummary:
 
     @property
     def is_untrained(self) -> bool:
-        return 0 in (self.metrics.get("epochs_trained"), self.config.get("trainer.max_epochs"))
+        """Whether no training was even tried. A run that tried some and kept none has a `best_epoch` of 0."""
+        is_fitted = self.metrics.get("epochs_trained") == 0 and "best_epoch" not in self.metrics
+        return is_fitted or self.config.get("trainer.max_epochs") == 0
 
 
 @dataclass(frozen=True, eq=False)
