@@ -127,10 +127,10 @@ def test_nothing_is_plotted_at_a_single_length_or_a_single_epoch(tmp_path):
 
 def test_an_untrained_row_has_no_learning_rate_and_counts_each_seed_once():
     runs = []
-    for model, epochs in [("spoc", 5), ("csq", 0), ("csq", 5)]:
+    for model, epochs in [("spoc", 0), ("spoc", 5), ("csq", 0), ("csq", 5)]:
         for rate in (0.1, 0.2):
             config = {"choices.model": model, "trainer.max_epochs": epochs, "model.learning_rate": rate, "seed": 0}
-            runs.append(run("", 0.5, 0.5, **config, **{"model.weight_decay": 0}))
+            runs.append(run("", 0.5, 0.5, **config, **({} if model == "spoc" else {"model.trainable_stages": 0})))
             runs[-1].metrics["epochs_trained"] = 0 if model == "spoc" else epochs
     assert [(variant.title, len(variant.runs)) for variant in compare(runs)[0].variants] == [
         ("model=spoc", 1),
@@ -154,13 +154,13 @@ def test_runs_of_the_first_release_report_beside_new_ones(tmp_path):
     old = next(each for each in runs if each.name == "finished/csq")
     new = hashing("csq", 64, 0.5, 0.5)
     new.config.update(old.config | {"model.a_new_key": 1, "model._target_": "moved.CSQ"})
-    new.metrics["provenance"] = old.metrics["provenance"] | {"versions": {"lookalike": "9"}}
+    new.metrics.update(provenance=old.metrics["provenance"], data_overview=[])
     new.average_precisions[:] = old.average_precisions
     write_sweep_report(tmp_path, [*runs, new])
     rows = read_csv(tmp_path / "report.csv")
     assert len(rows) == len(runs) + 1
     names = [row["run"] for row in rows if (row["method"], row["state"]) == ("csq", "finished")]
-    assert names == ["model=csq lookalike=0.1.0", "model=csq lookalike=9"]
+    assert names == ["model=csq release=first", "model=csq release=0.1.0"]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")

@@ -7,7 +7,7 @@ from typing import Any
 
 LENGTH_KEYS = ("model.num_bits", "model.dim", "model.bytes")
 
-_RELEASE = "lookalike"
+_RELEASE = "release"
 # These change where or how fast a run happens, not what it finds.
 _NO_SETTING = re.compile(r"(seed|output_dir|resume|save_rankings|(choices\.)?logger|data\.num_workers)(\..*)?")
 _TRAINING = re.compile(
@@ -31,18 +31,21 @@ class Settings:
         return not unused and self.values[_RELEASE] == other.values[_RELEASE]
 
 
-def settings_of(config: Mapping[str, Any], release: str | None, untrained: bool) -> Settings:
+def settings_of(config: Mapping[str, Any], release: str, untrained: bool) -> Settings:
     """What decides a run's figures, but for its seed. Without training, no key of the training does."""
     values = {key: str(value) for key, value in config.items() if not _NO_SETTING.fullmatch(key)}
     if untrained:
         values = {key: value for key, value in values.items() if not _TRAINING.fullmatch(key)}
-        if values.get(_EPOCHS) != "0":
+        if values.get(_EPOCHS) != "0" or "model.trainable_stages" not in config:  # or the method never trains
             values.pop(_EPOCHS, None)
-    return Settings(values | {_RELEASE: str(release)}, untrained)
+    return Settings(values | {_RELEASE: release}, untrained)
 
 
 def labels(everyone: Sequence[Settings]) -> list[dict[str, str]]:
-    return [_label(own, everyone) for own in everyone]
+    """The release is named only where nothing else sets two rows apart."""
+    named = [_label(own, everyone) for own in everyone]
+    short = [{key: value for key, value in label.items() if key != _RELEASE} for label in named]
+    return [label if short.count(label) == 1 else whole for label, whole in zip(short, named, strict=True)]
 
 
 def _label(own: Settings, everyone: Sequence[Settings]) -> dict[str, str]:

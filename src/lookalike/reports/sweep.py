@@ -30,9 +30,16 @@ class RunSummary:
         return self.config.get("choices.model") or method_name(self.metrics.get("provenance", {}))
 
     @property
+    def release(self) -> str:
+        """Of Lookalike. The first is known by its files, as an editable install goes on giving its old number."""
+        return self.metrics["provenance"]["versions"]["lookalike"] if "data_overview" in self.metrics else "first"
+
+    @property
     def is_untrained(self) -> bool:
         """Whether no training was even tried. A run that tried some and kept none has a `best_epoch` of 0."""
         is_fitted = self.metrics.get("epochs_trained") == 0 and "best_epoch" not in self.metrics
+        if self.release == "first" and "model._target_" in self.config:
+            is_fitted = "model.trainable_stages" not in self.config
         return is_fitted or self.config.get("trainer.max_epochs") == 0
 
 
@@ -173,8 +180,7 @@ def _variants(runs: Sequence[RunSummary]) -> list[Variant]:
     by_settings: dict[frozenset[tuple[str, str]], list[RunSummary]] = defaultdict(list)
     everyone = {}
     for run in runs:
-        release = run.metrics["provenance"].get("versions", {}).get("lookalike")
-        settings = settings_of(run.config, release, run.is_untrained)
+        settings = settings_of(run.config, run.release, run.is_untrained)
         everyone[key := frozenset(settings.values.items())] = settings
         # An untrained model is the same at every learning rate, and counts once for each seed.
         if not run.is_untrained or all(
