@@ -24,7 +24,7 @@ DRIFTED_AT = 0.08
 _MOST_TO_WHITEN_ON = 100_000
 _MOST_BYTES_HELD = 2**30  # some methods' features are whole maps
 _FEW = 500
-_FEWEST_TO_JUDGE = 10
+_FEWEST_TO_JUDGE, _MOST_TO_JUDGE = 10, 1000
 _OUTGROWN = 3
 
 
@@ -63,7 +63,7 @@ def fit(encoding: Encoding, sample: Descriptors) -> list[str]:
 def describe_fit(catalogue: Catalogue, head: Head) -> dict[str, object]:
     """For a quantiser that was fitted on the index's own photos.
 
-    `shift` is the mean cosine between two later photos, as seen from the centre of the earlier ones. It is 0 where
+    `shift` is the median cosine between two later photos, as seen from the centre of the earlier ones. It is 0 where
     both are of one kind. Otherwise every signature spends its bytes on what all the later photos share.
     """
     if not len(catalogue.fitted_on) or not isinstance(head, QuantisedHead):
@@ -74,11 +74,11 @@ def describe_fit(catalogue: Catalogue, head: Head) -> dict[str, object]:
     if len(later) > _OUTGROWN * earlier and earlier < _FEW:
         about["advice"] = f"The index has outgrown the {earlier:,} photos that its quantiser was fitted on. {remedy}"
     if len(later) >= _FEWEST_TO_JUDGE:
-        sample = catalogue.signatures[later[:FITTING_SAMPLE]]
+        sample = catalogue.signatures[later[:_MOST_TO_JUDGE]]
         assert isinstance(sample, Quantised)
         centres = torch.from_numpy(sample.centres()[:, : head.quantiser.num_parts]).long()  # labels' parts may follow
         directions = normalize(head.quantiser.cpu().decode(centres))
-        cosine = (directions.sum(dim=0).square().sum().item() - len(sample)) / (len(sample) * (len(sample) - 1))
+        cosine = float(np.median((directions @ directions.T).numpy()[np.triu_indices(len(sample), 1)]))
         about["shift"] = shift = round(max(cosine - 1 / earlier, 0), 3)  # the centre itself is off by that much
         if shift >= DRIFTED_AT:
             about["advice"] = f"The {len(later):,} later photos have drifted from those of the quantiser. {remedy}"
