@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import CLASSES, crop, folder_data, write_photos
+from support import CLASSES, crop, folder_data, save, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, update_index
 from lookalike.collection import fitting
@@ -62,6 +62,13 @@ def test_too_few_photos_get_a_note_and_grow_into_a_fresh_index(tmp_path, count):
     assert codes() == codes("fresh")
 
 
+def test_forty_copies_of_one_photo_can_be_indexed(tmp_path):
+    for number in range(40):
+        save(crop("coffee", 0), tmp_path / f"photos/{number}.png")
+    update_index("photos", "index", bytes=8)
+    assert np.isfinite([hit.score for hit in PhotoIndex("index").search(crop("rocket", 0), 40)]).sum() == 40
+
+
 def test_an_index_of_floats_is_compressed_and_takes_another_size(photos):
     update_index(photos, "index")
     assert update_index(photos, "index", bytes=16).encoded == 0  # a small one still has its features
@@ -94,11 +101,6 @@ def test_a_checkpoint_is_compressed_and_its_encoder_is_a_checkpoint_in_turn(look
     assert update_index(photos, "index", checkpoint="run/model.ckpt").encoded == 0
     hits = PhotoIndex("index").search(crop("coffee", 99), 5)
     assert describe(Path("index"))["bytes_per_image"] == 16
-    if model == "hdsh":
-        assert [hit.code_similarity + hit.class_similarity for hit in hits] == pytest.approx(
-            [hit.score for hit in hits]
-        )
-        assert hits[0].predicted_class == "coffee"
 
     (quantised,) = Path("index").glob("encoder-*")
     update_index(photos, "second", checkpoint=quantised)

@@ -68,16 +68,17 @@ class Encoding:
         given = None if checkpoint is None else (read_checkpoint(checkpoint), file_digest(checkpoint))
         if before is None or (given and given[1] != before.header.checkpoint_digest):
             model, digest = given or (Checkpoint(_default_encoder(), {}), None)
-            is_open, is_changed = digest is None, True
+            is_unsettled, is_changed = digest is None, True
         else:
             model, digest = before.checkpoint, before.header.checkpoint_digest
-            is_open, num_bytes = before.catalogue.features is not None, num_bytes or before.header.num_bytes
+            is_unsettled, num_bytes = before.catalogue.features is not None, num_bytes or before.header.num_bytes
             is_changed = refit or num_bytes != before.header.num_bytes
         if refit and not num_bytes and isinstance(model.encoder.head, QuantisedHead):
             num_bytes = model.encoder.encode(blank_image(model.encoder)).bytes_per_image
         if refit and not num_bytes and digest is not None:
             raise LookalikeError("This checkpoint has no quantiser for --refit to fit. Add --bytes, or leave it out.")
-        return cls(model, digest, num_bytes, is_open or (is_changed and (refit or bool(num_bytes))), is_changed)
+        is_fitting = is_unsettled or refit or (is_changed and num_bytes is not None)
+        return cls(model, digest, num_bytes, is_fitting, is_changed)
 
     def can_use_rows_of(self, before: Snapshot) -> bool:
         same_network = self.checkpoint_digest == before.header.checkpoint_digest

@@ -96,6 +96,8 @@ def _update(store: IndexStore, before: Snapshot | None, found: Scan, encoding: E
         is_new = before.header.checkpoint_digest != encoding.checkpoint_digest
         cause = "The checkpoint is a new one" if is_new else "A new fit needs more than the stored signatures"
         notes.insert(0, f"{cause}, so every photo was encoded again.")
+        if before.header.num_bytes and not encoding.num_bytes:
+            notes.append("The index now holds that checkpoint's own signatures. To compress them, give --bytes again.")
     if advice := describe_fit(catalogue, encoding.checkpoint.encoder.head).get("advice"):
         notes.append(str(advice))
     old, new = _contents(before.catalogue) if before else {}, _contents(catalogue)
