@@ -105,6 +105,7 @@ class Commands:
         outcome = self.attempt(*arguments)
         assert outcome.status == 1
         assert "Traceback" not in outcome.err
+        assert "Error executing job" not in outcome.err
         assert len(outcome.err.splitlines()) <= 2, outcome.err
         return outcome.err
 

@@ -1,5 +1,6 @@
 """The manual's commands and examples run as written, shrunk to a tiny backbone on the CPU."""
 
+import functools
 import inspect
 import re
 import runpy
@@ -8,22 +9,35 @@ import shutil
 import socket
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
-from support import QUICK, ROOT, TINY, crop, finish, metrics, save, start, state
+from support import QUICK, ROOT, TINY, crop, finish, metrics, save, start, state, tiny_backbone
 
+import lookalike as library
+from lookalike.backbones import create_backbone
 from lookalike.maths import pooling
 
 SHRUNK = *TINY, *QUICK, "trainer.max_epochs=1", "trainer.limit_train_batches=2"
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    """`released/` stands for the first release's manual, all of which must go on working."""
+    if page.startswith("released/"):
+        with zipfile.ZipFile(ROOT / "tests/formats/runs-1.zip") as sample:
+            text = sample.read(page.replace("released", "manual")).decode()
+    else:
+        text = (ROOT / page).read_text()
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def of_both_manuals(language, released, *pages):
+    return list(dict.fromkeys(block for page in (f"released/{released}", *pages) for block in blocks(page, language)))
 
 
 def run_as_typed(lookalike, line, shrunk=SHRUNK):
-    program, *arguments = shlex.split(line, comments=True)
+    program, *arguments = shlex.split(line.removeprefix("LOOKALIKE_PARTS=my_head "), comments=True)
     if program == "lookalike":
         lookalike(*arguments)
     elif program == "torchrun":
@@ -38,14 +52,21 @@ def run_as_typed(lookalike, line, shrunk=SHRUNK):
         lookalike(Path(script).stem, *overrides, *(shrunk if script == "train.py" else ()))
 
 
+def shrunk_backbone(*typed, **configured):
+    return create_backbone(**configured) if configured else tiny_backbone()
+
+
 @pytest.fixture
-def with_photos(lookalike, photos):
+def with_photos(lookalike, photos, monkeypatch):
+    monkeypatch.setattr(library, "create_backbone", functools.wraps(create_backbone)(shrunk_backbone))
     Path("photos").symlink_to(photos)
     save(crop("coffee", 99), Path("query.jpg"))
 
 
 @pytest.mark.usefixtures("with_photos")
-@pytest.mark.parametrize("block", blocks("docs/sweeps.md", "sh"), ids=lambda block: block.split("runs/")[-1].strip())
+@pytest.mark.parametrize(
+    "block", of_both_manuals("sh", "sweeps.md", "docs/sweeps.md"), ids=lambda block: block.split("runs/")[-1].strip()
+)
 def test_the_page_on_sweeps(lookalike, block):
     for line in block.splitlines():
         run_as_typed(lookalike, line)
@@ -59,16 +80,52 @@ def test_the_page_on_sweeps(lookalike, block):
 
 @pytest.mark.usefixtures("with_photos")
 def test_the_readme(lookalike, capfd):
-    for line in "".join(blocks("README.md", "sh")).splitlines():
+    for line in dict.fromkeys("".join(of_both_manuals("sh", "README.md", "README.md")).splitlines()):
         if line.startswith(("python ", "lookalike ")):
             run_as_typed(lookalike, line)
-    exec(blocks("README.md", "python")[0], {})
-    assert "coffee" in capfd.readouterr().out.splitlines()[0]
+    for block in of_both_manuals("python", "README.md", "README.md"):
+        exec(block, {})
+        if "PhotoIndex" in block:
+            assert "coffee" in capfd.readouterr().out.splitlines()[0]
+        capfd.readouterr()
+
+
+@pytest.mark.usefixtures("with_photos")
+@pytest.mark.parametrize("page", ["tutorial", "write-a-method", "training"])
+def test_a_page_runs_as_written(lookalike, monkeypatch, page):
+    monkeypatch.syspath_prepend(".")
+    for block in blocks(f"docs/{page}.md", "python"):
+        if block.startswith("# "):
+            Path(block.split()[1]).write_text(block)
+        else:
+            exec(block, {})
+    for line in "".join(blocks(f"docs/{page}.md", "sh")).splitlines():
+        run_as_typed(lookalike, line)
+    assert {state(status.parent) for status in Path("runs").rglob("status.json")} == {"finished"}
+
+
+@pytest.mark.usefixtures("with_photos")
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_each_example_scores_well_above_chance(monkeypatch, example):
+    monkeypatch.setattr(sys, "argv", [example, "photos"])
+    figures = runpy.run_path(str(example), run_name="__main__")["trainer"].callback_metrics
+    assert figures["test/map"] > 1.3 * figures["test/chance"]
+
+
+def test_every_public_name_is_explained_and_on_an_api_page():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/api/*.md"))
+    for name in library.__all__:
+        assert f"::: lookalike.{name}\n" in pages
+        explained = vars(getattr(library, name)).get("__doc__") or inspect.getdoc(getattr(library, name))
+        assert explained
+        assert not explained.startswith(f"{name}("), name  # what a dataclass says for want of a docstring
 
 
 @pytest.mark.usefixtures("with_photos")
 def test_the_page_on_extending(lookalike, monkeypatch):
-    for block in [*blocks("docs/extending.md", "python"), *blocks("docs/extending.md", "yaml")]:
+    examples = [*blocks("docs/extending.md", "python"), *blocks("docs/extending.md", "yaml")]
+    assert examples == [*blocks("released/extending.md", "python"), *blocks("released/extending.md", "yaml")]
+    for block in examples:
         file = Path(block.split()[1])
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(block)
@@ -86,7 +143,7 @@ def test_the_page_on_extending(lookalike, monkeypatch):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 

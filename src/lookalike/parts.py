@@ -1,7 +1,7 @@
 """Parts that users pass in: as objects, or as classes and partials that wait for what only a run knows."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import field
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ def name_of(part: Any) -> str:
 
 
 def takes(function: Callable[..., Any], argument: str) -> bool:
-    return argument in inspect.signature(function).parameters
+    return argument in _parameters(function)
 
 
 def completed(part: Any, **known: Any) -> Any:
@@ -31,6 +31,12 @@ def completed(part: Any, **known: Any) -> Any:
 def call(factory: Callable[..., Any], *arguments: Any, **known: Any) -> Any:
     """Of `known`, it gets those that its signature names and that a partial has not set."""
     given = factory.keywords if isinstance(factory, partial) else {}
+    for name, value in given.items():
+        default = getattr(_parameters(factory).get(name), "default", None)
+        if isinstance(default, int | float) and isinstance(value, str):
+            raise LookalikeError(
+                f"{name_of(factory)} takes a value like {default} as its {name}, not the word {value}."
+            )
     try:
         wanted = {name: value for name, value in known.items() if takes(factory, name) and name not in given}
         return factory(*arguments, **wanted)
@@ -39,3 +45,7 @@ def call(factory: Callable[..., Any], *arguments: Any, **known: Any) -> Any:
         raise LookalikeError(
             f"{name_of(factory)} cannot be built: {first_line(error)}. Check its arguments.{offered}"
         ) from error
+
+
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function.func if isinstance(function, partial) else function).parameters

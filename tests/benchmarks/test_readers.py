@@ -4,7 +4,7 @@ import layouts
 import numpy as np
 import pytest
 from PIL import Image
-from support import QUICK, ROOT, TINY, metrics, write_photos
+from support import QUICK, ROOT, TINY, metrics, read_csv, write_photos
 
 from lookalike.data.readers.cifar10 import Cifar10
 from lookalike.data.readers.holidays import Holidays
@@ -29,7 +29,11 @@ EXPECTED = {
     "imagenet": (16, 4, 16, "step", "1,281,167"),
     "imagenet100": (4, 2, 8, "at 1000", "13,000"),
 }
-EXPERIMENTS = sorted(file.stem for file in ROOT.glob("conf/experiment/*.yaml") if file.stem.split("_")[1] in EXPECTED)
+EXPERIMENTS = sorted(
+    file.stem
+    for file in ROOT.glob("conf/experiment/*.yaml")
+    if file.stem.split("_")[1] in EXPECTED and file.stem.startswith(("hdsh", "spoc"))
+)
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -65,9 +69,21 @@ def test_each_published_experiment_runs(lookalike, tmp_path, photos, experiment)
     )
     result = metrics("run")
     held_apart = bool(unseen) or name == "caltech256"
-    assert 0 < result["map"] <= 1
+    assert result["map"] > result["chance"]
     assert (TRAINED_ON_TEST in result["marks"]) == (method == "hdsh" and not held_apart)
     assert not held_apart or result["map_unseen"] == result["map"]
+
+
+@pytest.mark.parametrize(
+    ("experiment", "name"), [("csq_imagenet100", "imagenet100"), ("proxy_anchor_cub200", "cub200")]
+)
+def test_each_published_recipe_runs_with_its_own_rates(lookalike, tmp_path, experiment, name):
+    getattr(layouts, name)(tmp_path / "set")
+    data = "data.path=set", "data.allow_partial=true", "trainer.limit_train_batches=10", "trainer.max_epochs=1"
+    result = lookalike.train("run", f"experiment={experiment}", *data)
+    logged = next(row for row in read_csv("run/csv/version_0/metrics.csv") if row["lr-AdamW/head"])
+    assert float(logged["lr-AdamW/backbone"]) == pytest.approx(1e-5 if name == "imagenet100" else 1e-4)
+    assert result["provenance"]["preprocessing"]["resize"] == "crop"
 
 
 @pytest.mark.parametrize("labels_from", ["devkit", "folders", "kaggle"])

@@ -29,10 +29,21 @@ from support import ROOT, TINY, finish, folder_data, start
         ("save_rankings=some", "whole number"),
         ("resume=gone.ckpt", "does not exist"),
         ("photos/", "key=value"),
+        ("model.augment=randaug", "true or false"),
+        ("trainer.strategy=fsdp", "ddp"),
+        ("model.loss=dpsh", "model.loss._target_"),
+        ("scheduler.warm_up=0.1", "warm_up"),
+        ("data.samples_per_class=5", "multiple"),
     ],
 )
 def test_a_mistake_in_training_names_the_fix(lookalike, photos, typed, fix):
     assert fix in lookalike.refuses("train", *TINY, *folder_data(photos), "output_dir=run", typed)
+
+
+def test_batch_norm_on_the_code_refuses_a_batch_of_one(lookalike, photos):
+    assert "data.batch_size" in lookalike.refuses(
+        "train", *TINY, *folder_data(photos), "model=orthohash", "data.batch_size=1"
+    )
 
 
 def test_a_wrong_checkpoint_names_the_fix(lookalike, photos):

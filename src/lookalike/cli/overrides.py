@@ -35,6 +35,10 @@ def for_hydra(arguments: Sequence[str], program: str = "eval") -> list[str]:
     swept = [f"{key}." for key, _, value in (word.partition("=") for word in arguments) if "," in value]
     unchecked = ("trainer.", *swept, *(_OPEN_IN_TRAINING if program == "train" else ()))
     overrides = []
+    if any(word.lstrip("+").startswith("scheduler._target_=") for word in arguments) and not any(
+        word.startswith("scheduler=") for word in arguments
+    ):
+        overrides.append("scheduler=none")  # or it would be given the default one's keys
     for argument in arguments:
         key, _, value = argument.partition("=")
         if key in _PATH_KEYS and not re.fullmatch(r"""(?i)|true|false|null|["'].*|.*\$\{.*""", value):

@@ -105,6 +105,7 @@ class RetrievalDataModule(LightningDataModule):
         require_count("data.split_seed", self.split_seed, least=0)
         require_choice("data.sampling", self.sampling, ("balanced", "plain"))
         require_count("data.batch_size", self.batch_size)
+        require_count("data.cutoff", 1 if self.cutoff is None else self.cutoff)
         require_count("data.num_workers", self.num_workers or 0, least=0)
         if self.samples_per_class not in (None, 1):
             require_count("data.samples_per_class", self.samples_per_class, most=self.batch_size)
@@ -133,7 +134,6 @@ class RetrievalDataModule(LightningDataModule):
             val = hold_out(dataset.records, dataset.train, self.val_fraction, self.val_class_fraction, self.split_seed)
             dataset = replace(dataset, train=np.setdiff1d(dataset.train, val), val=val, val_is_drawn=True)
         if self.cutoff is not None:
-            require_count("data.cutoff", self.cutoff)
             dataset = replace(dataset, rules=replace(dataset.rules, ap="at_k", cutoff=self.cutoff))
         if self.fit_path is not None:
             dataset, fit = with_photos(dataset, "data.fit_path", self.fit_path)
