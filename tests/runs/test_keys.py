@@ -23,6 +23,7 @@ from lookalike.runs.trainer import make_trainer
 GROUPS = ("model", "data", "backbone", "optimizer", "scheduler", "augmentation", "trainer", "rerank")
 # Any word is a possible path or separator; the readers' own tests cover those that lead nowhere.
 FREE_TEXT = ("path", "fit_path", "distractors", "hierarchy", "rotations", "label_separator", "name", "_target_")
+CHECKED_BY_READING = ("query_groups", "unseen_classes")  # against the data's own size
 
 
 def keys_of(group):
@@ -33,7 +34,10 @@ def keys_of(group):
         for file in sorted(ROOT.glob(f"conf/{group}/[!_]*.yaml")):
             config = OmegaConf.to_container(hydra.compose("train", [f"{group}={file.stem}"]), resolve=False)
             for key in flattened(config[group]):
-                if key.rpartition(".")[2] not in FREE_TEXT and (config[group].get("_target_"), key) not in seen:
+                if (
+                    key.rpartition(".")[2] not in (*FREE_TEXT, *CHECKED_BY_READING)
+                    and (config[group].get("_target_"), key) not in seen
+                ):
                     seen.add((config[group].get("_target_"), key))
                     yield config, key
 

@@ -61,7 +61,7 @@ def assert_equals_reference(rng, queries, codes, rule, k, threads):
 )
 def test_small_galleries(scoring, num_bits, seed, size, k, threads, threshold, hierarchy):
     rng = np.random.default_rng(seed)
-    rule = Rule(scoring, threshold, draw_hierarchy(rng) if hierarchy else None)
+    rule = Rule(scoring, threshold, draw_hierarchy(rng) if hierarchy else None, least_cap=rng.choice([0, 0.5]))
     codes = draw_codes(rng, size, num_bits)
     queries = concatenate([draw_codes(rng, 3, num_bits), codes[:1]])
     assert_equals_reference(rng, queries, codes, rule, k, threads)

@@ -99,6 +99,10 @@ def _of_model(
         yield ["data.hierarchy"], "only HDSH uses a hierarchy"
     elif not data.dataset.parents:
         yield ["model.hierarchy_weight"], "the data has no hierarchy"
+    if data.dataset.records.labels.ndim > 1:
+        yield ["model.max_classes"], "these images have several labels, so model.max_labels counts"
+    else:
+        yield ["model.max_labels"], "each image has one class, so model.max_classes counts"
     if keys.get("scoring") == "hash":
         yield ["model.threshold", "model.hierarchy_weight", "data.hierarchy"], "model.scoring=hash reads no classes"
     if keys.get("scoring", "adaptive") != "adaptive":

@@ -62,9 +62,11 @@ def own_parts() -> dict[str, Any]:
     return {class_name(part): part for part in (*_PARTS, *factory.BACKBONE_CLASSES, *poolings)}
 
 
-def contents(encoder: Encoder, provenance: Mapping[str, Any]) -> dict[str, Any]:
-    """All that a checkpoint needs. Lightning's hold more beside it."""
-    parts = {_BACKBONE: encoder.extractor.backbone.export_weights(), _HEAD: encoder.head.state_dict()}
+def contents(
+    encoder: Encoder, provenance: Mapping[str, Any], exported: dict[str, Tensor] | None = None
+) -> dict[str, Any]:
+    """All that a checkpoint needs. Lightning's hold more beside it. `exported` are the backbone's weights."""
+    parts = {_BACKBONE: exported or encoder.extractor.backbone.export_weights(), _HEAD: encoder.head.state_dict()}
     header = {"format_version": FORMAT_VERSION, "encoder": describe(encoder), "provenance": provenance}
     tensors = {prefix + name: tensor.cpu() for prefix, state in parts.items() for name, tensor in state.items()}
     return {HEADER_KEY: json.dumps(header), "state_dict": tensors}

@@ -124,7 +124,8 @@ class HdshHead(Head):
     @property
     def rule(self) -> Rule:
         similarity = None if self.class_similarity is None else self.class_similarity.cpu().numpy()
-        return Rule(self.scoring, self.threshold, similarity)
+        # A query that is unsure of its labels should still prefer the images that are sure of them.
+        return Rule(self.scoring, self.threshold, similarity, least_cap=float(self.several_labels))
 
     def rescore(self, scoring: str | None, threshold: float | None) -> None:
         rule = Rule(scoring or self.scoring, self.threshold if threshold is None else threshold)

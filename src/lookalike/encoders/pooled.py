@@ -12,10 +12,11 @@ from lookalike.encoders.extractor import Extractor
 from lookalike.encoders.readouts import LastLayers, Maps, Pooled, Readout
 from lookalike.encoders.registry import registered
 from lookalike.encoders.transforms import Projection, WeightedParts
-from lookalike.errors import LookalikeError, require_number
+from lookalike.errors import LookalikeError, require_count, require_number
 from lookalike.parts import completed
 
 LAST_LAYERS = "levels"  # as a value of model.pooling
+_MOST_STAGES = 1000
 
 Pooling = str | Callable[..., Any]
 
@@ -34,6 +35,9 @@ def pooled_encoder(
     backbone.require_maps("Pooling")
     _require_numbers("model.scales", scales, least=0.1)
     require_number("model.turned_weight", turned_weight, most=1)
+    require_number("model.last_level_weight", last_level_weight, most=10)
+    for stage in stages:
+        require_count("model.stage", stage, least=-_MOST_STAGES)
     if inspect.isfunction(pooling) and pooling in registered().values():
         pooling = pooling.__name__.removesuffix("_pool")
     readout: Readout
@@ -49,7 +53,6 @@ def pooled_encoder(
     elif pooling == LAST_LAYERS:
         readout, parts = LastLayers(), joined_layers(backbone, weights or (1, 1))
     else:
-        require_number("model.last_level_weight", last_level_weight, most=10)
         activations = backbone.probe()
         readout = Pooled(pooling, stages, options or {}, with_last_layer=bool(last_level_weight))
         parts = _joined([activations.stage(stage).shape[1] for stage in stages], weights or [1] * len(stages))

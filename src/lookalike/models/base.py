@@ -67,6 +67,7 @@ class RetrievalModel(StoredModel):
         self._head_seconds, self._head_images = 0.0, 0
         self._images: FittingImages | None = None
         self._source: FeatureSource | None = None
+        self._exported: dict[str, Tensor] | None = None
         self._is_fitting = self._has_told_room = False
         # The head starts as if it were made here: DDP reseeds torch before `setup`, and one process does not.
         self._random_state = torch.get_rng_state()
@@ -107,7 +108,7 @@ class RetrievalModel(StoredModel):
     def setup(self, stage: str) -> None:
         self.backbone_dtype(self.trainer)  # refuses a wrong precision before any work
         use_synced_norm(self.trainer)
-        self._source, self._images = None, self._find_images(stage)
+        self._source, self._exported, self._images = None, None, self._find_images(stage)
         if stage == "fit":  # otherwise a checkpoint may yet bring the encoder
             self._prepare()
 
@@ -117,7 +118,12 @@ class RetrievalModel(StoredModel):
     on_validation_start = on_test_start = on_predict_start = on_fit_start
 
     def teardown(self, stage: str) -> None:
-        self._images = None
+        self._images = self._exported = None
+
+    def unchanging_weights(self) -> dict[str, Tensor] | None:
+        if self._exported is None and self._images is not None and not self.trains_backbone():
+            self._exported = self.encoder.extractor.backbone.export_weights()
+        return self._exported
 
     def on_fit_end(self) -> None:
         """Batch norm's statistics differ between the processes. The first one's hold."""

@@ -21,8 +21,11 @@ class Criterion(nn.Module):
 
     def __init__(self, loss: Callable[..., Any], miner: Callable[..., Any] | None, several_labels: bool) -> None:
         super().__init__()
-        if not callable(loss):
-            raise LookalikeError(f"The loss must be called as loss(embeddings, labels), and {loss!r} cannot be.")
+        if not callable(loss) or not (miner is None or callable(miner)):
+            wrong = f"miner {miner}" if callable(loss) else f"loss {loss}"
+            raise LookalikeError(
+                f"The {wrong} cannot be called with (embeddings, labels). Give a module, or its _target_."
+            )
         self.loss = loss
         self.miner = miner
         self._takes_pairs = self.asks_for("indices_tuple")

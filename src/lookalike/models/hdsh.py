@@ -30,7 +30,7 @@ from lookalike.search import Rule
 
 MAX_CLASSES = 2**16  # a signature stores a class as a uint16
 # A label's own probability needs a gentler slope than a softmax. And a code says little of which labels are shared.
-_FOR_SEVERAL_LABELS = {"several_labels": True, "class_scale": 15.0, "class_trust": 4.0}
+_FOR_SEVERAL_LABELS = {"several_labels": True, "class_scale": 20.0, "class_trust": 4.0}
 _MEAN_MOMENTUM = 0.05
 # ITQ's planes are good already, and fast training on the labelled images alone would undo them.
 _HASH_LEARNING_RATES = {"random": 1e-2, "itq": 1e-3}
@@ -48,6 +48,7 @@ class HDSH(SupervisedModel):
         num_bits: the code's length.
         bytes: in place of that code and its classes, a quantised descriptor and one class, in so many bytes in all.
         max_classes: the likeliest classes that a signature keeps, at 4 bytes each.
+        max_labels: the same, where an image can have several labels.
         scoring: `adaptive`, `product`, `filter`, `hash` or `class`.
         threshold: the least product of two probabilities that counts.
         bit_threshold: `mean` sets a bit above the mean of the image's units, and `fixed` above 1/2.
@@ -74,6 +75,7 @@ class HDSH(SupervisedModel):
 
     num_bits: int = 64
     max_classes: int = 2
+    max_labels: int = 4
     scoring: str = "adaptive"
     threshold: float = 0.01
     bit_threshold: str = "mean"
@@ -94,6 +96,7 @@ class HDSH(SupervisedModel):
         Rule(self.scoring, self.threshold)  # refuses a wrong one before any work
         require_count("model.num_bits", self.num_bits, least=2, most=MAX_BITS)
         require_count("model.max_classes", self.max_classes)
+        require_count("model.max_labels", self.max_labels)
         require_number("model.hierarchy_weight", self.hierarchy_weight, most=1)
         require_number("model.hash_learning_rate", self.hash_learning_rate or 0)
         require_choice("model.bit_threshold", self.bit_threshold, ("mean", "fixed"))
@@ -122,7 +125,7 @@ class HDSH(SupervisedModel):
             num_bits=self.num_bits,
             bit_threshold=self.bit_threshold,
             class_names=classes.names,
-            max_classes=self.max_classes,
+            max_classes=self.max_labels if classes.several else self.max_classes,
             scoring=self.scoring,
             threshold=self.threshold,
             has_hierarchy=has_hierarchy,

@@ -68,10 +68,14 @@ class StoredModel(LightningModule):
         model.encoder.head.rescore(*rule)
         return model.to(map_location or "cpu").eval()
 
+    def unchanging_weights(self) -> dict[str, Tensor] | None:
+        """The backbone's, if they are at hand. Exporting them can take longer than an epoch on cached features."""
+        return None
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if not self.is_fitted:
             raise LookalikeError(f"This {type(self).__name__} is not fitted, so there is nothing to save yet.")
-        stored = contents(self.encoder, self.provenance)
+        stored = contents(self.encoder, self.provenance, self.unchanging_weights())
         checkpoint |= stored | {"state_dict": stored["state_dict"] | _besides_encoder(checkpoint["state_dict"])}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -68,6 +69,8 @@ def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()
             key.startswith("enable_") and value is not None
         ):
             require_switch(f"trainer.{key}", value)
+        if isinstance(value, str) and re.fullmatch(r"(max|min)_(epochs|steps)|num_\w+|\w+_n_\w+|accumulate_\w+", key):
+            raise LookalikeError(f"trainer.{key}={value} does not work: give a whole number.")
     require_choice("trainer.strategy", settings.get("strategy", "auto"), _STRATEGIES)
     shows_progress = settings.get("enable_progress_bar", notes.is_terminal)
     callbacks = [*callbacks, *([RichProgressBar(console_kwargs={"stderr": True})] if shows_progress else [])]

@@ -56,7 +56,7 @@ def query_classes(queries: Codes, rule: Rule) -> QueryClasses:
         if rule.class_similarity is not None:
             of_own_classes = np.take_along_axis(probabilities, queries.classes, axis=1)
         terms = of_own_classes * queries.probabilities
-        caps = terms.sum(axis=1, where=terms >= rule.threshold)
+        caps = np.maximum(terms.sum(axis=1, where=terms >= rule.threshold), rule.least_cap)
     if rule.class_similarity is not None:
         # Any order is right, but with the likeliest class first, as models give them, lists end soonest.
         order = np.argsort(-probabilities, axis=1)

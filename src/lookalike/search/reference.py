@@ -61,7 +61,7 @@ def scores(query: Signatures, gallery: Signatures, rule: Rule) -> np.ndarray:
     if rule.scoring == "adaptive":
         assert query.confidence is not None
         c = float(query.confidence[0])
-        return h + c * c * np.sqrt(np.minimum(r, class_similarity(query, query, rule)))
+        return h + c * c * np.sqrt(np.minimum(r, max(class_similarity(query, query, rule)[0], rule.least_cap)))
     as_candidate = {"product": r * h, "filter": h, "class": r}[rule.scoring]
     return np.where(r > 0, as_candidate, h - OUTSIDER_PENALTY)
 

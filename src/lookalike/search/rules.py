@@ -21,11 +21,13 @@ class Rule:
         scoring: one of `RULES`.
         threshold: the least product of two class probabilities that counts towards R.
         class_similarity: (C, C) in [0, 1], how far one class stands for another. None is the identity.
+        least_cap: `adaptive` counts R up to the query's R with itself, or up to this if it is more.
     """
 
     scoring: str = "hash"
     threshold: float = 0.01
     class_similarity: np.ndarray | None = None
+    least_cap: float = 0.0
 
     def __post_init__(self) -> None:
         require_choice("model.scoring", self.scoring, RULES)
