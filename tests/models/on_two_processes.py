@@ -62,6 +62,7 @@ def results(photos, devices):
     images = TensorDataset(torch.randint(256, (12, 3, 64, 64), generator=random).byte(), torch.arange(12) % 3)
     model = lookalike.HDSH(backbone=backbone, trainable_stages="all")
     (trainer := make()).fit(model, DataLoader(images, batch_size=3))
+    del backbone.network.unused
     trainer.save_checkpoint("model.ckpt")
     found["own loader"] = [len(lookalike.HDSH.load_from_checkpoint("model.ckpt").encoder.head.class_names)]
     return found if trainer.is_global_zero else None

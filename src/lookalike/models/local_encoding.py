@@ -84,8 +84,8 @@ class LocalEncoding(DescriptorModel):
         else:
             aggregation.centres = k_means(features, self.num_centres, run_seed())
         if isinstance(aggregation, aggregations.BagOfFeatures):
-            aggregation.to(images.device)
-            aggregation.word_weights = inverse_document_frequency(images.sample(aggregation, aggregation.dim).vectors)
+            counts = images.sample(aggregation.to(images.device), aggregation.dim).vectors
+            aggregation.word_weights = inverse_document_frequency(counts).to(images.device)
         if isinstance(aggregation, aggregations.Triangulation):
             _whiten_directions(aggregation, features)
         self.head.whitening = Projection(aggregation.dim)

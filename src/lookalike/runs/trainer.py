@@ -27,7 +27,12 @@ from lookalike.terminal import notes
 
 OUR_OWN_SETTINGS = ("logger", "callbacks", "plugins", "enable_checkpointing", "default_root_dir")
 # An epoch may have as few as ten steps, and the run logs its own settings.
-_DEFAULTS = {"enable_model_summary": False, "log_every_n_steps": 10, "enable_autolog_hparams": False}
+_DEFAULTS = {
+    "inference_mode": False,
+    "enable_model_summary": False,
+    "log_every_n_steps": 10,
+    "enable_autolog_hparams": False,
+}
 _ADDED_SETTINGS = {"compile": False, "timeout_minutes": 30}
 _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
 _REFUSED = ("limit_val_batches", "limit_test_batches", "fast_dev_run", "overfit_batches")
