@@ -11,13 +11,14 @@ from lookalike.reports.sweep import Comparison, Difference, RunSummary, Variant,
 from lookalike.reports.sweep_csv import write_sweep_csv
 from lookalike.reports.sweep_plots import sweep_plots
 from lookalike.reports.tables import TITLES, markdown_table, markdown_text
-from lookalike.terminal import say, show_table
+from lookalike.terminal import results, say, show_table
 
 _SCORES = (
     *("map", "map_all_queries", "map_seen", "map_unseen", "map_easy", "map_hard", "map_tie_aware"),
     *("ns_score", "precision_at_1", "val_map"),
 )
 _COSTS = {"bytes_per_image": "bytes", "images_per_second": "images/s"}
+_LEFT_TO_THE_PAGE = ("seeds", TITLES["map_tie_aware"], _COSTS["images_per_second"])
 _EXPLANATION = (
     "Figures are means over seeds, ± their standard deviation. A difference is in test mAP, "
     "with a 95% paired bootstrap interval over the queries."
@@ -105,7 +106,12 @@ def _notes(comparison: Comparison, by_length: bool) -> list[str]:
 
 def _show(section: _Section) -> None:
     say(f"\n{section.title}")
-    show_table(section.header, section.rows)
+    header, rows = section.header, section.rows
+    if section.answer and results.is_terminal:  # the whole table is wider than a window; a pipe gets it all
+        shown = [column for column, title in enumerate(header) if title not in _LEFT_TO_THE_PAGE]
+        header = [header[column].replace(" ", "\n", 1) for column in shown]
+        rows = [[row[0], *(row[column].partition(" ")[0] for column in shown[1:])] for row in rows]
+    show_table(header, rows)
     for text in section.notes:
         say(text)
     if section.answer:
