@@ -9,6 +9,15 @@ from pathlib import Path
 import pytest
 from support import Commands, write_photos
 
+# Each of these starts processes, or runs a whole command many times.
+SLOW = ("tests/runs/", "tests/benchmarks/", "tests/collection/", "tests/formats/", "tests/test_docs", "tests/test_real")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not item.nodeid.startswith(SLOW) and not {"lookalike", "real_data"} & {*item.fixturenames}:
+            item.add_marker("quick")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_folders(tmp_path_factory):

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from support import folder_data
 
 from lookalike.encoders.checkpoint import read_checkpoint
@@ -59,3 +61,34 @@ def test_a_flipped_byte_is_noticed(checkpoint):
     checkpoint.write_bytes(content)
     with pytest.raises(LookalikeError, match="damaged"):
         read_checkpoint(checkpoint)
+
+
+def places(tree):
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ():
+        yield tree, key
+        yield from places(value)
+
+
+ODD_VALUES = [None, True, -1, 0, 3, 10**5, 10**12, 1e300, float("nan"), "", "x", [], [10**6], {}, {"mapping": 1}]
+ODD_VALUES += [{"class": "torch.nn.Linear", "arguments": {"in_features": 10**6, "out_features": 10**6}}]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(place=st.integers(0, 10**6), value=st.sampled_from(ODD_VALUES))
+def test_any_changed_description_gives_an_encoder_that_works_or_a_message(checkpoint, place, value):
+    def change(header, _):
+        every = list(places(header["encoder"]))
+        holder, key = every[place % len(every)]
+        holder[key] = value
+
+    try:
+        encoder = read_checkpoint(rewrite(checkpoint, change)).encoder
+    except LookalikeError:
+        return
+    size = encoder.extractor.backbone.preprocessing.image_size
+    assert len(encoder.encode(torch.zeros(1, 3, size, size))) == 1
+
+
+def test_how_a_picture_is_made_square_is_kept(lookalike, photos):
+    lookalike.train("run", "model=sum", "backbone.resize=pad", *folder_data(photos))
+    assert read_checkpoint(Path("run/model.ckpt")).encoder.extractor.backbone.preprocessing.resize == "pad"

@@ -42,15 +42,25 @@ def test_fit_save_load_encode_index_search(lookalike, photos, case):
         assert index.search(query, 1)[0].path == query
 
 
-@pytest.mark.parametrize(
-    ("models", "options"), [(sorted({*MODELS} - {*LOCAL}), ()), (LOCAL, SMALL_CODEBOOK)], ids=["global", "local"]
-)
-def test_two_processes_give_the_same_result(lookalike, photos, tmp_path, models, options):
+def test_two_processes_give_the_same_result(lookalike, photos, tmp_path):
     """Two processes with batches of 8 draw the same images in a step as one with batches of 16."""
+    # With tests/models/test_ddp.py, this covers every class of method and every way of fitting.
+    models = [
+        "hdsh_product",
+        "csq",
+        "orthohash",
+        "hashnet",
+        "proxy_anchor",
+        "itq",
+        "pq",
+        "bof",
+        "vlad",
+        "triangulation",
+    ]
     common = (
         "-m",
         f"model={','.join(models)}",
-        *options,
+        *SMALL_CODEBOOK,
         *TINY,
         *QUICK,
         *folder_data(photos),
@@ -65,8 +75,8 @@ def test_two_processes_give_the_same_result(lookalike, photos, tmp_path, models,
     for model in models:
         one, two = metrics(f"one/model-{model}"), metrics(f"two/model-{model}")
         assert two["provenance"]["processes"] == 2
-        if model != "orthohash":  # its batch norm sees other batches, and only GPUs can synchronise that
-            assert two["map"] == pytest.approx(one["map"], abs=1e-4), model
+        # OrthoHash's batch norm sees other batches, and only GPUs can synchronise that.
+        assert two["map"] == pytest.approx(one["map"], abs=0.02 if model == "orthohash" else 1e-4), model
 
 
 @pytest.mark.parametrize("model", [*LEARNT, "spoc", "rmac", "itq"])

@@ -4,8 +4,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import CLASSES, QUICK, TINY, crop, folder_data, metrics, naive_ap, read_csv, save, state, write_photos
+from pytorch_lightning.callbacks import Callback, ModelCheckpoint
+from support import (
+    CLASSES,
+    QUICK,
+    TINY,
+    crop,
+    folder_data,
+    metrics,
+    naive_ap,
+    plain_trainer,
+    read_csv,
+    save,
+    state,
+    tiny_backbone,
+    write_photos,
+)
 
+from lookalike import CSQ, Folder
 from lookalike.encoders.checkpoint import read_checkpoint
 from lookalike.runs.callbacks import History
 from lookalike.search import RULES
@@ -99,6 +115,26 @@ def test_validation_picks_the_checkpoint(lookalike, photos):
     curve = [float(row["val/map"]) for row in read_csv("run/csv/version_0/metrics.csv") if row["val/map"]][1:9]
     assert result["val_map"] == pytest.approx(max(curve)) == curve[result["best_epoch"] - 1]
     assert len(set(curve)) > 1
+
+
+def test_the_best_epoch_outlives_a_move_to_another_folder_where_model_checkpoint_forgets_it(lookalike, photos):
+    class Falling(Callback):
+        def on_validation_epoch_end(self, trainer, model):
+            model.log("falling", -float(trainer.current_epoch))
+
+    def best_of(folder, epochs, **resuming):
+        best = ModelCheckpoint(folder, monitor="falling", mode="max")
+        plain_trainer(Falling(), best, max_epochs=epochs).fit(CSQ(tiny_backbone()), Folder(photos), **resuming)
+        return best.best_model_path
+
+    assert "epoch=1" in best_of("second", 2, ckpt_path=best_of("first", 1))
+    settings = *folder_data(photos), "model=csq", "scheduler=none", "data.val_fraction=0.4"
+    first = lookalike.train("a", *settings, "trainer.max_epochs=1")
+    content = torch.load("a/last.ckpt")
+    content["callbacks"]["KeepBest"]["figures"]["val/map"] = 2.0  # which no later epoch can reach
+    torch.save(content, "a/last.ckpt")
+    moved = lookalike.train("b", *settings, "resume=a/last.ckpt")
+    assert (moved["best_epoch"], moved["map"]) == (1, first["map"])
 
 
 def test_eval_takes_every_rule_and_a_threshold_without_retraining(lookalike, own_photos):

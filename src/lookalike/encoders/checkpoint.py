@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from lookalike.backbones import Backbone, Preprocessing, factory
 from lookalike.encoders import aggregations, readouts, transforms
 from lookalike.encoders.borrowing import fetch_backbone
+from lookalike.encoders.budget import Budget
 from lookalike.encoders.code_head import CodeHead
 from lookalike.encoders.description import UnknownPart, class_name, describe, rebuild
 from lookalike.encoders.descriptor_head import DescriptorHead
@@ -25,6 +26,7 @@ from lookalike.encoders.quantised_head import QuantisedHead, WithClass, WithLabe
 from lookalike.encoders.quantisers import AdditiveQuantiser
 from lookalike.errors import LookalikeError, first_line
 from lookalike.maths import pooling
+from lookalike.search import Codes
 
 FORMAT_VERSION = 2
 HEADER_KEY = "lookalike"
@@ -39,16 +41,6 @@ _PARTS = (
     *(aggregations.RegionSum, aggregations.LayerFusion, aggregations.GeM, aggregations.Pool),
 )
 _BACKBONE, _HEAD = "encoder.extractor.backbone.network.", "encoder.head."
-_DAMAGE = (
-    LookalikeError,
-    ArithmeticError,
-    AssertionError,
-    AttributeError,
-    LookupError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
 
 
 @dataclass(frozen=True)
@@ -109,10 +101,12 @@ def read_header(content: dict[str, Any], name: str) -> dict[str, Any]:
     try:
         header = json.loads(content[HEADER_KEY])
         version, _, _ = header["format_version"] + 0, {**header["provenance"]}, {**content["state_dict"]}
+        if not isinstance(header["encoder"], dict):
+            raise TypeError("it describes no encoder")
         if version == 1:
             header["encoder"] = from_format_1(header["encoder"])
             content["state_dict"] = tensors_from_format_1(content["state_dict"])
-    except _DAMAGE as error:
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise _not_ours(name) from error
     if version > FORMAT_VERSION:
         raise LookalikeError(
@@ -126,15 +120,19 @@ def restore_encoder(
 ) -> Encoder:
     """The stored encoder, frozen. `given` takes the weights: a whole encoder, or the network of an own backbone."""
     try:
-        encoder = given if isinstance(given, Encoder) else _build(header["encoder"], given)
+        with Budget(sum(tensor.numel() for tensor in tensors.values())):
+            encoder = given if isinstance(given, Encoder) else _build(header["encoder"], given)
         encoder.extractor.backbone.import_weights(_under(_BACKBONE, tensors))
         encoder.head.load_state_dict(_under(_HEAD, tensors))
         encoder.extractor.backbone.unfreeze(0)
+        finite = is_finite(encoder)
+        if finite and encoder is not given:
+            _try_out(encoder.eval())
     except UnknownPart as error:
         raise LookalikeError(f"{name} does not open: {error}") from error
-    except _DAMAGE as error:
+    except Exception as error:  # libraries raise many kinds for settings that they do not expect
         raise LookalikeError(f"{name} is damaged: {first_line(error)}. Restore it, or train again.") from error
-    if not is_finite(encoder):
+    if not finite:
         raise LookalikeError(
             f"{name} holds weights that are not finite: its training diverged. Train again, with a lower learning rate."
         )
@@ -154,6 +152,17 @@ def _build(description: Any, network: nn.Module | None) -> Encoder:
     if not isinstance(encoder, Encoder) or not isinstance(encoder.extractor.backbone, Backbone):
         raise ValueError("it describes no encoder")
     return encoder
+
+
+def _try_out(encoder: Encoder) -> None:
+    """Parts that each build may still not fit together."""
+    size, device = (
+        encoder.extractor.backbone.preprocessing.image_size,
+        next(encoder.parameters(), torch.empty(0)).device,
+    )
+    signature = encoder.encode(torch.zeros(1, 3, size, size, device=device))
+    if isinstance(signature, Codes):
+        encoder.head.rule.require_fields(signature, as_queries=True)
 
 
 def _not_ours(name: str) -> LookalikeError:

@@ -9,6 +9,7 @@ from torch.nn.functional import interpolate, normalize
 
 from lookalike.backbones import Backbone
 from lookalike.encoders.readouts import Readout
+from lookalike.errors import require_number
 
 # On a CPU, a few images at a time stay in its caches, and go through faster than a whole batch.
 _CPU_PIXELS_AT_ONCE = 4 * 224 * 224
@@ -30,6 +31,8 @@ class Extractor(nn.Module):
         self, backbone: Backbone, readout: Readout, scales: Sequence[float] = (1,), turned_weight: float = 0.0
     ) -> None:
         super().__init__()
+        for scale in scales:
+            require_number("model.scales", scale, least=0.1, most=10)
         self.backbone = backbone
         self.readout = readout
         self.scales = list(scales)

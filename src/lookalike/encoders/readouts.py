@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate, normalize
 
 from lookalike.backbones import Activations
 from lookalike.encoders.registry import registered
-from lookalike.errors import require_choice, require_number
+from lookalike.errors import require_choice, require_count, require_number
 from lookalike.maths import pooling
 from lookalike.maths.adaptive import pool_adaptively
 from lookalike.maths.regions import channel_masks, pyramid_masks, pyramid_squares
@@ -102,6 +102,9 @@ class RegionMaxima:
     stage: int = -1
     num_scales: int = 3
 
+    def __post_init__(self) -> None:
+        require_count("model.levels", self.num_scales, most=8)
+
     def __call__(self, activations: Activations) -> Tensor:
         maps = activations.stage(self.stage)
         squares = pyramid_squares(maps.shape[2], maps.shape[3], self.num_scales)
@@ -114,6 +117,9 @@ class Grids:
 
     stages: Sequence[int]
     side: int
+
+    def __post_init__(self) -> None:
+        require_count("model.grid", self.side, most=256)
 
     def __call__(self, activations: Activations) -> Tensor:
         pool = torch.nn.AdaptiveMaxPool2d(self.side)

@@ -9,7 +9,6 @@ from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.extractor import Extractor
 from lookalike.encoders.readouts import RegionMaxima
 from lookalike.encoders.transforms import Projection
-from lookalike.errors import require_count
 from lookalike.models.descriptor import DescriptorModel
 from lookalike.models.fitting import FittingImages
 
@@ -35,7 +34,6 @@ class RMac(DescriptorModel):
 
     def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
         backbone.require_maps("R-MAC")
-        require_count("model.levels", self.levels, most=8)
         extractor = Extractor(backbone, RegionMaxima(self.stage, self.levels))
         channels = extractor.feature_shape()[-1]
         return Encoder(extractor, DescriptorHead(RegionSum(Projection(channels)), Projection(channels)))
