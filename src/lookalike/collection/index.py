@@ -53,8 +53,9 @@ class PhotoIndex:
     """An index as it was when opened. Updates go on beside it, and show when it is opened again.
 
     Example:
-        >>> [hit.name for hit in PhotoIndex("photos.index").search("query.jpg", k=2)]
-        ['cats/7.jpg', 'cats/2.jpg']
+        ```python
+        names = [hit.name for hit in PhotoIndex("photos.index").search("query.jpg", k=2)]
+        ```
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -8,7 +8,13 @@ from lookalike.losses.targets import shared_cross_entropy
 
 
 class CosineClassifierLoss(nn.Module):
-    """The logits are `scale` times the cosines to a learnt prototype of each class."""
+    """The logits are `scale` times the cosines to a learnt prototype of each class.
+
+    Example:
+        ```python
+        model = MetricLearning(loss=CosineClassifierLoss(num_classes=10, embedding_size=128), dim=128)
+        ```
+    """
 
     def __init__(self, num_classes: int, embedding_size: int, scale: float = 30.0) -> None:
         super().__init__()
@@ -20,7 +26,13 @@ class CosineClassifierLoss(nn.Module):
 
 
 class LinearClassifierLoss(nn.Module):
-    """The logits are a linear layer's."""
+    """The logits are a linear layer's.
+
+    Example:
+        ```python
+        model = DeepHashing(num_bits=48, loss=LinearClassifierLoss(num_classes=10, embedding_size=48))
+        ```
+    """
 
     def __init__(self, num_classes: int, embedding_size: int) -> None:
         super().__init__()

@@ -5,7 +5,13 @@ from torch.nn.functional import mse_loss, normalize
 
 
 class SimilarityLoss(nn.Module):
-    """Two codes should be as alike as the features that they stand for. It needs no pairs of one class."""
+    """Two codes should be as alike as the features that they stand for. It needs no pairs of one class.
+
+    Example:
+        ```python
+        model = HDSH(num_bits=64, loss=SimilarityLoss())
+        ```
+    """
 
     pairwise = False
 

@@ -10,7 +10,15 @@ from lookalike.data.truth import ScoringRules
 
 
 class Caltech101(Benchmark):
-    """Half of each class trains, and the other half searches itself. The background folder is no class."""
+    """8,677 photos of 101 kinds of object (Fei-Fei, Fergus and Perona, 2004).
+
+    Half of each class trains, and the other half searches itself. The background folder is no class.
+
+    Example:
+        ```python
+        data = Caltech101(path="data/caltech101")
+        ```
+    """
 
     name = "caltech101"
     num_images = 8677
@@ -25,7 +33,15 @@ class Caltech101(Benchmark):
 
 
 class Caltech256(Benchmark):
-    """Classes 1 to 200 train. In classes 201 to 256 a fifth are queries, and the rest the gallery."""
+    """30,607 photos of 256 kinds of object, and of clutter (Griffin, Holub and Perona, 2007).
+
+    Classes 1 to 200 train. In classes 201 to 256 a fifth are queries, and the rest the gallery.
+
+    Example:
+        ```python
+        data = Caltech256(path="data/caltech256")
+        ```
+    """
 
     name = "caltech256"
     num_images = 30_607

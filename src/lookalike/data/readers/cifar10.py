@@ -51,10 +51,17 @@ _ARRAYS = {
 
 @dataclass(kw_only=True, eq=False)
 class Cifar10(Benchmark):
-    """Of each class, 100 images are queries, 500 train, and the other 5,400 are the gallery.
+    """60,000 pictures of 32 pixels in 10 classes (Krizhevsky, 2009).
+
+    Of each class, 100 images are queries, 500 train, and the other 5,400 are the gallery.
 
     Attributes:
         train_in_gallery: the other common split, whose gallery of 59,000 holds the training images too.
+
+    Example:
+        ```python
+        data = Cifar10(path="data/cifar10", train_in_gallery=True)
+        ```
     """
 
     name = "cifar10"

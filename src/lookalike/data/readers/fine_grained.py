@@ -107,6 +107,11 @@ class Cars196(FineGrained):
 
     One is `car_ims` with `cars_annos.mat`. The other is `cars_train` and `cars_test` with the development kit
     and `cars_test_annos_withlabels.mat`.
+
+    Example:
+        ```python
+        data = Cars196(path="data/cars196")
+        ```
     """
 
     name = "cars196"

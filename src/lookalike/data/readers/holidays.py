@@ -19,7 +19,15 @@ _TURNS = {"0": 0, "90": 1, "180": 2, "270": 3, "-90": 3}
 
 @dataclass(kw_only=True, eq=False)
 class Holidays(Benchmark):
-    """An image whose number is divisible by 100 is a query; the rest of its hundred are its positives."""
+    """INRIA's 1,491 holiday photos in 500 groups (Jégou, Douze and Schmid, 2008).
+
+    An image whose number is divisible by 100 is a query; the rest of its hundred are its positives.
+
+    Example:
+        ```python
+        data = Holidays(path="data/holidays", fit_path="other/photos")
+        ```
+    """
 
     name = "holidays"
     rotations: str | None = None

@@ -20,7 +20,15 @@ _TRAINING_IMAGE, _VALIDATION_IMAGE = r"(n\d{8})_\d+", r"ILSVRC2012_val_(\d{8})"
 
 @dataclass(kw_only=True, eq=False)
 class ImageNet(Benchmark):
-    """The validation images search the training images. With `unseen_classes`, only classes kept from training."""
+    """The 1,000 classes of ILSVRC 2012 (Russakovsky et al., 2015).
+
+    The validation images search the training images. With `unseen_classes`, only classes kept from training.
+
+    Example:
+        ```python
+        data = ImageNet(path="data/imagenet", unseen_classes=100)
+        ```
+    """
 
     name = "imagenet"
     num_training, num_validation = 1_281_167, 50_000
@@ -75,7 +83,15 @@ def _read_wnids(file: Path) -> dict[str, str]:
 
 
 class ImageNet100(Benchmark):
-    """The lists give each image's path on their author's machine, so images are found by their names alone."""
+    """The 100 classes of ImageNet that HashNet's lists name (Cao et al., 2017).
+
+    The lists give each image's path on their author's machine, so images are found by their names alone.
+
+    Example:
+        ```python
+        data = ImageNet100(path="data/imagenet")
+        ```
+    """
 
     name = "imagenet100"
     sizes = (("train.txt", 13_000), ("test.txt", 5000), ("database.txt", 128_503))

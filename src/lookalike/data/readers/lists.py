@@ -104,7 +104,13 @@ class Lists(Benchmark):
 
 
 class NusWide(Lists):
-    """NUS-WIDE's 21 commonest labels (Chua et al., 2009), by AP at 5,000."""
+    """NUS-WIDE's 21 commonest labels (Chua et al., 2009), by AP at 5,000.
+
+    Example:
+        ```python
+        data = NusWide(path="data/nuswide")
+        ```
+    """
 
     name = "nuswide"
     usual_cutoff = 5000
@@ -112,7 +118,13 @@ class NusWide(Lists):
 
 
 class Coco(Lists):
-    """MS-COCO 2014 (Lin et al., 2014) with its 80 kinds of object as labels, by AP at 5,000."""
+    """MS-COCO 2014 (Lin et al., 2014) with its 80 kinds of object as labels, by AP at 5,000.
+
+    Example:
+        ```python
+        data = Coco(path="data/coco")
+        ```
+    """
 
     name = "coco"
     usual_cutoff = 5000
@@ -120,7 +132,13 @@ class Coco(Lists):
 
 
 class MirFlickr(Lists):
-    """MIRFlickr-25K (Huiskes and Lew, 2008), by AP over the whole gallery."""
+    """MIRFlickr-25K (Huiskes and Lew, 2008), by AP over the whole gallery.
+
+    Example:
+        ```python
+        data = MirFlickr(path="data/mirflickr")
+        ```
+    """
 
     name = "mirflickr"
     usual_sizes: ClassVar = {"train.txt": 4000, "test.txt": 1000, "database.txt": 20_000}

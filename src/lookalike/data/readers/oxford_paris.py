@@ -25,6 +25,14 @@ _BROKEN_IN_PARIS = {
 
 
 class Oxford5k(Landmarks):
+    """5,063 photos of Oxford, searched by 55 boxes around 11 landmarks (Philbin et al., 2007).
+
+    Example:
+        ```python
+        data = Oxford5k(path="data/oxford5k", fit_path="data/paris6k")
+        ```
+    """
+
     name = "oxford5k"
     image_pattern = r"(?!paris_)[a-z_]+_\d{6}"
     num_images, num_queries = 5063, 55
@@ -36,6 +44,14 @@ class Oxford5k(Landmarks):
 
 
 class Paris6k(Oxford5k):
+    """6,392 photos of Paris, searched by 55 boxes around 11 landmarks (Philbin et al., 2008).
+
+    Example:
+        ```python
+        data = Paris6k(path="data/paris6k", fit_path="data/oxford5k")
+        ```
+    """
+
     name = "paris6k"
     image_pattern = r"paris_[a-z]+_\d{6}"
     num_images = 6392
@@ -43,6 +59,14 @@ class Paris6k(Oxford5k):
 
 
 class Oxford105k(Oxford5k):
+    """Oxford5k with the 100,000 distractors of the folder `oxc1_100k` in its gallery (Philbin et al., 2007).
+
+    Example:
+        ```python
+        data = Oxford105k(path="data/oxford105k", fit_path="data/paris6k")
+        ```
+    """
+
     name = "oxford105k"
 
     def read(self) -> RetrievalSet:

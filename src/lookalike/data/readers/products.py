@@ -67,9 +67,16 @@ class OnlineProducts(Products):
 
 
 class InShop(Products):
-    """52,712 photos of 7,982 pieces of clothing. No piece that trains is among the queries or in the gallery.
+    """In-Shop Clothes (Liu et al., 2016).
+
+    52,712 photos of 7,982 pieces of clothing. No piece that trains is among the queries or in the gallery.
 
     The images are those of `img`, or of `img_highres` where only that is there. Results record which.
+
+    Example:
+        ```python
+        data = InShop(path="data/inshop")
+        ```
     """
 
     name = "inshop"

@@ -22,11 +22,27 @@ class Revisited(Landmarks):
 
 
 class RevisitedOxford(Revisited):
+    """Oxford5k's photos with 70 queries, scored as easy, medium and hard (Radenović et al., 2018).
+
+    Example:
+        ```python
+        data = RevisitedOxford(path="data/roxford5k", fit_path="data/paris6k")
+        ```
+    """
+
     name = "roxford5k"
     image_pattern, num_images = Oxford5k.image_pattern, Oxford5k.num_images
 
 
 class RevisitedParis(Revisited):
+    """Paris6k's photos with 70 queries, scored as easy, medium and hard (Radenović et al., 2018).
+
+    Example:
+        ```python
+        data = RevisitedParis(path="data/rparis6k", fit_path="data/oxford5k")
+        ```
+    """
+
     name = "rparis6k"
     image_pattern, num_images, left_out = Paris6k.image_pattern, Paris6k.num_images, Paris6k.left_out
 

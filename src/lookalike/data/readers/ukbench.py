@@ -11,6 +11,14 @@ NUM_IMAGES = 10_200
 
 
 class UKBench(Benchmark):
+    """10,200 photos, four of each object, which all search each other (Nistér and Stewénius, 2006).
+
+    Example:
+        ```python
+        data = UKBench(path="data/ukbench")
+        ```
+    """
+
     name = "ukbench"
 
     def read(self) -> RetrievalSet:
