@@ -101,6 +101,11 @@ def test_a_checkpoint_is_compressed_and_its_encoder_is_a_checkpoint_in_turn(look
     assert update_index(photos, "index", checkpoint="run/model.ckpt").encoded == 0
     hits = PhotoIndex("index").search(crop("coffee", 99), 5)
     assert describe(Path("index"))["bytes_per_image"] == 16
+    if model == "hdsh":
+        assert [hit.code_similarity + hit.class_similarity for hit in hits] == pytest.approx(
+            [hit.score for hit in hits]
+        )
+        assert hits[0].predicted_class == "coffee"
 
     (quantised,) = Path("index").glob("encoder-*")
     update_index(photos, "second", checkpoint=quantised)
