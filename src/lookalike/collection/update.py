@@ -56,8 +56,9 @@ def update_index(
         label_separator: what stands between several labels in one cell of a manifest.
 
     Example:
-        >>> update_index("photos", "photos.index").total
-        48
+        ```python
+        print(update_index("photos", "photos.index").total)
+        ```
     """
     source, store = as_path("photos", photos), IndexStore(as_path("index", index))
     model = None if checkpoint is None else as_path("checkpoint", checkpoint)

@@ -24,7 +24,7 @@ class Line:
 class Panel:
     y_label: str
     lines: Mapping[str, Line]
-    levels: Mapping[str, float] = field(default_factory=dict)  # to compare with, dashed across the panel
+    references: Mapping[str, float] = field(default_factory=dict)  # to compare with, dashed across the panel
 
 
 def line_plot(x_label: str, panels: Sequence[Panel], *, log_x: bool = False, unit_y: bool = False) -> bytes:
@@ -42,9 +42,9 @@ def line_plot(x_label: str, panels: Sequence[Panel], *, log_x: bool = False, uni
                 handles[name] = axes.errorbar(
                     line.x, line.y, line.spread, color=f"C{number % 10}", marker=marker, markersize=4, capsize=2
                 )
-            for name, level in panel.levels.items():
-                axes.axhline(level, color="0.3", linestyle="--", linewidth=1)
-                axes.annotate(name, (0.02, level), (0, 3), axes.get_yaxis_transform(), "offset points", color="0.3")
+            for name, value in panel.references.items():
+                axes.axhline(value, color="0.3", linestyle="--", linewidth=1)
+                axes.annotate(name, (0.02, value), (0, 3), axes.get_yaxis_transform(), "offset points", color="0.3")
             axes.set(xlabel=x_label, ylabel=panel.y_label, ylim=(0, 1.03) if unit_y else None)
             axes.grid(alpha=0.25)
             axes.spines[["top", "right"]].set_visible(False)
