@@ -17,6 +17,7 @@ from lookalike.backbones.weights import PRETRAINED, RANDOM, fetching, load_stric
 from lookalike.errors import LookalikeError
 
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 3: "bicubic"}  # by Pillow's numbers, as preprocessor configs store them
+_MAX_LAYERS = 1000
 _NOT_ARCHITECTURE = {"auto_map", "attn_implementation", "dtype", "id2label", "label2id", "transformers_version"}
 
 
@@ -40,6 +41,8 @@ class TransformersBackbone(Backbone):
             if not key.startswith("_") and key not in _NOT_ARCHITECTURE
         }
         self.own_summary = own_summary
+        if architecture.get("num_hidden_layers", 0) > _MAX_LAYERS:  # transformers would first name each of them
+            raise LookalikeError(f"{name} is said to have over {_MAX_LAYERS:,} layers. Choose another network.")
         config = AutoConfig.for_model(**self.architecture)
         if hasattr(config, "mask_ratio"):  # a masked autoencoder would drop most patches
             config.mask_ratio = 0.0

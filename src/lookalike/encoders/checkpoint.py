@@ -156,12 +156,10 @@ def _build(description: Any, network: nn.Module | None) -> Encoder:
 
 def _try_out(encoder: Encoder) -> None:
     """Parts that each build may still not fit together."""
-    size, device = (
-        encoder.extractor.backbone.preprocessing.image_size,
-        next(encoder.parameters(), torch.empty(0)).device,
-    )
+    size = encoder.extractor.backbone.preprocessing.image_size
+    device = next(encoder.parameters(), torch.empty(0)).device
     signature = encoder.encode(torch.zeros(1, 3, size, size, device=device))
-    if isinstance(signature, Codes):
+    if isinstance(signature, Codes) and encoder.head.rule.reads_classes(signature):
         encoder.head.rule.require_fields(signature, as_queries=True)
 
 
