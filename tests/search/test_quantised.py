@@ -160,6 +160,21 @@ def test_parts_join_to_the_whole():
     assert list(whole.stored().arrays()) == ["codes", "class_words"]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"class_words": None},
+        {"class_words": np.zeros((5, 1), np.uint8)},
+        {"tables": np.zeros((5, 12, 16), np.float16)},
+        {"wanted_classes": np.zeros((5, 3), np.uint32)},
+        {"codes": np.zeros((5, 1), np.uint8), "tables": None},
+    ],
+)
+def test_arrays_that_do_not_fit_are_refused(change):
+    with pytest.raises(ValueError, match="must"):
+        replace(draw(np.random.default_rng(0), 5, 7, 9), **change)
+
+
 def test_queries_that_cannot_be_ranked():
     rng = np.random.default_rng(0)
     images = draw(rng, 5, 7, 9)

@@ -159,6 +159,8 @@ class Quantised(_Rows):
             raise ValueError("wanted_classes must come with class_weights, in one shape")
         if self.codes.shape[1] < 2:
             raise ValueError("codes must have at least 2 bytes")
+        if self.class_words is not None and self.class_words.shape[1] not in (2, 3):
+            raise ValueError("class_words must have 2 or 3 bytes, which hold up to 1,048,576 classes")
         if self.class_words is None and self.class_weights is not None:
             raise ValueError("class_weights must come with class_words")
 
