@@ -14,6 +14,7 @@ nav:
   - Photo index: index.md
   - Benchmarks: benchmarks.md
   - Methods: methods.md
+  - Compression: compression.md
   - Search: search.md
   - Results: results.md
   - Contributing: extending.md
