@@ -1,36 +1,53 @@
-"""Draws the README's plot from the report on the runs that docs/results.md lists under "Seen and unseen classes".
+"""Draws the README's plot from the runs that docs/results.md lists, which lie in RUNS/DATA/METHOD.
 
-python benchmarks/headline.py runs/main/report.csv docs/headline.svg
+python benchmarks/headline.py runs docs/headline.svg
 """
 
 import argparse
-import csv
+import json
+from collections import defaultdict
 from pathlib import Path
+
+import numpy as np
 
 from lookalike.reports.plots import Line, Panel, line_plot
 
-METHODS = {"hdsh": "HDSH", "csq": "CSQ", "orthohash": "OrthoHash", "itq": "ITQ", "lsh": "LSH"}
-PANELS = {"map_seen": "mAP, classes seen in training", "map_unseen": "mAP, unseen classes"}
+METHODS = {
+    "bytes": "HDSH, quantised",
+    "pq": "product quantiser",
+    "bits": "HDSH, Hamming code",
+    "csq": "CSQ, with our additions",
+    "itq": "ITQ, with our additions",
+}
+PANELS = {
+    "Caltech-101, seen classes": ("caltech", "map_seen"),
+    "Caltech-101, unseen classes": ("caltech", "map_unseen"),
+    "birds, unseen classes": ("birds", "map_unseen"),
+    "CIFAR-10, seen classes": ("cifar", "map"),
+}
 
 
-def line(rows: list[dict[str, str]], model: str, figure: str) -> Line:
-    own = [row for row in rows if f"model={model}" in row["run"].split()]
-    points = sorted([float(row[column]) for column in ("bytes_per_image", figure, f"{figure}_std")] for row in own)
-    return Line(*zip(*points, strict=True))
+def line(folder: Path, figure: str) -> Line:
+    """The mean and standard deviation over the seeds, at each size."""
+    by_size = defaultdict(list)
+    for file in folder.rglob("metrics.json"):
+        metrics = json.loads(file.read_text("utf-8"))
+        by_size[metrics["bytes_per_image"]].append(metrics[figure])
+    sizes, seeds = zip(*sorted(by_size.items()), strict=True)
+    return Line(sizes, [np.mean(maps) for maps in seeds], [np.std(maps, ddof=len(maps) > 1) for maps in seeds])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("report", type=Path)
+    parser.add_argument("runs", type=Path)
     parser.add_argument("plot", type=Path)
     options = parser.parse_args()
-    with options.report.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
     panels = []
-    for figure, title in PANELS.items():
-        floats = line(rows, "sum", figure)
-        lines = {name: line(rows, model, figure) for model, name in METHODS.items()}
-        panels.append(Panel(title, lines, {f"floats, {floats.x[0]:,.0f} bytes": floats.y[0]}))
+    for title, (data, figure) in PANELS.items():
+        folders = {folder.name: folder for folder in (options.runs / data).iterdir()}
+        lines = {name: line(folders[method], figure) for method, name in METHODS.items() if method in folders}
+        floats = line(folders["floats"], figure)
+        panels.append(Panel(f"mAP: {title}", lines, {f"floats, {floats.x[0]:,} bytes": floats.y[0]}))
     options.plot.write_bytes(line_plot("bytes for each image", panels, log_x=True))
 
 
