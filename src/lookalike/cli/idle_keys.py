@@ -20,7 +20,14 @@ _TRAINING = (
 )
 _HAMMING = ("model.hashing", "model.weighted_bits")
 _HASH_HEAD = (
-    *("model.num_bits", "model.max_classes", "model.scoring", "model.threshold", "model.bit_threshold"),
+    *(
+        "model.num_bits",
+        "model.max_classes",
+        "model.max_labels",
+        "model.scoring",
+        "model.threshold",
+        "model.bit_threshold",
+    ),
     *("model.weights", "model.hash_start", "model.hash_learning_rate", "model.loss", "model.similarity_loss"),
 )
 

@@ -14,7 +14,7 @@ from lookalike.errors import LookalikeError
 from lookalike.search import Quantised
 
 # At these bytes, these weights. A longer code keeps more of what varies within a class, which the class must outweigh.
-_CLASS_WEIGHTS = (16, 32), (0.7, 1.2)
+_CLASS_WEIGHTS = (16, 32), (0.7, 1.1)
 _LABELS_FOR_EACH_PART = 3
 
 
