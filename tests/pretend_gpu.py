@@ -7,6 +7,7 @@ It leans on torch's private interfaces, and exits with UNAVAILABLE where one has
 
 import runpy
 import sys
+from pathlib import Path
 
 import torch
 import torchvision  # noqa: F401  It looks at torch.cuda when imported, so that comes before the patches.
@@ -124,6 +125,7 @@ def pretend():
     answers |= {"set_rng_state_all": None, "get_rng_state_all": [], "is_current_stream_capturing": False}
     answers |= {"is_available": True, "device_count": 1, "current_device": 0, "is_bf16_supported": True}
     answers |= {"get_device_name": "pretend GPU", "get_device_capability": (9, 0)}
+    answers |= {"mem_get_info": (2**34, 2**34), "memory_reserved": 0, "memory_allocated": 0}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     torch._C._cuda_clearCublasWorkspaces = lambda: None
@@ -150,6 +152,7 @@ if __name__ == "__main__":
         print(f"torch {torch.__version__} has moved the private interfaces behind the pretend GPU: {error!r}")
         sys.exit(UNAVAILABLE)
     sys.argv = sys.argv[1:]
+    sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     finally:

@@ -101,8 +101,8 @@ class _Pass:
         self._sampler, self._count = getattr(loader, "sampler", None), 0
         self._is_cut = hasattr(self._sampler, "__len__") and limit < len(loader)
         task = self._sampler.task if isinstance(self._sampler, Shard) and not self._is_cut else None
-        self._signatures = SignatureScores(task, getattr(self._module, "rule", None))
-        self._embeddings = RetrievalScores()
+        self._signatures = SignatureScores(task, getattr(self._module, "rule", None), self._module.device)
+        self._embeddings = RetrievalScores().to(self._module.device)
         self._by_signatures = task is not None or hasattr(self._module, "wanted_inputs")
 
     def add(self, outputs: Any, step: int) -> None:

@@ -9,6 +9,7 @@ from scipy.stats import hypergeom
 
 from lookalike.data.truth import ScoringRules
 from lookalike.maths.average_precision import ap_at_k, chance_ap, step_ap, tie_aware_ap, trapezoid_ap
+from lookalike.processes import from_all_ranks, joined_arrays
 from lookalike.search import Placement
 
 DEPTHS = (1, 5, 10)
@@ -33,35 +34,41 @@ class Summary:
     misled: np.ndarray  # the rows of the queries that have a positive, and a wrong first hit
 
 
-def summarise(outcomes: Iterable[Outcome], rules: ScoringRules, seen: np.ndarray | None, *, ties: bool) -> Summary:
+def summarise(
+    outcomes: Iterable[Outcome], rules: ScoringRules, seen: np.ndarray | None, *, ties: bool, shared: bool = False
+) -> Summary:
     """Queries without a positive are counted, and left out of every mean but `map_all_queries`, where they score 0.
 
-    `ties` adds tie-aware AP.
+    `ties` adds tie-aware AP. With `shared`, each process gives the outcomes of its own share of the queries.
     """
-    rows, scored, precisions = [], [], np.zeros(len(RECALLS))
+    rows, curves, has_positives = [], [], []
     for outcome in outcomes:
-        scored.append(outcome.num_positives > 0)
-        if scored[-1]:
+        has_positives.append(outcome.num_positives > 0)
+        if has_positives[-1]:
             order = np.argsort(outcome.found.ranks)
             ranks = outcome.found.ranks[order]
             rows.append(_measure(ranks, outcome, rules))
             if ties:
                 tie_groups = outcome.found.tie_starts[order], outcome.found.tie_sizes[order]
                 rows[-1]["map_tie_aware"] = tie_aware_ap(*tie_groups, outcome.num_positives)
-            precisions += _precisions_at_recalls(ranks, outcome.num_positives)
+            curves.append(_precisions_at_recalls(ranks, outcome.num_positives))
 
-    figures = {name: float(np.mean([row[name] for row in rows])) for name in (rows[0] if rows else ())}
+    names, join = list(rows[0] if rows else ()), joined_arrays if shared else np.concatenate
+    names = max(from_all_ranks(names), key=len) if shared else names
+    columns = {name: join([np.array([row[name] for row in rows], float)]) for name in names}
+    scored, precisions = join([np.array(has_positives, bool)]), join([np.reshape(curves, (-1, len(RECALLS)))])
+    figures, count = {name: float(column.mean()) for name, column in columns.items()}, len(precisions)
     average_precisions = np.full(len(scored), np.nan)
-    average_precisions[scored] = [row["map"] for row in rows]
+    average_precisions[scored] = columns.get("map", [])
     if seen is not None:
         for name, members in {"map_seen": seen & scored, "map_unseen": ~seen & scored}.items():
             if members.any():
                 figures[name] = float(average_precisions[members].mean())
-    if 0 < len(rows) < len(scored):
-        figures["map_all_queries"] = figures["map"] * len(rows) / len(scored)
-    figures |= {"num_queries": len(rows), "queries_without_positives": len(scored) - len(rows)}
-    misled = np.flatnonzero(scored)[[row["precision_at_1"] == 0 for row in rows]]
-    return Summary(figures, average_precisions, precisions / max(len(rows), 1), misled)
+    if 0 < count < len(scored):
+        figures["map_all_queries"] = figures["map"] * count / len(scored)
+    figures |= {"num_queries": count, "queries_without_positives": len(scored) - count}
+    misled = np.flatnonzero(scored)[np.equal(columns.get("precision_at_1", []), 0)]
+    return Summary(figures, average_precisions, precisions.sum(axis=0) / max(count, 1), misled)
 
 
 def _measure(ranks: np.ndarray, outcome: Outcome, rules: ScoringRules) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """Retrieval as a torchmetrics Metric, for anyone's embeddings."""
 
 import warnings
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,13 @@ from torchmetrics import Metric
 
 from lookalike.data.truth import ScoringRules, Task, by_label
 from lookalike.errors import LookalikeError, LookalikeWarning
+from lookalike.evaluation.device_gallery import DeviceGallery, fits_on
 from lookalike.evaluation.ranking import Ranking
 from lookalike.evaluation.scoring import Evaluation
-from lookalike.processes import from_all_ranks
+from lookalike.processes import from_all_ranks, joined_rows
 from lookalike.search import Codes, Descriptors, Gallery, Rule, Signatures
 
+CPU = torch.device("cpu")
 _COLUMNS = ("embeddings", "labels", "is_query", "is_gallery", "ids")
 
 
@@ -82,13 +83,13 @@ class RetrievalScores(Metric):
 
     def compute(self) -> dict[str, Tensor]:
         own = [[part.cpu() for part in getattr(self, name)] for name in _COLUMNS]
-        of_ranks = from_all_ranks(own) if self.gathers else [own]
-        if not any(columns[0] for columns in of_ranks):
+        if not any(from_all_ranks(len(own[0])) if self.gathers else own):
             raise LookalikeError("RetrievalScores has nothing to score. Call update first.")
-        embeddings, *others, ids = (torch.cat([*chain(*parts)]) for parts in zip(*of_ranks, strict=True))
+        embeddings, *others, ids = map(joined_rows if self.gathers else torch.cat, own)
         rows = np.unique(ids.numpy(), return_index=True)[1] if ids.min() >= 0 else np.arange(len(ids))
         labels, is_query, is_gallery = (column.numpy()[rows] for column in others)
-        evaluation = evaluate_by_labels(as_signatures(embeddings[rows]), labels, is_query, is_gallery)
+        signatures = as_signatures(embeddings[rows])
+        evaluation = evaluate_by_labels(signatures, labels, is_query, is_gallery, None, self.device, self.gathers)
         return {name: torch.tensor(value, device=self.device) for name, value in with_map(evaluation).items()}
 
 
@@ -104,7 +105,13 @@ def as_signatures(embeddings: Tensor) -> Signatures:
 
 
 def evaluate_by_labels(
-    signatures: Signatures, labels: np.ndarray, is_query: np.ndarray, is_gallery: np.ndarray, rule: Rule | None = None
+    signatures: Signatures,
+    labels: np.ndarray,
+    is_query: np.ndarray,
+    is_gallery: np.ndarray,
+    rule: Rule | None = None,
+    device: torch.device = CPU,
+    shared: bool = False,
 ) -> Evaluation:
     if not is_query.any() or not is_gallery.any():
         raise LookalikeError("There is no query, or no gallery image. Check is_query and is_gallery.")
@@ -112,12 +119,13 @@ def evaluate_by_labels(
     queries, gallery = np.flatnonzero(is_query), np.random.default_rng(0).permutation(np.flatnonzero(is_gallery))
     labels = np.maximum(labels, -1) if labels.ndim == 1 else labels > 0
     task = Task(queries, gallery, {"": by_label(labels, gallery)}, ScoringRules())
-    return Evaluation(task, rank(signatures, queries, gallery, rule))
+    return Evaluation(task, rank(signatures[queries], signatures.stored()[gallery], rule, device), shared)
 
 
-def rank(signatures: Signatures, queries: np.ndarray, gallery: np.ndarray, rule: Rule | None) -> Ranking:
+def rank(queries: Signatures, gallery: Signatures, rule: Rule | None, device: torch.device) -> Ranking:
     threads = torch.get_num_threads()  # Lightning has shared the cores out among the processes
-    return Ranking(Gallery(signatures.stored()[gallery], rule, threads), signatures[queries])
+    on_device = fits_on(device, gallery)
+    return Ranking(DeviceGallery(gallery, device, threads) if on_device else Gallery(gallery, rule, threads), queries)
 
 
 def with_map(evaluation: Evaluation) -> dict[str, float]:

@@ -11,8 +11,8 @@ RADIUS = 2
 _QUERIES_AT_ONCE = 256
 
 
-def precision_within_radius(queries: Codes, gallery: Codes, judgements: Iterable[Judgement]) -> float:
-    """The mean over the queries that have a positive. One with no image so near scores 0.
+def precision_within_radius(queries: Codes, gallery: Codes, judgements: Iterable[Judgement]) -> np.ndarray:
+    """For each query that has a positive. One with no image so near scores 0.
 
     `judgements` hold positions in `gallery`.
     """
@@ -26,7 +26,7 @@ def precision_within_radius(queries: Codes, gallery: Codes, judgements: Iterable
             returned = counts[near].sum() - is_near[code_of[ignored]].sum()
             precisions.append(is_near[code_of[positives]].sum() / returned if returned else 0)
             is_near[near] = False
-    return float(np.mean(precisions))
+    return np.array(precisions, float)
 
 
 def _near(queries: Codes, distinct: Gallery) -> Iterator[np.ndarray]:

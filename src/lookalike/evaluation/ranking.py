@@ -16,6 +16,10 @@ class Ranking:
     queries: Signatures
     shortlist: Hits | None = None
 
+    def of_queries(self, rows: slice) -> "Ranking":
+        shortlist = self.shortlist and Hits(self.shortlist.positions[rows], self.shortlist.scores[rows])
+        return Ranking(self.gallery, self.queries[rows], shortlist)
+
     def search(self, rows: np.ndarray, k: int) -> Hits:
         """The best `k` hits of the queries in these rows."""
         hits = self.gallery.search(self.queries[rows], k)

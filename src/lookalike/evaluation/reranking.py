@@ -19,6 +19,7 @@ from lookalike.errors import LookalikeError, require_choice, require_count
 from lookalike.evaluation.ranking import Ranking
 from lookalike.features.cache import FeatureCache, can_be_cached
 from lookalike.maths.regions import best_mix_cosine
+from lookalike.processes import joined_arrays, own_share
 from lookalike.search import Descriptors, Hits
 from lookalike.terminal import progress_bar
 
@@ -46,10 +47,16 @@ class Reranker:
         raise NotImplementedError
 
     def for_tasks(self, encoder: Encoder, records: Records) -> Callable[[Task, Ranking], Ranking]:
+        """Each process re-ranks its share of the queries."""
+
         def rerank(task: Task, ranking: Ranking) -> Ranking:
-            queries = [records.source(query) for query in task.queries.tolist()]
+            rows = own_share(len(task.queries))
+            queries = [records.source(query) for query in task.queries[rows].tolist()]
             pictures = Pictures(queries, lambda position: records.source(int(task.gallery[position])), cached=True)
-            return self(ranking, encoder, pictures)
+            own = self(ranking.of_queries(rows), encoder, pictures)
+            assert isinstance(own.queries, Descriptors)
+            shortlist = own.shortlist and Hits(*(joined_arrays([part]) for part in own.shortlist))
+            return Ranking(own.gallery, Descriptors(joined_arrays([own.queries.vectors])), shortlist)
 
         return rerank
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from lookalike.data.truth import Judgement, Task, Truth
 from lookalike.evaluation.measures import DEPTHS, Outcome, Summary, summarise
 from lookalike.evaluation.radius import RADIUS, precision_within_radius
 from lookalike.evaluation.ranking import Ranking
+from lookalike.processes import joined_arrays, own_share
 from lookalike.search import Codes, Descriptors
 
 _BY_SETTING = ("map", *(f"precision_at_{depth}" for depth in DEPTHS))
@@ -16,12 +18,12 @@ _HITS_AT_ONCE = 1_000_000
 
 
 class Evaluation:
-    """A task's figures, with the ranking that gave them."""
+    """A task's figures, with the ranking that gave them. If `shared`, the processes split the queries."""
 
-    def __init__(self, task: Task, ranking: Ranking) -> None:
+    def __init__(self, task: Task, ranking: Ranking, shared: bool = False) -> None:
         self.task = task
         self.ranking = ranking
-        self.summary = _summary(task, ranking)
+        self.summary = _summary(task, ranking, shared)
 
     def hits(self, rows: np.ndarray, depth: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For the queries in these rows, the ids and scores of what a user would be shown."""
@@ -33,11 +35,14 @@ class Evaluation:
                 yield ids[shown][:depth], scores[shown][:depth]
 
 
-def _summary(task: Task, ranking: Ranking) -> Summary:
+def _summary(task: Task, ranking: Ranking, shared: bool) -> Summary:
+    if shared:
+        rows = own_share(len(task.queries))
+        task, ranking = replace(task, queries=task.queries[rows]), ranking.of_queries(rows)
     queries, gallery = ranking.queries, ranking.gallery.signatures
     ties = not isinstance(queries, Descriptors)
     summaries = {
-        setting: summarise(_outcomes(task, truth, ranking), task.rules, task.seen, ties=ties)
+        setting: summarise(_outcomes(task, truth, ranking), task.rules, task.seen, ties=ties, shared=shared)
         for setting, truth in task.truths.items()
     }
     headline = next(iter(summaries.values()))
@@ -46,7 +51,10 @@ def _summary(task: Task, ranking: Ranking) -> Summary:
             headline.figures.update({f"{name}_{setting}": summary.figures[name] for name in _BY_SETTING})
     if isinstance(queries, Codes) and isinstance(gallery, Codes) and headline.figures["num_queries"]:
         judged = _by_position(task, next(iter(task.truths.values())))
-        headline.figures[f"precision_within_radius_{RADIUS}"] = precision_within_radius(queries, gallery, judged)
+        near = precision_within_radius(queries, gallery, judged)
+        headline.figures[f"precision_within_radius_{RADIUS}"] = float(
+            np.mean(joined_arrays([near]) if shared else near)
+        )
     headline.figures.update(gallery_size=len(task.gallery), bytes_per_image=queries.bytes_per_image)
     return headline
 
