@@ -5,6 +5,7 @@ from lookalike.encoders.hdsh_head import HdshHead
 from lookalike.encoders.quantised_head import QuantisedHead
 from lookalike.encoders.transforms import Damping, WeightedParts
 from lookalike.errors import LookalikeError
+from lookalike.maths.hierarchy import class_similarity
 from lookalike.search import Gallery
 
 AXES = torch.eye(8)
@@ -15,9 +16,10 @@ def quantised(classes=3, num_bytes=16, **options):
     """Class c lies along axis c."""
     readers = [Damping(WeightedParts([8], [1])) for _ in range(2)]
     hierarchy = options.pop("similarity", None)
-    head = HdshHead(*readers, 8, "mean", [*map(str, range(classes))], 2, "adaptive", 0.01, False, **options)
+    head = HdshHead(*readers, 8, "mean", [*map(str, range(classes))], 2, "adaptive", 0.01, bool(hierarchy), **options)
     head.prototypes[:3] = AXES[:3]
-    head.class_similarity = hierarchy
+    if hierarchy:
+        head.hierarchy.assign(hierarchy)
     if head.several_labels:
         head.class_bias.fill_(-10)
     return QuantisedHead.fitted(head, torch.randn(300, 8, generator=torch.Generator().manual_seed(0)), num_bytes)
@@ -39,7 +41,7 @@ def test_a_class_counts_by_how_familiar_the_query_and_the_image_are():
 
 
 def test_a_related_class_counts_under_a_hierarchy():
-    head = quantised(similarity=torch.tensor([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]]))
+    head = quantised(similarity=class_similarity("012", {"0": ["pair"], "1": ["pair"]}, weight=1))
     related, other = class_terms(head, AXES[0], [AXES[1], AXES[2]])
     assert related - other == pytest.approx(0.35, abs=1e-3)
 

@@ -76,4 +76,4 @@ def test_nearer_relatives_are_more_alike():
     parents |= {"animal": ["thing"], "house": ["thing"]}
     similarity = class_similarity(["lemur", "monkey", "dog", "house"], parents, weight=1)
     assert similarity[0].tolist() == pytest.approx([1, 2 / 3, 6**-0.5, 0])
-    assert (class_similarity(["lemur", "monkey", "dog"], parents, weight=0) == np.eye(3)).all()
+    assert (class_similarity(["lemur", "monkey", "dog"], parents, weight=0)[np.arange(3)] == np.eye(3)).all()

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from lookalike.encoders.encoder import Head
+from lookalike.encoders.hierarchy import Hierarchy
 from lookalike.encoders.transforms import Damping
 from lookalike.search import Codes, Rule
 
@@ -20,7 +21,7 @@ class HdshHead(Head):
         class_input, hash_input: what each head reads of fc6 and fc7.
         bit_threshold: "mean" sets a bit above the mean of the image's own units, "fixed" above 1/2.
         max_classes: how many of an image's likeliest classes its signature keeps.
-        has_hierarchy: whether `class_similarity` is there, and used in search.
+        has_hierarchy: whether `hierarchy` is there, and used in search.
         cosine_classifier: or else the class head is a linear layer.
         weighted_bits: whether a query's bits count by how sure they are.
         several_labels: each class has a probability of its own, where a softmax would share one out.
@@ -32,7 +33,6 @@ class HdshHead(Head):
     """
 
     usual_cosine: Tensor
-    class_similarity: Tensor | None
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class HdshHead(Head):
         )
         self.hasher = nn.Linear(hash_input.dim, num_bits)
         self.register_buffer("usual_cosine", torch.ones(()))
-        self.register_buffer("class_similarity", torch.eye(len(class_names)) if has_hierarchy else None)
+        self.hierarchy = Hierarchy() if has_hierarchy else None
 
     def forward(self, features: Tensor) -> Tensor:
         """(batch, num_bits): how far each unit is above its threshold. Its sign is the bit."""
@@ -107,6 +107,7 @@ class HdshHead(Head):
         return Codes.from_margins(
             self(features).cpu().numpy(),
             weighted=self.weighted_bits,
+            num_classes=len(self.class_names),
             classes=classes.cpu().numpy(),
             probabilities=probabilities.cpu().numpy(),
             confidence=self._confidence(probabilities[:, 0], features).cpu().numpy(),
@@ -123,7 +124,7 @@ class HdshHead(Head):
 
     @property
     def rule(self) -> Rule:
-        similarity = None if self.class_similarity is None else self.class_similarity.cpu().numpy()
+        similarity = None if self.hierarchy is None else self.hierarchy.similarity
         # A query that is unsure of its labels should still prefer the images that are sure of them.
         return Rule(self.scoring, self.threshold, similarity, least_cap=float(self.several_labels))
 

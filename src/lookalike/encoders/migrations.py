@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 _CLASSES = {"lookalike.Levels": "lookalike.LastLayers", "lookalike.DampedLevels": "lookalike.Damping"}
 _ARGUMENTS = {
     "lookalike.DampedLevels": {"levels": "layers"},
@@ -28,4 +30,8 @@ def from_format_1(description: Any) -> Any:
 
 
 def tensors_from_format_1(tensors: dict[str, Any]) -> dict[str, Any]:
-    return {_TENSORS.get(name, name): tensor for name, tensor in tensors.items()}
+    renamed = {_TENSORS.get(name, name): tensor for name, tensor in tensors.items()}
+    if (matrix := renamed.pop("encoder.head.class_similarity", None)) is not None:
+        parts = {"matrix": matrix, "lineages": torch.zeros(0, 0, dtype=torch.int64), "weight": torch.zeros(())}
+        renamed |= {f"encoder.head.hierarchy.{name}": tensor for name, tensor in parts.items()}
+    return renamed

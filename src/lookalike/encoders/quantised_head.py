@@ -151,9 +151,7 @@ class WithLabels(QuantisedHead):
 
 def _related(head: HdshHead, probabilities: Tensor) -> Tensor:
     """Under a hierarchy, a query also wants the classes that are related to its own."""
-    if head.class_similarity is None:
-        return probabilities
-    return (probabilities @ head.class_similarity.T).clamp(max=1)
+    return probabilities if head.hierarchy is None else head.hierarchy(probabilities)
 
 
 def _packed(**fields: Any) -> Quantised:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
@@ -28,7 +27,7 @@ from lookalike.models.supervised import SupervisedModel
 from lookalike.parts import call, name_of
 from lookalike.search import Rule
 
-MAX_CLASSES = 2**16  # a signature stores a class as a uint16
+MAX_CLASSES = 2**20  # a quantised signature has 20 bits for its class
 # A label's own probability needs a gentler slope than a softmax. And a code says little of which labels are shared.
 _FOR_SEVERAL_LABELS = {"several_labels": True, "class_scale": 20.0, "class_trust": 4.0}
 _MEAN_MOMENTUM = 0.05
@@ -47,7 +46,7 @@ class HDSH(SupervisedModel):
     Attributes:
         num_bits: the code's length.
         bytes: in place of that code and its classes, a quantised descriptor and one class, in so many bytes in all.
-        max_classes: the likeliest classes that a signature keeps, at 4 bytes each.
+        max_classes: the likeliest classes that a signature keeps, at 4 bytes each, or 6 past 65,536 classes.
         max_labels: the same, where an image can have several labels.
         scoring: `adaptive`, `product`, `filter`, `hash` or `class`.
         threshold: the least product of two probabilities that counts.
@@ -135,9 +134,8 @@ class HDSH(SupervisedModel):
         )
         if not isinstance(head, HdshHead):
             raise LookalikeError(f"HDSH's head is a subclass of HdshHead. For {name_of(head)}, use DeepHashing.")
-        if has_hierarchy:
-            similarity = class_similarity(classes.names, classes.parents, self.hierarchy_weight)
-            head.class_similarity = torch.from_numpy(similarity)
+        if head.hierarchy is not None:
+            head.hierarchy.assign(class_similarity(classes.names, classes.parents, self.hierarchy_weight))
         return Encoder(Extractor(backbone, LastLayers()), head)
 
     def fit_statistics(self, images: FittingImages) -> None:

@@ -27,7 +27,7 @@ class ClassLists(NamedTuple):
         entry_probabilities: float32 (entries,).
         positions: uint32 (N,), the gallery position of the image in each slot.
         rows: int64 (N, words), its code.
-        classes: uint16 (N, M), its classes.
+        classes: (N, M), its classes.
         probabilities: float32 (N, M), their probabilities.
         mass: the greatest sum of an image's probabilities: about 1.
         threshold: the least term of R that counts, above 0.

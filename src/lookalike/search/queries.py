@@ -14,7 +14,7 @@ class QueryClasses(NamedTuple):
     """The class side of a batch of queries.
 
     Attributes:
-        classes: uint16 (Q, M), after the hierarchy if there is one.
+        classes: (Q, M), after the hierarchy if there is one.
         probabilities: float64 (Q, M).
         boosts: (Q,), the adaptive rule's squared confidence.
         caps: (Q,), the adaptive rule's R of each query with itself.
@@ -60,5 +60,5 @@ def query_classes(queries: Codes, rule: Rule) -> QueryClasses:
     if rule.class_similarity is not None:
         # Any order is right, but with the likeliest class first, as models give them, lists end soonest.
         order = np.argsort(-probabilities, axis=1)
-        classes, probabilities = order.astype(np.uint16), np.take_along_axis(probabilities, order, axis=1)
+        classes, probabilities = order.astype(classes.dtype), np.take_along_axis(probabilities, order, axis=1)
     return QueryClasses(classes.copy(), probabilities, boosts, caps)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lookalike.errors import LookalikeError, require_choice, require_number
+from lookalike.maths.hierarchy import ClassSimilarity
 from lookalike.search.signatures import Codes
 
 RULES = ("adaptive", "product", "filter", "hash", "class")
@@ -26,14 +27,14 @@ class Rule:
 
     scoring: str = "hash"
     threshold: float = 0.01
-    class_similarity: np.ndarray | None = None
+    class_similarity: np.ndarray | ClassSimilarity | None = None
     least_cap: float = 0.0
 
     def __post_init__(self) -> None:
         require_choice("model.scoring", self.scoring, RULES)
         require_number("model.threshold", self.threshold, most=1.0)
         similarity = self.class_similarity
-        if similarity is not None:
+        if isinstance(similarity, np.ndarray):
             square = similarity.ndim == 2 and similarity.shape[0] == similarity.shape[1]
             if not square or not np.all((similarity >= 0) & (similarity <= 1)):
                 raise LookalikeError("The class similarity must be a square matrix of numbers from 0 to 1.")
@@ -64,7 +65,8 @@ class Rule:
             return classes, probabilities
         num_classes = len(self.class_similarity)
         spread = np.zeros((len(classes), num_classes))
+        by_class = self.class_similarity.T if isinstance(self.class_similarity, np.ndarray) else self.class_similarity
         for column, probability in zip(classes.T, probabilities.T, strict=True):
-            spread += self.class_similarity.T[column] * probability[:, None].astype(np.float64)
-        every_class = np.broadcast_to(np.arange(num_classes, dtype=np.uint16), spread.shape)
+            spread += by_class[column] * probability[:, None].astype(np.float64)
+        every_class = np.broadcast_to(np.arange(num_classes, dtype=classes.dtype), spread.shape)
         return every_class, np.minimum(spread, 1).astype(np.float16)

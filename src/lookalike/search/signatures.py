@@ -65,7 +65,7 @@ class Codes(_Rows):
 
     Attributes:
         bits: uint8 (N, ceil(num_bits / 8)) in faiss's layout: lowest bit first, padded with zeros.
-        classes: uint16 (N, M), each image's likely classes, distinct within a row.
+        classes: uint16 (N, M), each image's likely classes, distinct within a row. uint32 past 65,536 classes.
         probabilities: float16 (N, M), of those classes. An unused place holds 0.
         bit_weights: uint8 (N, 2, bytes), the low and the high bit of each bit's weight. Queries only.
         confidence: float32 (N,), how far the adaptive rule trusts the classes. Queries only.
@@ -83,7 +83,8 @@ class Codes(_Rows):
     def __post_init__(self) -> None:
         size, num_bytes = len(self.bits), -(-self.num_bits // 8)
         self._require("bits", np.uint8, size, num_bytes)
-        self._require("classes", np.uint16, size, None)
+        is_wide = self.classes is not None and self.classes.dtype == np.uint32
+        self._require("classes", np.uint32 if is_wide else np.uint16, size, None)
         self._require("probabilities", np.float16, size, None)
         self._require("bit_weights", np.uint8, size, 2, num_bytes)
         self._require("confidence", np.float32, size)
@@ -99,6 +100,7 @@ class Codes(_Rows):
         margins: np.ndarray,
         *,
         weighted: bool = False,
+        num_classes: int = 2**16,
         classes: np.ndarray | None = None,
         probabilities: np.ndarray | None = None,
         confidence: np.ndarray | None = None,
@@ -107,10 +109,12 @@ class Codes(_Rows):
 
         With `weighted`, a bit weighs round(3 |margin| / the row's largest |margin|).
         """
+        if classes is not None and np.max(classes, initial=0) >= num_classes:
+            raise ValueError("classes must be below num_classes")
         return cls(
             bits=_pack(margins > 0),
             num_bits=margins.shape[1],
-            classes=None if classes is None else np.asarray(classes, np.uint16),
+            classes=None if classes is None else np.asarray(classes, np.uint16 if num_classes <= 2**16 else np.uint32),
             probabilities=None if probabilities is None else np.asarray(probabilities, np.float16),
             bit_weights=_weigh(margins) if weighted else None,
             confidence=None if confidence is None else np.asarray(confidence, np.float32),
