@@ -17,6 +17,8 @@ def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> No
         "--bytes", type=int, metavar="N", help="store each photo in N bytes, by a quantiser fitted on them"
     )
     index.add_argument("--refit", action="store_true", help="fit the quantiser anew, on the photos as they are now")
+    index.add_argument("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps; default: cuda if there is one")
+    index.add_argument("--devices", type=int, metavar="N", help="encode in N processes, each with a device of its own")
     index.add_argument("--force", action="store_true", help="drop photos that are out of reach, even all of them")
 
     search = command("photo_commands.search", "find the photos most like a query", "photos.index query.jpg -k 5")

@@ -15,10 +15,14 @@ if TYPE_CHECKING:
     from lookalike.data.images import Box
 
 
-def index(photos: Path, index: Path, **options: Any) -> None:
+def index(photos: Path, index: Path, device: str | None, devices: int | None, **options: Any) -> None:
+    from lookalike.cli.index_processes import launch
     from lookalike.collection import update_index
 
-    update = update_index(photos, index, **options)
+    if (own := launch(device, devices)).rank:
+        own.assist()
+        return
+    update = update_index(photos, index, device=own, **options)
     _show_skipped(update.skipped)
     for text in update.notes:
         note(text)

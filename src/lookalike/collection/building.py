@@ -29,7 +29,7 @@ class Builder:
         self._order = found.records.shuffled(np.arange(len(found.records)))
         self.encoded = 0
         self.notes: list[str] = []
-        self.has_fitted = False
+        self.has_fitted = self.has_new_rows = False
 
     def build(self, encoding: Encoding, settled_at: int) -> Catalogue:
         """Below `settled_at` photos, what is fitted is provisional, and the features are kept for the next fit."""
@@ -59,6 +59,7 @@ class Builder:
     def _encode(self, encoding: Encoding, wanted: np.ndarray) -> None:
         """Encodes each content that has no row yet, once."""
         found, journal = self._found, Journal(self._store.path, encoding.key)
+        known_before = sum(map(len, self._known))
         self._known += journal.earlier_work()
         try:
             for one_of_each in (True, False):  # a copy stands in where the first file has changed or failed meanwhile
@@ -66,16 +67,17 @@ class Builder:
                 ids = np.sort(wanted[[digest not in done for digest in found.digests[wanted].tolist()]])
                 if one_of_each:
                     ids = np.sort(ids[np.unique(found.digests[ids], return_index=True)[1]])
-                for batch, rows in encoding.rows(found.records, ids):
-                    for photo, error in batch.unreadable.items():
-                        found.skip(photo, error.reason)
+                for batch, rows, unreadable in encoding.rows(found.records, ids):
+                    for photo, reason in unreadable.items():
+                        found.skip(photo, reason)
                     if rows is not None:
-                        found.digests[batch.ids] = rows.digests
+                        found.digests[batch] = rows.digests
                         self._known.append(rows)
                         self.encoded += len(rows)
                         journal.add(rows)
         finally:
             journal.flush()
+        self.has_new_rows |= sum(map(len, self._known)) > known_before
         if not (found.digests[wanted] != b"").any():
             name, reason = next(reversed(found.skipped.items()))
             raise LookalikeError(f"None of the photos can be read, so nothing was changed. One, {name}: {reason}.")

@@ -11,11 +11,10 @@ import numpy as np
 import torch
 
 from lookalike.backbones import create_backbone
-from lookalike.collection.rows import DIGEST_LENGTH, Rows
+from lookalike.collection.devices import Devices, Encoded
+from lookalike.collection.rows import Rows
 from lookalike.collection.store import Snapshot
-from lookalike.data.batches import Batch, Batches
 from lookalike.data.records import Records
-from lookalike.data.sampling import Shard
 from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint
 from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.pooled import pooled_encoder
@@ -25,12 +24,6 @@ from lookalike.features.cache import weights_digest
 from lookalike.files import file_digest, json_digest
 from lookalike.search import Descriptors, concatenate
 from lookalike.terminal import progress_bar
-
-_BATCH_SIZE = 16
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def _default_encoder() -> Encoder:
@@ -60,10 +53,13 @@ class Encoding:
     checkpoint_digest: str | None
     num_bytes: int | None
     is_fitting: bool
-    is_changed: bool = False
+    is_changed: bool
+    devices: Devices
 
     @classmethod
-    def choose(cls, before: Snapshot | None, checkpoint: Path | None, num_bytes: int | None, refit: bool) -> Self:
+    def choose(
+        cls, before: Snapshot | None, checkpoint: Path | None, num_bytes: int | None, refit: bool, devices: Devices
+    ) -> Self:
         """The checkpoint that was given, or else the index's own encoder, or else the default one."""
         given = None if checkpoint is None else (read_checkpoint(checkpoint), file_digest(checkpoint))
         if before is None or (given and given[1] != before.header.checkpoint_digest):
@@ -78,7 +74,7 @@ class Encoding:
         if refit and not num_bytes and digest is not None:
             raise LookalikeError("This checkpoint has no quantiser for --refit to fit. Add --bytes, or leave it out.")
         is_fitting = is_unsettled or refit or (is_changed and num_bytes is not None)
-        return cls(model, digest, num_bytes, is_fitting, is_changed)
+        return cls(model, digest, num_bytes, is_fitting, is_changed, devices)
 
     def can_use_rows_of(self, before: Snapshot) -> bool:
         same_network = self.checkpoint_digest == before.header.checkpoint_digest
@@ -91,7 +87,7 @@ class Encoding:
         for tensor in () if self.is_fitting else encoder.head.state_dict().values():
             fitted.update(tensor.cpu().numpy().tobytes())
         weights = self.checkpoint_digest or weights_digest(encoder.extractor.backbone)
-        return json_digest([weights, self.is_fitting, fitted.hexdigest()])[:8]
+        return json_digest([weights, self.is_fitting, fitted.hexdigest(), self.precision])[:8]
 
     @cached_property
     def feature_shape(self) -> torch.Size:
@@ -103,28 +99,19 @@ class Encoding:
     def features(self, flat: Descriptors) -> torch.Tensor:
         return torch.from_numpy(flat.vectors).unflatten(1, self.feature_shape)
 
-    def rows(self, records: Records, ids: np.ndarray) -> Iterator[tuple[Batch, Rows | None]]:
-        """Each batch with its rows. A batch of unreadable files has none."""
-        encoder = self.checkpoint.encoder.to(best_device())
-        batches = Batches(records, encoder.extractor.backbone.preprocessing)
+    @property
+    def precision(self) -> str:
+        return str(self.checkpoint.encoder.extractor.dtype_on(self.devices.device)).removeprefix("torch.")
+
+    def rows(self, records: Records, ids: np.ndarray) -> Iterator[Encoded]:
         with progress_bar() as bar:
             task = bar.add_task("Encoding", total=len(ids))
-            for batch_ids in Shard(ids, _BATCH_SIZE):
-                batch = batches[batch_ids]
-                yield batch, None if batch.images is None else self._encode(batch.images, batch.digests)
-                bar.advance(task, len(batch_ids))
+            for batch in self.devices.encode(self.checkpoint.encoder, records, ids, as_features=self.is_fitting):
+                yield batch
+                bar.advance(task, len(batch.ids) + len(batch.unreadable))
 
     def finish(self, rows: Rows) -> Rows:
         """From features to signatures."""
         assert isinstance(rows.values, Descriptors)
         encoder, batches = self.checkpoint.encoder.cpu(), self.features(rows.values).split(1024)
         return Rows(rows.digests, concatenate([encoder.signatures(features).stored() for features in batches]))
-
-    @torch.no_grad()
-    def _encode(self, images: torch.Tensor, digests: list[str]) -> Rows:
-        encoder = self.checkpoint.encoder
-        features = encoder.extractor(images.to(best_device()))
-        values = (
-            Descriptors(features.flatten(1).cpu().numpy()) if self.is_fitting else encoder.signatures(features).stored()
-        )
-        return Rows(np.array(digests, f"S{DIGEST_LENGTH}"), values)

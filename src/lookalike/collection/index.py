@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lookalike.collection.encoding import best_device
+from lookalike.collection.devices import best_device
 from lookalike.collection.rows import stored_classes
 from lookalike.collection.scan import content_digest
 from lookalike.collection.store import IndexStore, as_path

@@ -44,6 +44,7 @@ def describe_index(path: Path) -> dict[str, object]:
         "folder": str(index.photos),
         "encoder": str(path / index.header.encoder_file),
         **_about(index.checkpoint),
+        "precision": ", ".join(index.header.precisions),
         **describe_fit(index.catalogue, index.checkpoint.encoder.head),
     }
 

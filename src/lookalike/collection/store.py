@@ -9,7 +9,7 @@ import operator
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -22,10 +22,11 @@ from lookalike.collection.rows import read_arrays, stored_classes
 from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from lookalike.encoders.quantisers import LEAST_BYTES, MOST_BYTES
 from lookalike.errors import LookalikeError, first_line
-from lookalike.files import remove_partial_files, replacing, write_json
+from lookalike.files import path_from, remove_partial_files, replacing, write_json
 from lookalike.search import Signatures
 
 FORMAT, FORMAT_VERSION = "lookalike index", 2
+UNRECORDED = "unrecorded"
 DAMAGE = (ValueError, LookupError, TypeError, OverflowError, RecursionError)
 
 _HEADER, _LOCK = "index.json", "index.lock"
@@ -45,10 +46,11 @@ class Header:
     encoder_file: str
     catalogue_file: str
     num_bytes: int | None = None  # of a quantiser that is fitted on the photos
+    precisions: Sequence[str] = (UNRECORDED,)  # in which the backbone has encoded photos
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
-        texts = self.photos, self.photos_from_index, self.checkpoint_digest or ""
+        texts = self.photos, self.photos_from_index, self.checkpoint_digest or "", *self.precisions
         if any(b"\0" in os.fsencode(text) for text in texts):
             raise ValueError("no path")
         if not all(map(_DATA_FILE.fullmatch, (self.encoder_file, self.catalogue_file))):
@@ -144,13 +146,13 @@ class IndexStore:
         encoder_file: str,
         checkpoint_digest: str | None,
         num_bytes: int | None,
+        precisions: Sequence[str],
     ) -> None:
         catalogue_file = f"photos-{secrets.token_hex(4)}.npz"
         with replacing(self.path / catalogue_file) as file:
             np.savez(file, allow_pickle=False, **catalogue.arrays())
-        relative = os.path.relpath(photos.resolve(), self.path.resolve())
-        places = str(photos.resolve()), relative
-        self._write_header(Header(*places, checkpoint_digest, encoder_file, catalogue_file, num_bytes))
+        places = str(photos.resolve()), path_from(self.path, photos)
+        self._write_header(Header(*places, checkpoint_digest, encoder_file, catalogue_file, num_bytes, precisions))
         self.remove_leftovers(keep_work=False)
 
     def write_encoder(self, checkpoint: Checkpoint) -> str:

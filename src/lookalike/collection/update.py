@@ -8,10 +8,11 @@ import numpy as np
 
 from lookalike.collection.building import DAYS_KEPT, Builder
 from lookalike.collection.catalogue import Catalogue
+from lookalike.collection.devices import Devices
 from lookalike.collection.encoding import Encoding
 from lookalike.collection.fitting import FEWEST_TO_QUANTISE, describe_fit
 from lookalike.collection.scan import Scan, list_photos, scan
-from lookalike.collection.store import IndexStore, Snapshot, as_path
+from lookalike.collection.store import UNRECORDED, IndexStore, Snapshot, as_path
 from lookalike.data.photo_list import PhotoList
 from lookalike.data.phrases import counted, some_of
 from lookalike.encoders.quantisers import require_bytes
@@ -45,6 +46,7 @@ def update_index(
     bytes: int | None = None,
     refit: bool = False,
     label_separator: str | None = None,
+    device: str | Devices | None = None,
 ) -> Update:
     """Make or update the index of a folder or a manifest.
 
@@ -54,6 +56,7 @@ def update_index(
         bytes: store each photo in this many, by a quantiser that is fitted on the photos. The index keeps it.
         refit: fit the quantiser and the default encoder's whitening anew, on the photos as they are now.
         label_separator: what stands between several labels in one cell of a manifest.
+        device: such as `cpu` or `cuda:1`. None takes a CUDA device if there is one.
 
     Example:
         ```python
@@ -64,11 +67,12 @@ def update_index(
     model = None if checkpoint is None else as_path("checkpoint", checkpoint)
     if bytes is not None:
         require_bytes("bytes", bytes)
+    devices = device if isinstance(device, Devices) else Devices.named(device)
     listed = list_photos(source, label_separator)
     with store.writing():
         before = store.read()
         store.remove_leftovers(keep_work=True)
-        encoding = Encoding.choose(before, model, bytes, refit)
+        encoding = Encoding.choose(before, model, bytes, refit, devices)
         found = scan(listed, before.catalogue if before else None, is_folder=source.is_dir(), force=force)
         if before and not force and not _has_any_of(found, before.catalogue):
             raise LookalikeError(
@@ -90,7 +94,11 @@ def _update(store: IndexStore, before: Snapshot | None, found: Scan, encoding: E
     catalogue = builder.build(encoding, FEWEST_TO_QUANTISE if encoding.num_bytes else SETTLED_AT)
     same_encoder = before and kept and not builder.has_fitted and before.header.encoder_file
     encoder_file = same_encoder or store.write_encoder(encoding.checkpoint)
-    store.commit(found.records.root, catalogue, encoder_file, encoding.checkpoint_digest, encoding.num_bytes)
+    earlier = list(before.header.precisions) if before and kept else []
+    precisions = sorted({*earlier, *([encoding.precision] if builder.has_new_rows else [])})
+    store.commit(
+        found.records.root, catalogue, encoder_file, encoding.checkpoint_digest, encoding.num_bytes, precisions
+    )
 
     notes = builder.notes
     if before and not kept:
@@ -99,6 +107,11 @@ def _update(store: IndexStore, before: Snapshot | None, found: Scan, encoding: E
         notes.insert(0, f"{cause}, so every photo was encoded again.")
         if before.header.num_bytes and not encoding.num_bytes:
             notes.append("The index now holds that checkpoint's own signatures. To compress them, give --bytes again.")
+    if precisions != earlier and (others := set(earlier) - {UNRECORDED}):
+        notes.append(
+            f"The new photos were encoded in {encoding.precision}, and earlier ones in {' and '.join(sorted(others))}. "
+            "Their scores differ by rounding."
+        )
     if advice := describe_fit(catalogue, encoding.checkpoint.encoder.head).get("advice"):
         notes.append(str(advice))
     old, new = _contents(before.catalogue) if before else {}, _contents(catalogue)
