@@ -22,7 +22,7 @@ class SignatureScores:
         self.task = task
         self.rule = rule
         self.device = device
-        self._queries, self._gallery = _Role(task and task.queries), _Role(task and task.gallery)
+        self._queries, self._gallery = map(_Role, (task.queries, task.gallery) if task else (None, None))
         self._labels: list[np.ndarray] = []
 
     def update(self, ids: np.ndarray, signatures: Signatures, labels: np.ndarray | None = None) -> None:
