@@ -35,13 +35,9 @@ class FeatureSource:
         plan = self.cache.plan(list(map(records.source, ids.tolist())), len(records))
         text = f"The features of {len(records):,} images take {decimal(plan.needed)} in {cache_folder()}"
         if plan.needed > plan.capacity:
-            fix = (
-                "Raise LOOKALIKE_CACHE_GB" if plan.capacity == size_limit() else "Set LOOKALIKE_CACHE to a larger disk"
-            )
-            return (
-                f"{text}, which has room for {decimal(plan.capacity)}. The rest is encoded in each pass. {fix}.",
-                True,
-            )
+            is_limit = plan.capacity == size_limit()
+            text += f", which has room for {decimal(plan.capacity)}. The rest is encoded in each pass. "
+            return text + ("Raise LOOKALIKE_CACHE_GB." if is_limit else "Set LOOKALIKE_CACHE to a larger disk."), True
         if plan.share_stored == 1 or plan.needed + plan.spare < _BYTES_WORTH_A_WORD:
             return None, False
         return text + (f", and other models' poolings {decimal(plan.spare)}." if plan.spare else "."), False
