@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo quick test lint docs
+.PHONY: setup demo quick test lint docs gpu-check
 
 setup: .venv/installed
 
@@ -27,3 +27,6 @@ lint: setup
 
 docs: setup
 	$(BIN)/mkdocs build
+
+gpu-check: setup
+	$(BIN)/python benchmarks/gpu_check.py

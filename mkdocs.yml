@@ -10,6 +10,7 @@ nav:
   - Training: training.md
   - Write a method: write-a-method.md
   - Sweeps and dashboards: sweeps.md
+  - Several GPUs and large data: scale.md
   - Figures and reports: reports.md
   - Photo index: index.md
   - Benchmarks: benchmarks.md

@@ -1,75 +1,125 @@
-"""Lists and scores a made-up set with ImageNet's layout and size: empty files, and random 64-bit codes.
+"""Runs `lookalike train model=hdsh` for one epoch on a made-up set, and measures its time and memory.
 
-python benchmarks/imagenet_scale.py --json
+    python benchmarks/imagenet_scale.py --json                  # ImageNet's layout: 1,281,167 images, 1,000 classes
+    python benchmarks/imagenet_scale.py --json --share 0.1
+    python benchmarks/imagenet_scale.py --json --classes 12000  # a manifest: two images a class, 12 superclasses
+
+The cache is filled beforehand with made-up features of ResNet-18's size, so nothing is decoded or encoded.
+At full size they take 4 GB of the temporary folder.
 """
 
 import argparse
+import json
 import os
-import resource
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import torch
 from measuring import show
+from PIL import Image
 
-from lookalike.data.listing import list_images
+from lookalike.backbones import create_backbone
+from lookalike.cache import facts, file_state
+from lookalike.data.images import ImageSource
 from lookalike.data.readers.imagenet import ImageNet
-from lookalike.evaluation.signature_scores import SignatureScores
-from lookalike.search import Codes, Rule
+from lookalike.encoders.extractor import Extractor
+from lookalike.encoders.readouts import LastLayers
+from lookalike.features.cache import FeatureCache
+from lookalike.features.storage import image_key
 
-NUM_CLASSES, NUM_BITS, CHUNK = 1000, 64, 4096
+BACKBONE, IMAGE_SIZE, NOISE, CHUNK = "resnet18", 32, 2.5, 4096
 
 
-def write_layout(folder: Path) -> None:
-    """The files of a class are links to one, which is far quicker to make and to delete."""
-    for label in range(NUM_CLASSES):
-        wnid, empty = f"n{label:08}", folder / f".{label}"
-        empty.touch()
-        names = {
-            "train": [f"{wnid}_{n}" for n in range(label, ImageNet.num_training, NUM_CLASSES)],
-            "val": [f"ILSVRC2012_val_{n + 1:08}" for n in range(label, ImageNet.num_validation, NUM_CLASSES)],
-        }
-        for part, stems in names.items():
-            (folder / part / wnid).mkdir(parents=True)
-            for stem in stems:
-                os.link(empty, f"{folder}/{part}/{wnid}/{stem}.JPEG")
+def imagenet_files(share: float, num_queries: int) -> dict[str, int]:
+    """Each file's name and class."""
+    training = {
+        f"train/n{n % 1000:08}/n{n % 1000:08}_{n}.JPEG": n % 1000 for n in range(round(share * ImageNet.num_training))
+    }
+    return training | {f"val/n{n % 1000:08}/ILSVRC2012_val_{n + 1:08}.JPEG": n % 1000 for n in range(num_queries)}
+
+
+def write_manifest(path: Path, num_classes: int, num_queries: int) -> dict[str, int]:
+    """The last classes, whose numbers are the highest, also have a query and a gallery image."""
+    rows = [(f"train/{label}_{n}.jpg", label, "train") for label in range(num_classes) for n in range(2)]
+    tested = range(num_classes)[-num_queries:]
+    rows += [(f"{split}/{label}.jpg", label, split) for label in tested for split in ("query", "gallery")]
+    lines = [f"{name},{label:06},group {label % 12},{split}" for name, label, split in rows]
+    path.write_text("\n".join(["path,label,parent,split", *lines]))
+    return {name: label for name, label, _ in rows}
+
+
+def write_files(root: Path, files: Mapping[str, int]) -> None:
+    """The files of a folder are links to a few, which is far quicker to make and to delete."""
+    for folder in {name.rpartition("/")[0] for name in files}:
+        (root / folder).mkdir(parents=True)
+    for number, name in enumerate(files):
+        if number % 10_000 == 0:
+            Image.new("RGB", (8, 8)).save(original := root / f".{number}", "JPEG")
+        os.link(original, f"{root}/{name}")
+
+
+def fill_cache(root: Path, files: Mapping[str, int], weights: Path, as_viewed: bool) -> None:
+    """Each file gets a digest of its own, and its class's centre with some noise."""
+    torch.save(create_backbone(BACKBONE, "random").network.state_dict(), weights)
+    extractor = Extractor(create_backbone(BACKBONE, str(weights), IMAGE_SIZE), LastLayers())
+    extractor.precision = torch.float32
+    cached, names, labels = FeatureCache(extractor, torch.device("cpu")).known, list(files), list(files.values())
+    random, source = np.random.default_rng(0), ImageSource(root, as_viewed)
+    centres = random.standard_normal((max(labels) + 1, *cached.shape), np.float32)
+    for start in range(0, len(names), CHUNK):
+        rows = centres[labels[start : start + CHUNK]]
+        rows += NOISE * random.standard_normal(rows.shape, np.float32)
+        digests = [random.bytes(32).hex() for _ in rows]
+        states = [file_state(root / name) for name in names[start : start + CHUNK]]
+        facts("digest").put(states, [digest.encode() for digest in digests])
+        cached.store.put([image_key(source, digest) for digest in digests], [row.tobytes() for row in rows])
+
+
+def train(folder: Path, overrides: list[str], num_images: int) -> dict[str, float]:
+    command = [sys.executable, "-m", "lookalike", "train", "model=hdsh", f"output_dir={folder}", *overrides]
+    started = time.perf_counter()
+    process = os.posix_spawn(sys.executable, command, os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
+    _, status, usage = os.wait4(process, 0)
+    if status or (metrics := json.loads((folder / "metrics.json").read_text()))["images_encoded"]:
+        raise SystemExit("The run failed, or did not find its features in the cache.")
+    cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {
+        "images": num_images,
+        **{name: metrics[name] for name in ("num_queries", "gallery_size", "bytes_per_image", "map", "chance")},
+        "seconds": time.perf_counter() - started,
+        "cpu_seconds": cpu,
+        "peak_gb": peak / 1e9,
+        "cpu_ms_per_image": 1000 * cpu / num_images,
+        "peak_kb_per_image": peak / 1000 / num_images,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--share", type=float, default=1.0, help="of ImageNet's training images")
+    parser.add_argument("--classes", type=int)
+    parser.add_argument("--queries", type=int, default=5000, help="default: %(default)s; ImageNet has 50000")
     parser.add_argument("--json", action="store_true")
-    options, figures = parser.parse_args(), {}
-
-    @contextmanager
-    def timed(name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        figures[f"{name}_seconds"] = time.perf_counter() - start
-
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["LOOKALIKE_CACHE"] = f"{scratch}/.cache"
-        write_layout(Path(scratch))
-        for name in ("first_listing", "second_listing"):
-            with timed(name):
-                list_images(Path(scratch), remember=True)
-        with timed("listing_and_splitting"):
-            dataset = ImageNet(path=scratch, val_fraction=0.002).dataset
-
-    random = np.random.default_rng(0)
-    centres = random.normal(size=(NUM_CLASSES, NUM_BITS))
-    metric = SignatureScores(dataset.test, Rule())
-    for ids in np.array_split(np.arange(len(dataset.records)), len(dataset.records) // CHUNK):
-        margins = centres[dataset.records.labels[ids]] + random.normal(size=(len(ids), NUM_BITS))
-        metric.update(ids, Codes.from_margins(margins))
-    with timed("scoring"):
-        scores = metric.compute().summary.figures
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    sizes = {name: scores[name] for name in ("num_queries", "gallery_size", "map")}
-    show(figures | sizes | {"peak_gb": peak / 1e9}, options.json)
+        os.environ["LOOKALIKE_CACHE"] = scratch
+        (root := Path(scratch, "photos")).mkdir()
+        if options.classes:
+            files = write_manifest(root / "photos.csv", options.classes, options.queries)
+            data = ["data=manifest", f"data.path={root}/photos.csv"]
+        else:
+            files = imagenet_files(options.share, options.queries)
+            data = ["data=imagenet", f"data.path={root}", "data.allow_partial=true"]
+        write_files(root, files)
+        fill_cache(root, files, weights := Path(scratch, "weights.pt"), as_viewed=bool(options.classes))
+        backbone = [f"backbone.name={BACKBONE}", f"backbone.weights={weights}", f"backbone.image_size={IMAGE_SIZE}"]
+        run = ["trainer.max_epochs=1", "trainer.precision=32", "data.batch_size=512", *options.overrides]
+        show(train(Path(scratch, "run"), [*data, *backbone, *run], len(files)), options.json)
 
 
 if __name__ == "__main__":
