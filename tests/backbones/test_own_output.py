@@ -8,7 +8,9 @@ import transformers as hub
 from PIL import Image
 from support import crop
 
+from lookalike import LookalikeError
 from lookalike.backbones import Preprocessing, create_backbone
+from lookalike.backbones.transformers_models import TransformersBackbone
 from lookalike.data.images import ImageSource
 from lookalike.data.pixels import load_input, to_tensor
 from lookalike.encoders.checkpoint import own_parts
@@ -102,3 +104,8 @@ def test_a_wide_picture_is_squashed_cropped_or_padded(resize, middle_row, first_
     square = np.asarray(load_input(wide, Preprocessing(32, mean=(0.5, 0.5, 0.5), resize=resize)))
     names = {(255, 0, 0): "R", (0, 255, 0): "G", (0, 0, 255): "B", (128, 128, 128): "-"}
     assert ["".join(names[tuple(pixel)] for pixel in square[row, 4::8]) for row in (16, 0)] == [middle_row, first_row]
+
+
+def test_a_description_with_endless_layers_is_refused_before_they_are_named():
+    with pytest.raises(LookalikeError, match="over 1,000 layers"):
+        TransformersBackbone("vit", Preprocessing(32), {"model_type": "dinov2", "num_hidden_layers": 10**6})

@@ -41,7 +41,8 @@ class TransformersBackbone(Backbone):
             if not key.startswith("_") and key not in _NOT_ARCHITECTURE
         }
         self.own_summary = own_summary
-        if architecture.get("num_hidden_layers", 0) > _MAX_LAYERS:  # transformers would first name each of them
+        layers = architecture.get("num_hidden_layers")
+        if isinstance(layers, int) and layers > _MAX_LAYERS:  # transformers would first name each of them
             raise LookalikeError(f"{name} is said to have over {_MAX_LAYERS:,} layers. Choose another network.")
         config = AutoConfig.for_model(**self.architecture)
         if hasattr(config, "mask_ratio"):  # a masked autoencoder would drop most patches
