@@ -1,6 +1,6 @@
 """Stores the sample of a new format version: an index for each kind of encoder, and what a search of it gives.
 
-    PYTHONPATH=tests python tests/formats/store.py tests/formats/format-2.zip
+    PYTHONPATH=tests python tests/formats/store.py tests/formats/format-3.zip
 
 Never make a released format's sample again: its use is that an old release wrote it.
 """
@@ -32,6 +32,11 @@ MODELS = {
     "fisher": SMALL_CODEBOOK,
     "triangulation": SMALL_CODEBOOK,
     "vlad": SMALL_CODEBOOK,
+    "hdsh-bytes": ["model.bytes=8", "data.hierarchy=hierarchy.csv"],
+    "hdsh-paper": ["model.damping=false", "model.cosine_classifier=false", "model.weighted_bits=false"],
+    "csq-weighted": ["model.damping=true", "model.weighted_bits=true", "backbone.resize=pad"],
+    "multi_similarity": ["model.dim=8"],
+    "pq": ["model.bytes=8"],
 }
 
 
@@ -58,14 +63,15 @@ def write_sample():
     write_tiny_backbone(Path("tiny"))
     Path("hierarchy.csv").write_text("child,parent\nastronaut,space\nrocket,space\n")
     backbone = "backbone.name=tiny", "backbone.weights=random", "backbone.image_size=56"
-    for model, options in MODELS.items():
-        data = *folder_data("photos"), "data.fit_path=photos"
-        assert not dispatch(["train", f"model={model}", *options, *backbone, *QUICK, *data, f"output_dir={model}"])
-        index = Path("sample", model)
-        update_index("photos", index, checkpoint=f"{model}/model.ckpt")
-        header = index / "index.json"
+    for name, options in MODELS.items():
+        model, data = f"model={name.partition('-')[0]}", (*folder_data("photos"), "data.fit_path=photos")
+        assert not dispatch(["train", model, *options, *backbone, *QUICK, *data, f"output_dir={name}"])
+        update_index("photos", f"sample/{name}", checkpoint=f"{name}/model.ckpt")
+    update_index("photos", "sample/compressed", checkpoint="gem/model.ckpt", bytes=16)
+    headers = sorted(Path("sample").glob("*/index.json"))
+    for header in headers:
         header.write_text(header.read_text().replace(str(Path.cwd()), ""))
-    Path("sample/hits.json").write_text(json.dumps({model: hits(f"sample/{model}") for model in MODELS}))
+    Path("sample/hits.json").write_text(json.dumps({header.parent.name: hits(header.parent) for header in headers}))
     for name in ("model.ckpt", "metrics.json"):
         shutil.copy(f"hdsh/{name}", "sample")
     shutil.copytree("photos", "sample/photos")

@@ -9,8 +9,10 @@ from formats.store import hits, in_float32
 from support import crop, folder_data, metrics, save
 
 from lookalike import update_index
+from lookalike.collection import store
+from lookalike.encoders import checkpoint
 
-VERSIONS = [1]
+VERSIONS = range(1, max(store.FORMAT_VERSION, checkpoint.FORMAT_VERSION) + 1)
 
 
 @pytest.fixture(params=VERSIONS)
