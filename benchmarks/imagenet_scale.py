@@ -31,7 +31,7 @@ from lookalike.encoders.readouts import LastLayers
 from lookalike.features.cache import FeatureCache
 from lookalike.features.storage import image_key
 
-BACKBONE, IMAGE_SIZE, NOISE, CHUNK = "resnet18", 32, 2.5, 4096
+BACKBONE, IMAGE_SIZE, CHUNK = "resnet18", 32, 4096
 
 
 def imagenet_files(share: float, num_queries: int) -> dict[str, int]:
@@ -62,7 +62,7 @@ def write_files(root: Path, files: Mapping[str, int]) -> None:
         os.link(original, f"{root}/{name}")
 
 
-def fill_cache(root: Path, files: Mapping[str, int], weights: Path, as_viewed: bool) -> None:
+def fill_cache(root: Path, files: Mapping[str, int], weights: Path, as_viewed: bool, noise: float) -> None:
     """Each file gets a digest of its own, and its class's centre with some noise."""
     torch.save(create_backbone(BACKBONE, "random").network.state_dict(), weights)
     extractor = Extractor(create_backbone(BACKBONE, str(weights), IMAGE_SIZE), LastLayers())
@@ -72,7 +72,7 @@ def fill_cache(root: Path, files: Mapping[str, int], weights: Path, as_viewed: b
     centres = random.standard_normal((max(labels) + 1, *cached.shape), np.float32)
     for start in range(0, len(names), CHUNK):
         rows = centres[labels[start : start + CHUNK]]
-        rows += NOISE * random.standard_normal(rows.shape, np.float32)
+        rows += noise * random.standard_normal(rows.shape, np.float32)
         digests = [random.bytes(32).hex() for _ in rows]
         states = [file_state(root / name) for name in names[start : start + CHUNK]]
         facts("digest").put(states, [digest.encode() for digest in digests])
@@ -103,6 +103,7 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=1.0, help="of ImageNet's training images")
     parser.add_argument("--classes", type=int)
     parser.add_argument("--queries", type=int, default=5000, help="default: %(default)s; ImageNet has 50000")
+    parser.add_argument("--noise", type=float, default=2.5, help="around class centres of size 1; default: %(default)s")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     options = parser.parse_args()
@@ -116,7 +117,7 @@ def main() -> None:
             files = imagenet_files(options.share, options.queries)
             data = ["data=imagenet", f"data.path={root}", "data.allow_partial=true"]
         write_files(root, files)
-        fill_cache(root, files, weights := Path(scratch, "weights.pt"), as_viewed=bool(options.classes))
+        fill_cache(root, files, weights := Path(scratch, "weights.pt"), bool(options.classes), options.noise)
         backbone = [f"backbone.name={BACKBONE}", f"backbone.weights={weights}", f"backbone.image_size={IMAGE_SIZE}"]
         run = ["trainer.max_epochs=1", "trainer.precision=32", "data.batch_size=512", *options.overrides]
         show(train(Path(scratch, "run"), [*data, *backbone, *run], len(files)), options.json)
