@@ -89,7 +89,7 @@ def _explain(error: BaseException, target: str) -> str:
     while root.__cause__:
         root = root.__cause__  # type: ignore[assignment]
     wanted = first_line(error).removeprefix("Error loading ").strip("'")
-    if isinstance(root, ModuleNotFoundError) and wanted.startswith(f"{root.name}."):
+    if isinstance(root, ModuleNotFoundError) and f"{wanted}.".startswith(f"{root.name}."):
         fix = "Check the name." if "." in str(root.name) else "Put its folder on PYTHONPATH, or install its package."
     else:
         fix = (

@@ -155,6 +155,5 @@ def _related(head: HdshHead, probabilities: Tensor) -> Tensor:
 
 
 def _packed(**fields: Any) -> Quantised:
-    return Quantised.from_centres(
-        **{name: value.cpu().numpy() if isinstance(value, Tensor) else value for name, value in fields.items()}
-    )
+    fields |= {name: value.cpu().numpy() for name, value in fields.items() if isinstance(value, Tensor)}
+    return Quantised.from_centres(**fields)

@@ -60,7 +60,7 @@ def _folds(data: RetrievalDataModule, most: int) -> list[np.ndarray]:
         return []
     classes = [classes[place] for place in np.random.default_rng(data.split_seed).permutation(len(classes))]
     thirds = [classes[fold::_FOLDS] for fold in range(_FOLDS)]
-    counts = [max(np.searchsorted(np.cumsum(list(map(len, third))), _MOST_QUERIES), 1) for third in thirds]
+    counts = [max(int(np.searchsorted(np.cumsum(list(map(len, third))), _MOST_QUERIES)), 1) for third in thirds]
     folds = [np.concatenate(third[:count]) for third, count in zip(thirds, counts, strict=True)]
     return folds[: most if len(dataset.train) <= _FOLDS * _MOST_QUERIES else 1]
 

@@ -114,13 +114,12 @@ class HDSH(SupervisedModel):
         if len(classes.names) > MAX_CLASSES:
             raise LookalikeError(f"HDSH takes {MAX_CLASSES:,} classes at most, not {len(classes.names):,}. Merge some.")
         has_hierarchy = bool(classes.parents and self.hierarchy_weight)
-        weights = (
-            (self.descriptor_weights, "model.descriptor_weights") if self.bytes else (self.weights, "model.weights")
-        )
+        for_code = joined_layers(backbone, self.weights)
+        for_bytes = joined_layers(backbone, self.descriptor_weights, "model.descriptor_weights")
         head = call(
             self.head or HdshHead,
             class_input=Damping(joined_layers(backbone, self.class_weights, "model.class_weights")),
-            hash_input=Damping(joined_layers(backbone, *weights)),
+            hash_input=Damping(for_bytes if self.bytes else for_code),
             num_bits=self.num_bits,
             bit_threshold=self.bit_threshold,
             class_names=classes.names,
@@ -176,8 +175,9 @@ class HDSH(SupervisedModel):
         rate = _HASH_LEARNING_RATES[self._hash_start(self._images)] if rate is None else rate
         hashing = list(self._head.hasher.parameters())
         others = [weight for weight in self._head.parameters() if not any(weight is other for other in hashing)]
-        groups = [{"name": "class head", "params": others}, {"name": "hash head", "params": hashing, "lr": rate}]
-        return groups[:1] if self._is_quantised else groups
+        class_head: dict[str, Any] = {"name": "class head", "params": others}
+        hash_head = {"name": "hash head", "params": hashing, "lr": rate}
+        return [class_head] if self._is_quantised else [class_head, hash_head]
 
     @property
     def _is_quantised(self) -> bool:
