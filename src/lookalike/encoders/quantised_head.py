@@ -15,7 +15,7 @@ from lookalike.search import Quantised
 
 # At these bytes, these weights. A longer code keeps more of what varies within a class, which the class must outweigh.
 _CLASS_WEIGHTS = (16, 32), (0.7, 1.1)
-_LABELS_FOR_EACH_PART = 3
+_LABELS_FOR_EACH_PART = 2
 
 
 class QuantisedHead(Head):
@@ -140,7 +140,10 @@ class WithLabels(QuantisedHead):
 
     def fit(self, rows: Tensor, seed: int = 0) -> None:
         self.quantiser.fit(rows[:, : self.quantiser.size], seed)
-        self.labels.fit(rows[:, self.quantiser.size :], seed)
+        probabilities = rows[:, self.quantiser.size :]
+        # The head is surer of its training images than it will be of others.
+        fading = torch.rand(len(rows), 1, generator=torch.Generator().manual_seed(seed)).sqrt()
+        self.labels.fit(torch.cat([probabilities, probabilities * fading.to(rows)]), seed)
 
     def _fields(self, features: Tensor) -> dict[str, Any]:
         probabilities = self.head.class_probabilities(features)

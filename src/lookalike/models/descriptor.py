@@ -44,7 +44,7 @@ class DescriptorModel(FittedModel):
     Attributes:
         dim: the descriptor's length after whitening.
         whiten: False keeps the features as they are, at their full length.
-        shrinkage: this times the mean variance is added to each variance before whitening.
+        shrinkage: this times the mean variance is added to each variance before whitening. With `bytes`, at least 1.
         num_bits: a number stores the descriptor as a code of this length.
         hashing: how that code is made: `itq` or `lsh`.
         weighted_bits: a query's surer bits count more, as in HDSH.
@@ -86,7 +86,10 @@ class DescriptorModel(FittedModel):
             self.fit_whitening(whitening, images.spectrum(self.head.aggregation, whitening.size))
 
     def fit_whitening(self, whitening: Projection, spectrum: Spectrum) -> None:
-        if note := whitening.whiten(spectrum, self.dim, self.shrinkage):
+        shrinkage = max(self.shrinkage, 1.0) if self.bytes else self.shrinkage
+        if shrinkage != self.shrinkage:
+            self.note("With model.bytes, model.shrinkage is raised to 1, so that weak axes get fewer bits.")
+        if note := whitening.whiten(spectrum, self.dim, shrinkage):
             self.note(note)
 
     def _fit_hashing(self, images: FittingImages, num_bits: int) -> Projection:

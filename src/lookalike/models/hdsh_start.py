@@ -15,14 +15,14 @@ from lookalike.maths.relevance import is_labelled
 from lookalike.models.damping import KNEE, damp, read_on_cpu, within_classes
 from lookalike.models.fitting import FittingImages, Rows
 
-_QUANTISED_CLASS_KNEE = 0.25  # a signature with one class needs it to be right more often
-_COARSE_SHARE = 0.03
+_ONE_CLASS_KNEE = 0.25  # a signature with one class needs it to be right more often
+_COARSE_SHARE = 0.03  # of all variation, which counts as variation within classes
 
 
 def start_heads(head: HdshHead, images: FittingImages, damping: bool, planes: str | None, size: int) -> None:
     """`planes` is where the hash layer starts from, or None for a quantised model. Features have `size` numbers."""
     sample = images.sample(lambda features: features, size)
-    _start_class_head(head, images, sample, damping, KNEE if planes else _QUANTISED_CLASS_KNEE)
+    _start_class_head(head, images, sample, damping, KNEE if planes or head.several_labels else _ONE_CLASS_KNEE)
     inputs = _start_hash_input(head.hash_input, images, sample, damping, quantised=not planes)
     if planes:
         _start_hash_layer(head, inputs, planes)
