@@ -46,8 +46,8 @@ def main() -> None:
     for title, (data, figure) in PANELS.items():
         folders = {folder.name: folder for folder in (options.runs / data).iterdir()}
         lines = {name: line(folders[method], figure) for method, name in METHODS.items() if method in folders}
-        floats = line(folders["floats"], figure)
-        panels.append(Panel(f"mAP: {title}", lines, {f"floats, {floats.x[0]:,} bytes": floats.y[0]}))
+        floats = [line(folders["floats"], figure)] if "floats" in folders else []
+        panels.append(Panel(f"mAP: {title}", lines, {f"floats, {each.x[0]:,} bytes": each.y[0] for each in floats}))
     options.plot.write_bytes(line_plot("bytes for each image", panels, log_x=True))
 
 

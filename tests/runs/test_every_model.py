@@ -18,7 +18,6 @@ SMALL_CODEBOOK = "model.num_centres=8", "model.local_dim=16"
 CASES = {name: (*TINY, f"model={name}", *(SMALL_CODEBOOK if name in LOCAL else ())) for name in MODELS}
 CASES |= {f"sift_{name}": (f"model=sift_{name}", "backbone.image_size=96", *SMALL_CODEBOOK) for name in LOCAL}
 CASES["hashed vlad"] = (*CASES["vlad"], "model.num_bits=48")
-CASES["quantised hdsh"] = (*CASES["hdsh"], "model.bytes=9")
 CASES["best_descriptor"] = (*TINY, "experiment=best_descriptor", "model.stage=[-2,-1]")
 CASES["several scales"] = (*CASES["gem"], "model.scales=[1,0.5]")
 
@@ -76,7 +75,8 @@ def test_two_processes_give_the_same_result(lookalike, photos, tmp_path):
         one, two = metrics(f"one/model-{model}"), metrics(f"two/model-{model}")
         assert two["provenance"]["processes"] == 2
         # OrthoHash's batch norm sees other batches, and only GPUs can synchronise that.
-        assert two["map"] == pytest.approx(one["map"], abs=0.02 if model == "orthohash" else 1e-4), model
+        # And a quantiser's search can turn a difference in rounding into another code.
+        assert two["map"] == pytest.approx(one["map"], abs=0.02 if model in ("orthohash", "hdsh_bytes") else 1e-4), model
 
 
 @pytest.mark.parametrize("model", [*LEARNT, "spoc", "rmac", "itq"])
