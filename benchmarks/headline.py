@@ -1,53 +1,42 @@
-"""Draws the README's plot from the runs that docs/results.md lists, which lie in RUNS/DATA/METHOD.
+"""Draws the README's plot from the reports on the runs that docs/results.md lists. Their folders name the panels.
 
-python benchmarks/headline.py runs docs/headline.svg
+python benchmarks/headline.py runs/{Caltech-101,birds}/report.csv docs/headline.svg
 """
 
 import argparse
-import json
+import csv
 from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
-
 from lookalike.reports.plots import Line, Panel, line_plot
 
-METHODS = {
-    "bytes": "HDSH, quantised",
-    "pq": "product quantiser",
-    "bits": "HDSH, Hamming code",
-    "csq": "CSQ, with our additions",
-    "itq": "ITQ, with our additions",
-}
-PANELS = {
-    "Caltech-101, seen classes": ("caltech", "map_seen"),
-    "Caltech-101, unseen classes": ("caltech", "map_unseen"),
-    "birds, unseen classes": ("birds", "map_unseen"),
-    "CIFAR-10, seen classes": ("cifar", "map"),
-}
+QUANTISED = {"hdsh": "HDSH, quantised", "pq": "product quantiser"}
+CODES = {"hdsh": "HDSH, Hamming code", "csq": "CSQ", "orthohash": "OrthoHash", "itq": "ITQ", "lsh": "LSH"}
+FIGURES = {"map_seen": "seen", "map_unseen": "unseen"}
 
 
-def line(folder: Path, figure: str) -> Line:
-    """The mean and standard deviation over the seeds, at each size."""
-    by_size = defaultdict(list)
-    for file in folder.rglob("metrics.json"):
-        metrics = json.loads(file.read_text("utf-8"))
-        by_size[metrics["bytes_per_image"]].append(metrics[figure])
-    sizes, seeds = zip(*sorted(by_size.items()), strict=True)
-    return Line(sizes, [np.mean(maps) for maps in seeds], [np.std(maps, ddof=len(maps) > 1) for maps in seeds])
+def panel(title: str, rows: list[dict[str, str]], figure: str) -> Panel:
+    points = defaultdict(list)
+    for row in rows:
+        name = (CODES if row["bits"] else QUANTISED).get(row["method"])
+        points[name].append([float(row[column] or 0) for column in ("bytes", figure, f"{figure}_std")])
+    names = [name for name in (*QUANTISED.values(), *CODES.values()) if name in points]
+    floats = {f"floats, {int(row['bytes']):,} bytes": float(row[figure]) for row in rows if row["method"] == "sum"}
+    return Panel(title, {name: Line(*zip(*sorted(points[name]), strict=True)) for name in names}, floats)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("runs", type=Path)
+    parser.add_argument("reports", type=Path, nargs="+")
     parser.add_argument("plot", type=Path)
     options = parser.parse_args()
     panels = []
-    for title, (data, figure) in PANELS.items():
-        folders = {folder.name: folder for folder in (options.runs / data).iterdir()}
-        lines = {name: line(folders[method], figure) for method, name in METHODS.items() if method in folders}
-        floats = [line(folders["floats"], figure)] if "floats" in folders else []
-        panels.append(Panel(f"mAP: {title}", lines, {f"floats, {each.x[0]:,} bytes": each.y[0] for each in floats}))
+    for report in options.reports:
+        with report.open(encoding="utf-8", newline="") as file:
+            rows = list(csv.DictReader(file))
+        for figure, kind in FIGURES.items():
+            if rows[0].get(figure):
+                panels.append(panel(f"mAP: {report.resolve().parent.name}, {kind} classes", rows, figure))
     options.plot.write_bytes(line_plot("bytes for each image", panels, log_x=True))
 
 
