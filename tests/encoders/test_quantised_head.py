@@ -51,7 +51,7 @@ def test_each_shared_label_adds_to_the_score():
     head = quantised(several_labels=True)
     images = torch.stack([AXES[0] + AXES[1], AXES[0] + AXES[2], AXES[2] + AXES[5]])
     hits = Gallery(head.signatures(images).stored()).search(head.signatures(images[:1]), k=3)
-    assert hits.scores[0] == pytest.approx([1 + 2 * 2, 0.5 + 2, 0], abs=0.3)
+    assert hits.scores[0] == pytest.approx([1 + 2 * 2, 0.5 + 2, 0], rel=0.1, abs=0.1)  # the codes round p
 
 
 @torch.no_grad()

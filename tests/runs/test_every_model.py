@@ -76,7 +76,9 @@ def test_two_processes_give_the_same_result(lookalike, photos, tmp_path):
         assert two["provenance"]["processes"] == 2
         # OrthoHash's batch norm sees other batches, and only GPUs can synchronise that.
         # And a quantiser's search can turn a difference in rounding into another code.
-        assert two["map"] == pytest.approx(one["map"], abs=0.02 if model in ("orthohash", "hdsh_bytes") else 1e-4), model
+        assert two["map"] == pytest.approx(one["map"], abs=0.02 if model in ("orthohash", "hdsh_bytes") else 1e-4), (
+            model
+        )
 
 
 @pytest.mark.parametrize("model", [*LEARNT, "spoc", "rmac", "itq"])
