@@ -29,8 +29,9 @@ def test_the_default_index_finds_ukbenchs_groups_in_any_orientation(lookalike, r
 
 
 @pytest.mark.usefixtures("real_data")
-def test_the_demo_scores_both_methods_well_above_chance(lookalike):
+def test_the_demo_scores_each_method_well_above_chance(lookalike):
     assert "demonstration, not a benchmark" in lookalike("demo").out
-    assert [row["run"] for row in read_csv("runs/demo/report.csv")] == ["model=hdsh", "model=spoc"]
-    for model in ("hdsh", "spoc"):
+    models = ["hdsh", "hdsh_bytes", "spoc"]
+    assert [row["method"] for row in read_csv("runs/demo/report.csv")] == models
+    for model in models:
         assert metrics(f"runs/demo/model-{model}")["map"] > 5 * metrics(f"runs/demo/model-{model}")["chance"]

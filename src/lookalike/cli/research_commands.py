@@ -10,7 +10,7 @@ from lookalike.terminal import note, say
 def demo(folder: Path) -> int:
     from lookalike.cli.experiments import run
 
-    return run("train", ["-m", "model=hdsh,spoc", "data=demo", f"output_dir={folder}"])
+    return run("train", ["-m", "model=hdsh_bytes,hdsh,spoc", "data=demo", f"output_dir={folder}"])
 
 
 def report(folder: Path) -> None:
