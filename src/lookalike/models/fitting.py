@@ -96,10 +96,12 @@ class FittingImages:
 
     def class_means(self, transform: Transform, size: int) -> Tensor:
         """(classes, size), streamed over all images, so that no class is missed."""
-        means = ClassMeans(len(self.classes.names), size, self.shared_out).to(self.device)
+        # In float32 the sums depend on the number of processes, and ITQ magnifies that. MPS has no float64.
+        dtype = torch.float32 if self.device.type == "mps" else torch.float64
+        means = ClassMeans(len(self.classes.names), size, self.shared_out, dtype).to(self.device)
         for rows in self._pass(self.ids):
             means.update(transform(rows.vectors), rows.labels)
-        return means.compute().cpu()
+        return means.compute().float().cpu()
 
     def sample(self, transform: Transform, size: int) -> Rows:
         """`size` numbers from each image of a bounded, seeded sample, on the CPU."""

@@ -13,7 +13,7 @@ class Moments(Metric):
     total: Tensor
     outer_products: Tensor
 
-    def __init__(self, size: int, sync_on_compute: bool = True) -> None:
+    def __init__(self, size: int, sync_on_compute: bool = True, dtype: torch.dtype = torch.float32) -> None:
         super().__init__(sync_on_compute=sync_on_compute)
         for name, shape in {"count": (), "total": (size,), "outer_products": (size, size)}.items():
             self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
@@ -35,16 +35,18 @@ class ClassMeans(Metric):
     counts: Tensor
     totals: Tensor
 
-    def __init__(self, num_classes: int, size: int, sync_on_compute: bool = True) -> None:
+    def __init__(
+        self, num_classes: int, size: int, sync_on_compute: bool = True, dtype: torch.dtype = torch.float32
+    ) -> None:
         super().__init__(sync_on_compute=sync_on_compute)
         self.add_state("counts", torch.zeros(num_classes), dist_reduce_fx="sum")
-        self.add_state("totals", torch.zeros(num_classes, size), dist_reduce_fx="sum")
+        self.add_state("totals", torch.zeros(num_classes, size, dtype=dtype), dist_reduce_fx="sum")
 
     def update(self, vectors: Tensor, labels: Tensor) -> None:
         rows, *columns = (labels >= 0 if labels.ndim == 1 else labels).nonzero(as_tuple=True)
         classes = columns[0] if columns else labels[rows]
         self.counts.index_add_(0, classes, torch.ones_like(classes, dtype=self.counts.dtype))
-        self.totals.index_add_(0, classes, vectors[rows])
+        self.totals.index_add_(0, classes, vectors[rows].to(self.totals.dtype))
 
     def compute(self) -> Tensor:
         return self.totals / self.counts.clamp(min=1)[:, None]
