@@ -34,16 +34,16 @@ def class_terms(head, query, images):
 def test_a_class_counts_by_how_familiar_the_query_and_the_image_are():
     head, half_known = quantised(), 0.6 * AXES[0] + 0.8 * AXES[5]
     images = [AXES[0], AXES[1], half_known, AXES[5]]
-    known, new = 0.7 * (1 - 0.135), -0.7 * 0.135
+    known, new = 0.6 - 0.075, -0.075
     assert class_terms(head, AXES[0], images) == pytest.approx([known, new, 0.6 * known, 0], abs=1e-3)
     assert class_terms(head, AXES[5], images) == pytest.approx([new, new, 0.6 * new, 0], abs=1e-3)
-    assert class_terms(head, half_known, images)[0] == pytest.approx(0.7 * 0.6**3 + new, abs=1e-3)
+    assert class_terms(head, half_known, images)[0] == pytest.approx(0.6 * 0.6**2 + new, abs=1e-3)
 
 
 def test_a_related_class_counts_under_a_hierarchy():
     head = quantised(similarity=class_similarity("012", {"0": ["pair"], "1": ["pair"]}, weight=1))
     related, other = class_terms(head, AXES[0], [AXES[1], AXES[2]])
-    assert related - other == pytest.approx(0.35, abs=1e-3)
+    assert related - other == pytest.approx(0.3, abs=1e-3)
 
 
 @torch.no_grad()

@@ -75,10 +75,9 @@ def test_two_processes_give_the_same_result(lookalike, photos, tmp_path):
         one, two = metrics(f"one/model-{model}"), metrics(f"two/model-{model}")
         assert two["provenance"]["processes"] == 2
         # OrthoHash's batch norm sees other batches, and only GPUs can synchronise that.
-        # And a quantiser's search can turn a difference in rounding into another code.
-        assert two["map"] == pytest.approx(one["map"], abs=0.02 if model in ("orthohash", "hdsh_bytes") else 1e-4), (
-            model
-        )
+        # Proxy-Anchor's head starts from principal axes, and on so few photos rounding turns the weakest of them.
+        allowed = {"orthohash": 0.02, "proxy_anchor": 0.003}.get(model, 1e-4)
+        assert two["map"] == pytest.approx(one["map"], abs=allowed), model
 
 
 @pytest.mark.parametrize("model", [*LEARNT, "spoc", "rmac", "itq"])

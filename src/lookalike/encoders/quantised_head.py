@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,8 +12,6 @@ from lookalike.encoders.quantisers import AdditiveQuantiser, Quantiser
 from lookalike.errors import LookalikeError
 from lookalike.search import Quantised
 
-# At these bytes, these weights. A longer code keeps more of what varies within a class, which the class must outweigh.
-_CLASS_WEIGHTS = (16, 32), (0.7, 1.1)
 _LABELS_FOR_EACH_PART = 2
 
 
@@ -35,7 +32,7 @@ class QuantisedHead(Head):
         num_classes = len(head.class_names)
         if not head.several_labels:
             quantiser = AdditiveQuantiser(size, 2 * (num_bytes - Quantised.class_word_bytes(num_classes)))
-            return WithClass(head, quantiser, float(np.interp(num_bytes, *_CLASS_WEIGHTS)))
+            return WithClass(head, quantiser)
         parts = min(-(-num_classes // _LABELS_FOR_EACH_PART), num_bytes)
         labels = ProductQuantiser(num_classes, parts, euclidean=False)
         return WithLabels(head, AdditiveQuantiser(size, 2 * num_bytes - parts), labels)
@@ -81,7 +78,7 @@ class WithClass(QuantisedHead):
         class_weight: what an image gains at most for being of the query's class.
         penalty_share: of that weight, what it loses at most for being of any known class. So a query of a new class
             finds the images that fit no known class first.
-        caution: the power of a query's familiarity by which its classes count.
+        caution: a query's classes count by this power of its familiarity, times its highest probability.
         least_span: familiarity falls from 1 to 0 over a training image's usual cosine to its prototype, or over
             this if it is more. Where all cosines are low, a lower one says little.
     """
@@ -92,9 +89,9 @@ class WithClass(QuantisedHead):
         self,
         head: HdshHead,
         quantiser: Quantiser,
-        class_weight: float,
-        penalty_share: float = 0.135,
-        caution: float = 3.0,
+        class_weight: float = 0.6,
+        penalty_share: float = 0.125,
+        caution: float = 2.0,
         least_span: float = 0.5,
     ) -> None:
         super().__init__(head, quantiser)
@@ -106,7 +103,7 @@ class WithClass(QuantisedHead):
     def _fields(self, features: Tensor) -> dict[str, Any]:
         probabilities, familiarity = self.head.class_probabilities(features), self._familiarity(features)
         highest, classes = probabilities.max(dim=1)
-        wanted = familiarity[:, None] ** self.caution * _related(self.head, probabilities)
+        wanted = (familiarity**self.caution * highest)[:, None] * _related(self.head, probabilities)
         return super()._fields(features) | {
             "num_classes": len(self.class_names),
             "classes": classes,

@@ -15,7 +15,7 @@ FITTING_SAMPLE = 10_000
 
 _DIMS_FOR_EACH_PART = 6
 _EFFICIENCY = 0.85  # the share of its bits with which an ideal quantiser would do as well
-_NEW_VARIANCE = 0.25  # in mean variances: new classes also vary where the fitted ones did not
+_NEW_VARIANCE = 0.4  # in mean variances: new classes also vary where the fitted ones did not
 _PRIOR = 100.0  # in vectors: a centre with far fewer stays where it was drawn
 _REFITS = 2
 
