@@ -13,7 +13,7 @@ class Moments(Metric):
     total: Tensor
     outer_products: Tensor
 
-    def __init__(self, size: int, sync_on_compute: bool = True, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, size: int, sync_on_compute: bool = True) -> None:
         super().__init__(sync_on_compute=sync_on_compute)
         for name, shape in {"count": (), "total": (size,), "outer_products": (size, size)}.items():
             self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
