@@ -7,10 +7,19 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import Commands, write_photos
+from support import Commands, tiny_backbone, write_photos
 
 # Each of these starts processes, or runs a whole command many times.
-SLOW = ("tests/runs/", "tests/benchmarks/", "tests/collection/", "tests/formats/", "tests/test_docs", "tests/test_real")
+SLOW = (
+    "tests/runs/",
+    "tests/benchmarks/",
+    "tests/collection/",
+    "tests/deploy/",
+    "tests/server/",
+    "tests/formats/",
+    "tests/test_docs",
+    "tests/test_real",
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -29,6 +38,18 @@ def _private_folders(tmp_path_factory):
         for name in ("WANDB_API_KEY", "WANDB_MODE"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _export_only_where_asked(request, monkeypatch):
+    """Exporting takes seconds for each index, so only tests marked `onnx` search through ONNX Runtime."""
+    if not request.node.get_closest_marker("onnx"):
+        monkeypatch.setattr("lookalike.collection.stored_encoder.write_graphs", lambda *_: ((), []))
+
+
+@pytest.fixture
+def tiny_default_backbone(monkeypatch):
+    monkeypatch.setattr("lookalike.collection.encoding.create_backbone", tiny_backbone)
 
 
 @pytest.fixture

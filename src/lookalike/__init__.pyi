@@ -1,9 +1,11 @@
 from . import losses as losses
 from .backbones import create_backbone as create_backbone
-from .collection import Hit as Hit
-from .collection import PhotoIndex as PhotoIndex
-from .collection import Update as Update
-from .collection import update_index as update_index
+from .collection.hits import Hit as Hit
+from .collection.index import PhotoIndex as PhotoIndex
+from .collection.loading import load as load
+from .collection.threshold import Suggestion as Suggestion
+from .collection.update import Update as Update
+from .collection.update import update_index as update_index
 from .data.readers.caltech import Caltech101 as Caltech101
 from .data.readers.caltech import Caltech256 as Caltech256
 from .data.readers.cifar10 import Cifar10 as Cifar10
@@ -26,6 +28,7 @@ from .data.readers.products import OnlineProducts as OnlineProducts
 from .data.readers.revisited import RevisitedOxford as RevisitedOxford
 from .data.readers.revisited import RevisitedParis as RevisitedParis
 from .data.readers.ukbench import UKBench as UKBench
+from .deploy.model import Model as Model
 from .encoders.aggregations import GeM as GeM
 from .encoders.registry import register as register
 from .errors import LookalikeError as LookalikeError

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from lookalike.errors import LookalikeError
+
 _PARTIAL_NAME = re.compile(r".+\.\d+\.partial")
 
 
@@ -31,6 +33,21 @@ def remove_partial_files(folder: Path) -> None:
     for file in folder.iterdir():
         if _PARTIAL_NAME.fullmatch(file.name) and file.is_file():
             file.unlink()
+
+
+def as_path(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise LookalikeError(f"{name} must be one path, not a {type(value).__name__}.")
+    return Path(os.path.expanduser(value))  # noqa: PTH111 - Path's own fails on a file named ~draft.jpg
+
+
+def require_new_file(path: Path, suffix: str | None = None) -> None:
+    if suffix and path.suffix.lower() != suffix:
+        raise LookalikeError(f"{path} must end in {suffix}.")
+    if path.exists():
+        raise LookalikeError(f"{path} exists. Delete it, or choose another name.")
+    if not path.parent.is_dir():
+        raise LookalikeError(f"The folder {path.parent} does not exist. Make it, or choose another.")
 
 
 def path_from(folder: Path, target: Path) -> str:

@@ -12,7 +12,8 @@ from lookalike import LookalikeError
 from lookalike.backbones import Preprocessing, create_backbone
 from lookalike.backbones.transformers_models import TransformersBackbone
 from lookalike.data.images import ImageSource
-from lookalike.data.pixels import load_input, to_tensor
+from lookalike.data.inputs import load_input
+from lookalike.data.pixels import to_tensor
 from lookalike.encoders.checkpoint import own_parts
 from lookalike.encoders.description import describe, rebuild
 from lookalike.encoders.migrations import from_format_1

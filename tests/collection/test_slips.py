@@ -1,8 +1,10 @@
 """Drives that are away, wrong tables, files that change, and other slips."""
 
+import contextlib
 import json
 import os
 import shutil
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +12,8 @@ import pytest
 from support import crop, save, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, update_index
-from lookalike.collection import building, update
+from lookalike.collection import rewriting, update
 from lookalike.collection.info import describe
-from lookalike.collection.store import IndexStore
 
 pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
 
@@ -87,7 +88,7 @@ def test_a_wrong_table_warns_and_the_right_one_brings_all_back_unencoded(photos,
     assert (done.added, done.encoded, scores("index")) == (46, 0, before)
     assert not any("Warning" in note for note in update_index(write_table(names[1:]), "index").notes)
 
-    monkeypatch.setattr(building, "DAYS_KEPT", 0)
+    monkeypatch.setattr(rewriting, "DAYS_KEPT", 0)
     update_index(write_table(names[1:]), "index")
     assert update_index(write_table(names), "index").encoded == 1
 
@@ -96,7 +97,7 @@ def test_a_photo_that_changes_before_it_is_decoded_is_stored_under_what_was_deco
     first = save(crop("coffee", 0), Path("photos/a.jpg"))
     for name in ("b.jpg", "c.jpg"):
         shutil.copy(first, f"photos/{name}")
-    scan = update.scan
+    scan = update.Scan
 
     def scan_and_change(*arguments, **options):
         found = scan(*arguments, **options)
@@ -104,7 +105,7 @@ def test_a_photo_that_changes_before_it_is_decoded_is_stored_under_what_was_deco
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr(update, "scan", scan_and_change)
+        patch.setattr(update, "Scan", scan_and_change)
         update_index("photos", "index")
     update_index("photos", "fresh")
     assert scores("index") == pytest.approx(scores("fresh"), abs=1e-4)
@@ -166,23 +167,30 @@ def changed_header(**changes):
     Path("index/index.json").write_text(json.dumps(header | {"current": header["current"] | changes}))
 
 
-def changed_catalogue(change):
+def changed_catalogue(statement):
     (file,) = Path("index").glob("photos-*")
-    arrays = dict(np.load(file))
-    np.savez(file, **arrays | change(arrays))
+    with contextlib.closing(sqlite3.connect(file)) as database:
+        database.executescript(statement)
+
+
+def changed_signatures():
+    (file,) = Path("index").glob("signatures-*")
+    file.write_bytes(b"\xff" * file.stat().st_size)
 
 
 DAMAGE = {
-    "a number for a path": lambda: changed_header(photos=7),
-    "a null in a path": lambda: changed_header(photos_from_index="a\0b"),
-    "a file outside": lambda: changed_header(catalogue_file="../photos-1.npz"),
+    "a file outside": lambda: changed_header(catalogue="../photos-12345678.sqlite"),
+    "no encoder": lambda: changed_header(encoder=7),
+    "no signatures": lambda: changed_header(signatures=None),
     "endless nesting": lambda: Path("index/index.json").write_text("[" * 100_000),
-    "numbers for names": lambda: changed_catalogue(lambda arrays: {"names": np.arange(5)}),
-    "flat stamps": lambda: changed_catalogue(lambda arrays: {"stamps": np.arange(5)}),
-    "blank digests": lambda: changed_catalogue(lambda arrays: {"digests": np.zeros_like(arrays["digests"])}),
-    "too few features": lambda: changed_catalogue(lambda arrays: {"features": arrays["features"][:2]}),
-    "not finite": lambda: changed_catalogue(lambda arrays: {"vectors": arrays["vectors"] * np.nan}),
-    "no rows": lambda: changed_catalogue(lambda arrays: {name: array[:0] for name, array in arrays.items()}),
+    "a number for a path": lambda: changed_catalogue("UPDATE state SET json = json_set(json, '$.photos', 7)"),
+    "too many rows": lambda: changed_catalogue("UPDATE state SET json = json_set(json, '$.num_rows', 99)"),
+    "no state": lambda: changed_catalogue("DELETE FROM state"),
+    "no table": lambda: changed_catalogue("DROP TABLE photos"),
+    "lost rows": lambda: changed_catalogue("DELETE FROM photos WHERE id = 1"),
+    "numbers for names": lambda: changed_catalogue("UPDATE photos SET name = 7"),
+    "labels that are no JSON": lambda: changed_catalogue("UPDATE photos SET labels = 'cats'"),
+    "not finite": changed_signatures,
 }
 
 
@@ -192,4 +200,4 @@ def test_an_index_that_holds_nonsense_is_called_damaged(linked):
         shutil.copytree("whole", "index", dirs_exist_ok=True)
         damage()
         with pytest.raises(LookalikeError, match="is damaged"):
-            IndexStore(Path("index")).read()
+            scores("index")

@@ -12,6 +12,7 @@ import pytest
 from support import crop, folder_data, save, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, update_index
+from lookalike.collection import store
 from lookalike.collection.store import IndexStore
 
 pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
@@ -20,6 +21,10 @@ FORK = multiprocessing.get_context("fork")
 
 def counts(update):
     return update.total, update.added, update.changed, update.removed, update.encoded
+
+
+def leftovers():
+    return set(os.listdir("index")) - {"index.json", "index.lock", *IndexStore(Path("index")).read().header.names}
 
 
 def ranking(index):
@@ -44,7 +49,7 @@ def test_an_update_encodes_only_new_and_changed_photos(own_photos, monkeypatch, 
     assert list(update.skipped) == ["cut.jpg", "empty.jpg"]
     index = PhotoIndex("index")
     assert all(index.search(path, 1)[0].path == path for path in own_photos.glob("*/*.jpg"))
-    assert len(os.listdir("index")) == 4
+    assert not leftovers()
 
 
 @pytest.mark.parametrize("count", [1, 2, 20])
@@ -111,12 +116,12 @@ def test_twenty_kills_at_random_moments_lose_nothing(own_photos):
     update_index(own_photos, "index")
     update_index(own_photos, "fresh")
     assert ranking("index") == ranking("fresh")
-    assert len(os.listdir("index")) == 4
+    assert not leftovers()
 
 
 def test_a_killed_first_run_goes_on_from_the_work_done(photos, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(IndexStore, "commit", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        patch.setattr(IndexStore, "rewriting", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
         writer = FORK.Process(target=update_index, args=(photos, "index"))
         writer.start()
         writer.join()
@@ -149,14 +154,14 @@ def test_a_second_writer_is_refused_while_searching_goes_on(lookalike, photos):
 
 def test_opening_an_index_while_an_update_replaces_its_files(own_photos, monkeypatch):
     update_index(own_photos, "index")
-    load = np.load
+    catalogue = store.Catalogue
 
-    def update_first(path):
-        monkeypatch.setattr(np, "load", load)
+    def update_first(*arguments):
+        monkeypatch.setattr(store, "Catalogue", catalogue)
         update_index(write_photos(own_photos, 1, first=20), "index")
-        return load(path)
+        return catalogue(*arguments)
 
-    monkeypatch.setattr(np, "load", update_first)
+    monkeypatch.setattr(store, "Catalogue", update_first)
     assert len(PhotoIndex("index")) == 52
 
 
@@ -169,7 +174,7 @@ def test_a_folder_that_is_no_index_is_left_alone(lookalike, photos, content):
     assert os.listdir("mine") == [content]
 
 
-@pytest.mark.parametrize("pattern", ["index.json", "photos-*", "encoder-*"])
+@pytest.mark.parametrize("pattern", ["index.json", "photos-*", "signatures-*", "features-*", "encoder-*"])
 @pytest.mark.parametrize("damage", ["cut", "gone"])
 def test_a_damaged_index_is_named_as_such(lookalike, photos, pattern, damage):
     update_index(photos, "index")

@@ -9,10 +9,10 @@ from formats.store import hits, in_float32
 from support import crop, folder_data, metrics, save
 
 from lookalike import update_index
-from lookalike.collection import store
+from lookalike.collection import snapshot
 from lookalike.encoders import checkpoint
 
-VERSIONS = range(1, max(store.FORMAT_VERSION, checkpoint.FORMAT_VERSION) + 1)
+VERSIONS = range(1, max(snapshot.FORMAT_VERSION, checkpoint.FORMAT_VERSION) + 1)
 
 
 @pytest.fixture(params=VERSIONS)

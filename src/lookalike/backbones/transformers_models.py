@@ -12,9 +12,10 @@ import torch
 from safetensors.torch import load
 from torch import Tensor, nn
 
-from lookalike.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Activations, Backbone, Preprocessing
+from lookalike.backbones.base import Activations, Backbone
 from lookalike.backbones.weights import PRETRAINED, RANDOM, fetching, load_strictly, read_weights
 from lookalike.errors import LookalikeError
+from lookalike.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 3: "bicubic"}  # by Pillow's numbers, as preprocessor configs store them
 _MAX_LAYERS = 1000
@@ -106,7 +107,8 @@ class TransformersBackbone(Backbone):
         if "interpolate_pos_encoding" in self._inputs:
             options["interpolate_pos_encoding"] = True
         if "noise" in self._inputs:  # a masked autoencoder sorts the patches by it
-            options["noise"] = torch.arange(math.prod(self._grid(pixels)), device=pixels.device).expand(len(pixels), -1)
+            order = torch.arange(math.prod(self._grid(pixels)), device=pixels.device)
+            options["noise"] = order.expand(pixels.size(0), -1)
         output = self.network(pixel_values=pixels, output_hidden_states=True, **options)
         _, *states = output.get("reshaped_hidden_states") or output.hidden_states
         if states[-1].ndim == 4:

@@ -20,6 +20,7 @@ def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> No
     index.add_argument("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps; default: cuda if there is one")
     index.add_argument("--devices", type=int, metavar="N", help="encode in N processes, each with a device of its own")
     index.add_argument("--force", action="store_true", help="drop photos that are out of reach, even all of them")
+    index.add_argument("--forget-edits", action="store_true", help="undo what PhotoIndex.add and remove have done")
 
     search = command("photo_commands.search", "find the photos most like a query", "photos.index query.jpg -k 5")
     search.add_argument("index", type=Path)
@@ -30,6 +31,18 @@ def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> No
     search.add_argument("--crop", type=_box, metavar="LEFT,TOP,RIGHT,BOTTOM", help="search for this part, in pixels")
     search.add_argument("--one-per-label", action="store_true", help="only each label's best photo")
     search.add_argument("--rerank", choices=["aqe", "qam", "qam_channels"], help="for float descriptors")
+    search.add_argument(
+        "--where", action="append", default=[], metavar="COLUMN=VALUE", help="only such photos; may be repeated"
+    )
+    search.add_argument("--min-score", type=float, metavar="SCORE", help="no hits below this; `info` suggests a value")
+
+    serve = command("photo_commands.serve", "search an index over HTTP, and in a browser", "photos.index --port 8000")
+    serve.add_argument("index", type=Path)
+    serve.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: %(default)s)")
+    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    serve.add_argument(
+        "--allow-host", action="append", default=[], metavar="NAME", help="a name by which a proxy reaches it"
+    )
 
     duplicates = command(
         "photo_commands.duplicates", "list copies of the same picture; deletes nothing", "photos.index"
@@ -43,9 +56,11 @@ def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> No
     )
     duplicates.add_argument("--json", dest="as_json", action="store_true", help="one list of paths a line")
 
-    export = command("photo_commands.export", "write an index's signatures for faiss", "photos.index signatures.npy")
-    export.add_argument("index", type=Path)
-    export.add_argument("file", type=Path)
+    export = command(
+        "photo_commands.export", "write a model as ONNX, or an index's signatures for faiss", "model.ckpt model.onnx"
+    )
+    export.add_argument("source", type=Path, help="a checkpoint or an index")
+    export.add_argument("file", type=Path, help="FILE.onnx for the model, or FILE.npy for an index's signatures")
 
     info = command("photo_commands.info", "describe an index, a checkpoint, photos or the cache", "runs/a/model.ckpt")
     info.add_argument("path", type=Path, nargs="?", help="an index, a checkpoint, a folder of photos or a table")

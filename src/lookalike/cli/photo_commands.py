@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +10,13 @@ from lookalike.errors import LookalikeError, require_count, require_number
 from lookalike.terminal import note, say, show_table
 
 if TYPE_CHECKING:
-    from lookalike.collection import Hit
+    from lookalike.collection.hits import Hit
     from lookalike.data.images import Box
 
 
 def index(photos: Path, index: Path, device: str | None, devices: int | None, **options: Any) -> None:
     from lookalike.cli.index_processes import launch
-    from lookalike.collection import update_index
+    from lookalike.collection.update import update_index
 
     if (own := launch(device, devices)).rank:
         own.assist()
@@ -41,29 +40,40 @@ def search(
     crop: "Box | None",
     one_per_label: bool,
     rerank: str | None,
+    where: Sequence[str],
+    min_score: float | None,
 ) -> int:
     """A query that cannot be read does not stop the others."""
     require_count("k", k)
     if html and (html.suffix.lower() not in (".html", ".htm") or not html.parent.is_dir()):
         raise LookalikeError(f"--html {html} must end in .html, and lie in a folder that exists.")
 
-    from lookalike.collection import PhotoIndex
+    from lookalike.collection import hits as answer
+    from lookalike.collection.filters import parse_conditions
+    from lookalike.collection.index import PhotoIndex
     from lookalike.data.images import UnreadableImage
 
+    conditions = parse_conditions(where)
     photos, answers = PhotoIndex(index), []
     for query in queries:
         try:
-            hits = photos.search(query, k, box=crop, one_per_label=one_per_label, rerank=rerank)
+            hits = photos.search(
+                query, k, box=crop, one_per_label=one_per_label, rerank=rerank, where=conditions, min_score=min_score
+            )
         except UnreadableImage as error:
             note(f"error: {error}")
             continue
         answers.append((query, hits))
         if as_json:
-            print(json.dumps({"query": query, "hits": list(map(_as_json, hits))}))
-        else:
+            print(json.dumps({"query": query, "hits": list(map(answer.as_json, hits))}))
+        elif hits:
             _show_hits(query, hits)
+        else:
+            say(f"\n{query}\n{_no_match(where, min_score)}")
     if html and answers:
-        _write_contact_sheet(html, answers, crop)
+        from lookalike.collection.contact_sheet import write_contact_sheet
+
+        write_contact_sheet(html, answers, crop, _no_match(where, min_score))
         note(f"Contact sheet: {html}")
     return int(len(answers) < len(queries))
 
@@ -79,7 +89,7 @@ def duplicates(index: Path, similarity: float, as_json: bool) -> None:
         raise LookalikeError(
             f"The photos are no longer in {snapshot.photos}. Run `lookalike index` on their new place."
         )
-    found = find_duplicates(map(snapshot.path, range(len(snapshot.catalogue))), similarity)
+    found = find_duplicates([snapshot.photos / photo.name for photo in snapshot.catalogue.photos()], similarity)
     _show_skipped(found.skipped)
     for number, group in enumerate(found.groups, 1):
         if as_json:
@@ -89,10 +99,27 @@ def duplicates(index: Path, similarity: float, as_json: bool) -> None:
     note(f"Groups of copies: {len(found.groups):,}, each with its largest file first. Nothing was deleted.")
 
 
-def export(index: Path, file: Path) -> None:
-    from lookalike.collection import PhotoIndex
+def export(source: Path, file: Path) -> None:
+    if file.suffix.lower() == ".onnx":
+        from lookalike.collection.loading import checkpoint_file
+        from lookalike.deploy.export import export_checkpoint
 
-    say(f"Wrote {', '.join(map(str, PhotoIndex(index).export(file)))}.")
+        difference = export_checkpoint(checkpoint_file(source), file)
+        say(f"Wrote {file}. On three photos, its outputs are within {difference:.0e} of torch's.")
+    elif source.is_file():
+        raise LookalikeError(f"{file} must end in .onnx, to hold a checkpoint. Signatures are exported from an index.")
+    else:
+        from lookalike.collection.index import PhotoIndex
+
+        say(f"Wrote {', '.join(map(str, PhotoIndex(source).export(file)))}.")
+
+
+def serve(index: Path, **options: Any) -> None:
+    try:
+        from lookalike.server.run import serve
+    except ModuleNotFoundError as error:
+        raise LookalikeError(f"The server needs {error.name}. Run: pip install 'lookalike[serve]'") from error
+    serve(index, **options)
 
 
 def info(path: Path | None, as_json: bool, clear_cache: bool, label_separator: str | None) -> None:
@@ -122,10 +149,9 @@ def _show_skipped(reasons: Mapping[str, str]) -> None:
         note(f"Skipped {name}: {reason}.")
 
 
-def _as_json(hit: "Hit") -> dict[str, object]:
-    labels = hit.labels  # type: ignore[attr-defined]
-    fields = asdict(hit) | {"path": str(hit.path), "labels": labels if len(labels) > 1 else None}
-    return {name: value for name, value in fields.items() if value is not None or name == "label"}
+def _no_match(where: Sequence[str], min_score: float | None) -> str:
+    wanted = [*(f"has {condition}" for condition in where), *([] if min_score is None else [f"scores {min_score:g}"])]
+    return f"No match: no photo {' and '.join(wanted)}." if wanted else "No match: the index is empty."
 
 
 def _show_hits(query: str, hits: Sequence["Hit"]) -> None:
@@ -135,27 +161,10 @@ def _show_hits(query: str, hits: Sequence["Hit"]) -> None:
         header += ["code", "class", "predicted"]
         for row, hit in zip(rows, hits, strict=True):
             row += [f"{hit.code_similarity:.3f}", f"{hit.class_similarity:.3f}", hit.predicted_class or ""]
+    fields = [vars(hit)["fields"] for hit in hits]
+    columns = list(dict.fromkeys(column for cells in fields for column in cells))
+    header += columns
+    for row, cells in zip(rows, fields, strict=True):
+        row += [cells.get(column, "") for column in columns]
     say(f"\n{query}")
     show_table(header, rows)
-
-
-def _write_contact_sheet(path: Path, answers: Sequence[tuple[str, Sequence["Hit"]]], crop: "Box | None") -> None:
-    from lookalike.data.images import ImageSource
-    from lookalike.reports.pages import write_page
-    from lookalike.reports.pictures import Strip, Tile, thumbnail
-
-    def tile(hit: "Hit") -> Tile:
-        details = [f"score {hit.score:.3f}"]
-        if hit.predicted_class is not None:
-            details += [
-                f"code {hit.code_similarity:.3f}",
-                f"class {hit.class_similarity:.3f}",
-                f"predicted: {hit.predicted_class}",
-            ]
-        return Tile(thumbnail(ImageSource(hit.path)), hit.name, hit.label, details)
-
-    strips = [
-        Strip(query, Tile(thumbnail(ImageSource(Path(query), box=crop)), query), list(map(tile, hits)))
-        for query, hits in answers
-    ]
-    write_page(path, "hits.html", {"title": "Search results", "strips": strips})

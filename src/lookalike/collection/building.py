@@ -1,116 +1,165 @@
-"""Making the next catalogue: rows that are known are used again, and the rest are encoded."""
+"""Carrying out what a scan has found: rows that are known are used again, and the rest are encoded."""
 
-import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from lookalike.collection import fitting
-from lookalike.collection.catalogue import Catalogue, short_digests
+from lookalike.collection import fitting, stored_encoder
+from lookalike.collection.catalogue import Entry
+from lookalike.collection.change import Change, changing
 from lookalike.collection.encoding import Encoding
-from lookalike.collection.journal import Journal
-from lookalike.collection.rows import Rows
+from lookalike.collection.known import Known
+from lookalike.collection.rewriting import chunks, kept_since, migrated, shed_waste
 from lookalike.collection.scan import Scan
+from lookalike.collection.signature_file import SignatureFile
+from lookalike.collection.snapshot import Header, Snapshot
 from lookalike.collection.store import IndexStore
+from lookalike.collection.stored_encoder import EncoderFiles, new_name
 from lookalike.errors import LookalikeError
-from lookalike.search import Descriptors
-
-DAYS_KEPT = 30
+from lookalike.files import path_from
 
 
 class Builder:
-    """`kept` is the catalogue so far, if its rows are still good. `found` learns what files held when decoded."""
+    """`found` learns what files held when they were decoded."""
 
-    def __init__(self, store: IndexStore, found: Scan, kept: Catalogue | None) -> None:
+    def __init__(self, store: IndexStore, before: Snapshot | None, found: Scan, encoding: Encoding) -> None:
         self._store = store
+        self._before = before
         self._found = found
-        self._kept = kept
-        self._known = [kept.dropped, kept.encoded] if kept else []
-        self._order = found.records.shuffled(np.arange(len(found.records)))
+        self._encoding = encoding
+        self.kept = before if before and encoding.can_use_rows_of(before) else None
+        self._known = Known(store.path, encoding, self.kept)
         self.encoded = 0
         self.notes: list[str] = []
-        self.has_fitted = self.has_new_rows = False
 
-    def build(self, encoding: Encoding, settled_at: int) -> Catalogue:
+    def build(self, settled_at: int) -> None:
         """Below `settled_at` photos, what is fitted is provisional, and the features are kept for the next fit."""
-        if not encoding.is_fitting:
-            self._encode(encoding, self._readable())
-            return self._catalogue()
-        sample = self._readable()[: fitting.sample_size(encoding)]
-        self._encode(encoding, sample)
-        digests, kept = self._found.digests[self._readable()], self._kept
-        if kept and not encoding.is_changed and np.array_equal(kept.digests, digests):
-            return replace(self._catalogue(), rows=kept.rows, features=kept.features)
+        found, kept = self._found, self.kept
+        if kept and not self._encoding.is_changed:
+            self._encode(self._known, found.arriving)
+            is_fit_stale = len(found.arriving) or found.leaving or kept.catalogue.state.revision
+            if not (self._encoding.is_fitting and is_fit_stale and len(found.readable)):
+                self._change_in_place(kept)
+                return
+        if not len(found.records):
+            raise LookalikeError("Every photo has been removed, so none is left to index. Give --forget-edits.")
+        if self._encoding.is_fitting:
+            self._write_anew(*self._fit(settled_at))
+        else:
+            self._encode(self._known, found.readable)
+            self._write_anew(self._known)
 
-        self.notes += fitting.fit(encoding, self._features_of(sample))
-        self.has_fitted = True
-        if len(digests) < settled_at:
-            self._encode(encoding, self._readable())
-            catalogue = self._catalogue()
-            return replace(catalogue, rows=encoding.finish(catalogue.rows), features=self._features_of(self._order))
-        self._known = [encoding.finish(self._all_rows())]
-        catalogue = self.build(replace(encoding, is_fitting=False), settled_at)
-        return replace(catalogue, fitted_on=short_digests(catalogue.digests)) if encoding.num_bytes else catalogue
-
-    def _readable(self) -> np.ndarray:
-        """In tie-breaking order, so that the first ones are a random sample."""
-        return self._order[self._found.digests[self._order] != b""]
-
-    def _encode(self, encoding: Encoding, wanted: np.ndarray) -> None:
+    def _encode(self, known: Known, wanted: np.ndarray) -> None:
         """Encodes each content that has no row yet, once."""
-        found, journal = self._found, Journal(self._store.path, encoding.key)
-        known_before = sum(map(len, self._known))
-        self._known += journal.earlier_work()
-        try:
-            for one_of_each in (True, False):  # a copy stands in where the first file has changed or failed meanwhile
-                done = {b"", *(digest for rows in self._known for digest in rows.digests.tolist())}
-                ids = np.sort(wanted[[digest not in done for digest in found.digests[wanted].tolist()]])
-                if one_of_each:
-                    ids = np.sort(ids[np.unique(found.digests[ids], return_index=True)[1]])
-                for batch, rows, unreadable in encoding.rows(found.records, ids):
-                    for photo, reason in unreadable.items():
-                        found.skip(photo, reason)
-                    if rows is not None:
-                        found.digests[batch] = rows.digests
-                        self._known.append(rows)
-                        self.encoded += len(rows)
-                        journal.add(rows)
-        finally:
-            journal.flush()
-        self.has_new_rows |= sum(map(len, self._known)) > known_before
-        if not (found.digests[wanted] != b"").any():
-            name, reason = next(reversed(found.skipped.items()))
+        found, ids = self._found, np.sort(wanted)
+        for one_of_each in (True, False):  # a copy stands in where the first file has changed or failed meanwhile
+            ids = ids[found.digests[ids] != b""]
+            ids = ids[[record is None for part in chunks(found.digests[ids].tolist()) for record in known.get(part)]]
+            now = np.sort(ids[np.unique(found.digests[ids], return_index=True)[1]]) if one_of_each else ids
+            for batch, digests, values, unreadable in known.encoding.rows(found.records, now):
+                for photo, reason in unreadable.items():
+                    found.skip(photo, reason)
+                if values is not None:
+                    found.digests[batch] = digests
+                    known.put(digests, values)
+                    self.encoded += len(batch)
+            ids = np.setdiff1d(ids, now, assume_unique=True)
+        if len(found.records):
+            self._require_any(found.readable)
+
+    def _require_any(self, photos: np.ndarray) -> None:
+        if not len(photos):
+            name, reason = next(reversed(self._found.skipped.items()))
             raise LookalikeError(f"None of the photos can be read, so nothing was changed. One, {name}: {reason}.")
 
-    def _all_rows(self) -> Rows:
-        try:
-            self._known = [Rows.join(self._known)]
-        except ValueError as error:
-            raise self._store.damaged("its signatures are not its encoder's") from error
-        return self._known[0]
+    def _fit(self, settled_at: int) -> list[Known]:
+        """The signatures and, if they are still to be kept, the features."""
+        found, encoding, features = self._found, self._encoding, self._known
+        sample = found.records.shuffled(found.readable)[: fitting.sample_size(encoding)]
+        self._encode(features, sample)
+        if not (is_settled := len(found.readable) >= settled_at):
+            self._encode(features, found.readable)
+        self._require_any(sample := sample[found.digests[sample] != b""])
+        self.notes += fitting.fit(encoding, encoding.features(features.joined(found.digests[sample].tolist())))
 
-    def _features_of(self, ids: np.ndarray) -> Descriptors:
-        digests = self._found.digests[ids]
-        features = self._all_rows().of(digests[digests != b""]).values
-        assert isinstance(features, Descriptors)
-        return features
+        signatures = Known(self._store.path, replace(encoding, is_fitting=False), None)
+        for digests in chunks([*found.digests[found.readable].tolist(), *(entry.digest for entry in self._dropped())]):
+            for start in range(0, len(digests), step := fitting.rows_at_once(encoding)):
+                part = digests[start : start + step]
+                if records := {digest: row for digest, row in zip(part, features.get(part), strict=True) if row}:
+                    signatures.put(list(records), encoding.finish(b"".join(records.values())))
+        self._encode(signatures, found.readable)
+        return [signatures] if is_settled else [signatures, features]
 
-    def _catalogue(self) -> Catalogue:
-        found, kept, ids, rows = self._found, self._kept, self._readable(), self._all_rows()
-        now, left_at, present = int(time.time()), {}, set(found.digests.tolist())
-        if kept:
-            left_at = dict(zip(kept.dropped.digests.tolist(), kept.dropped_at.tolist(), strict=True))
-            left_at |= dict.fromkeys(kept.digests.tolist(), now)
-        left_at = {
-            digest: at for digest, at in left_at.items() if digest not in present and now - at < DAYS_KEPT * 86_400
-        }
-        return Catalogue(
-            names=found.records.names[ids],
-            labels=found.labels[ids],
-            stamps=found.stamps[ids],
-            rows=rows.of(found.digests[ids]),
-            features=None,
-            dropped=rows.of(np.array(list(left_at), "S")),
-            dropped_at=np.array(list(left_at.values()), np.int64),
-            fitted_on=kept.fitted_on if kept else short_digests(found.digests[:0]),
+    def _change_in_place(self, before: Snapshot) -> None:
+        found = self._found
+        snapshot, notes = migrated(self._store, before)
+        self.notes += notes
+        arriving, leaving = found.arriving.tolist(), found.leaving
+        with changing(snapshot.catalogue, snapshot.header.record_files) as change:
+            for entries in map(found.entries, chunks(arriving)):
+                change.append(change.arriving(entries), self._known.joined([entry.digest for entry in entries]))
+            change.retire(leaving)
+            change.restamp(found.new_stamps())
+            change.forget(found.forgotten)
+            self._describe(change)
+        if (arriving or leaving) and not snapshot.header.features:
+            shed_waste(self._store, self._store.read_finished(snapshot))
+
+    def _write_anew(self, signatures: Known, features: Known | None = None) -> None:
+        found, encoding = self._found, self._encoding
+        example, flat = encoding.examples()
+        header = Header(
+            encoding.checkpoint_digest,
+            encoding.num_bytes,
+            self._write_encoder(),
+            new_name("photos", ".sqlite"),
+            SignatureFile.like(example, new_name("signatures", ".bin")),
+            SignatureFile.like(flat, new_name("features", ".bin")) if features else None,
+        )
+
+        def append(entries: Sequence[Entry]) -> None:
+            digests = [entry.digest for entry in entries]
+            change.append(entries, *(known.joined(digests) for known in (signatures, features) if known))
+
+        with self._store.rewriting(header) as change:
+            for photos in chunks(found.readable.tolist()):
+                append(found.entries(photos))
+            for entries in chunks(self._dropped()):
+                append(entries)
+            change.remember(found.edits)
+            change.set(fitted_on=len(found.readable) if encoding.num_bytes and not features else 0)
+            self._describe(change)
+
+    def _write_encoder(self) -> EncoderFiles:
+        index, checkpoint, before = self._store.path, self._encoding.checkpoint, self._before
+        is_same_network = before and before.header.checkpoint_digest == self._encoding.checkpoint_digest
+        name = stored_encoder.write_encoder(index, checkpoint)
+        earlier = before.header.encoder.graphs if before and is_same_network else ()
+        graphs, notes = stored_encoder.write_graphs(index, checkpoint.encoder, earlier)
+        self.notes += notes
+        return EncoderFiles.measured(index, name, graphs)
+
+    def _dropped(self) -> list[Entry]:
+        """The rows of contents that have left lately, or leave now. They may come back."""
+        if not self.kept:
+            return []
+        catalogue, present = self.kept.catalogue, set(self._found.digests.tolist())
+        entries = catalogue.entries([*catalogue.dropped(kept_since()), *self._found.leaving])
+        by_content = {entry.digest: entry for entry in entries if entry.digest not in present}
+        return [
+            entry._replace(left_at=entry.left_at or self._found.started_at, is_later=True)
+            for entry in by_content.values()
+        ]
+
+    def _describe(self, change: Change) -> None:
+        root = self._found.records.root
+        precisions = {*(self.kept.catalogue.state.precisions if self.kept else ())}
+        if self._known.has_new_rows:
+            precisions.add(self._encoding.precision)
+        change.set(
+            photos=str(root.resolve()),
+            photos_from_index=path_from(self._store.path, root),
+            precisions=sorted(precisions),
         )

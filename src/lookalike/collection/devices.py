@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.distributed as distributed
 
-from lookalike.collection.rows import DIGEST_LENGTH, Rows
+from lookalike.collection.catalogue import DIGEST_LENGTH
 from lookalike.data.batches import Batch, Batches
 from lookalike.data.records import Records
 from lookalike.data.sampling import Shard
@@ -16,7 +16,7 @@ from lookalike.encoders.checkpoint import contents, read_header, restore_encoder
 from lookalike.encoders.encoder import Encoder
 from lookalike.errors import LookalikeError, first_line
 from lookalike.processes import from_all_ranks
-from lookalike.search import Descriptors
+from lookalike.search import Descriptors, Signatures
 from lookalike.search.threads import available_cores, map_lazily
 
 _BATCH_SIZES = {"cpu": 16, "mps": 32, "cuda": 64}
@@ -28,10 +28,11 @@ def best_device() -> torch.device:
 
 
 class Encoded(NamedTuple):
-    """One batch. If all of its files are unreadable, it has no rows."""
+    """One batch. If all of its files are unreadable, it has no values."""
 
     ids: np.ndarray
-    rows: Rows | None
+    digests: list[bytes]  # of the files' content
+    values: Signatures | None
     unreadable: dict[int, str]  # the reason, by id
 
 
@@ -81,17 +82,18 @@ class Devices:
         decoders = min(available_cores() // torch.get_num_threads(), _MOST_DECODERS) if self.device.type != "cpu" else 0
         batches = Batches(records, encoder.extractor.backbone.preprocessing)
         for batch in map_lazily(batches.__getitem__, shard, threads=max(decoders, 2)):
-            rows = self._rows(encoder, batch, as_features)
-            own = Encoded(batch.ids, rows, {photo: error.reason for photo, error in batch.unreadable.items()})
+            digests = [digest[:DIGEST_LENGTH].encode() for digest in batch.digests]
+            unreadable = {photo: error.reason for photo, error in batch.unreadable.items()}
+            own = Encoded(batch.ids, digests, self._values(encoder, batch, as_features), unreadable)
             yield from _from_all(own) if self.world_size > 1 else [own]
 
     @torch.no_grad()
-    def _rows(self, encoder: Encoder, batch: Batch, as_features: bool) -> Rows | None:
+    def _values(self, encoder: Encoder, batch: Batch, as_features: bool) -> Signatures | None:
         if batch.images is None:
             return None
         features = encoder.extractor(batch.images.to(self.device))
         values = Descriptors(features.flatten(1).cpu().numpy()) if as_features else encoder.signatures(features)
-        return Rows(np.array(batch.digests, f"S{DIGEST_LENGTH}"), values.stored())
+        return values.stored()
 
 
 class _Parted(LookalikeError):

@@ -4,12 +4,12 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from lookalike.collection.catalogue import split_labels
-from lookalike.collection.encoding import blank_image
+from lookalike.collection.catalogue import LABEL
 from lookalike.collection.fitting import describe_fit
+from lookalike.collection.searching import Searcher
+from lookalike.collection.snapshot import Snapshot
 from lookalike.collection.store import IndexStore
+from lookalike.collection.threshold import TooFewPhotos, suggest_min_score
 from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint, read_contents
 from lookalike.errors import LookalikeError
 from lookalike.reports.tables import method_name
@@ -37,16 +37,35 @@ def describe(path: Path, label_separator: str | None = None) -> dict[str, Any]:
 
 def describe_index(path: Path) -> dict[str, object]:
     index = IndexStore(path).read_finished()
-    return {
-        "format_version": index.header.format_version,
-        "photos": len(index.catalogue),
-        "labels": len({label for labels in np.unique(index.catalogue.labels) for label in split_labels(labels)}),
-        "folder": str(index.photos),
-        "encoder": str(path / index.header.encoder_file),
-        **_about(index.checkpoint),
-        "precision": ", ".join(index.header.precisions),
-        **describe_fit(index.catalogue, index.checkpoint.encoder.head),
+    catalogue, edits = index.catalogue, index.catalogue.edits().values()
+    extras = {
+        "columns": ", ".join(column for column in catalogue.state.columns if column != LABEL),
+        "added_by_hand": sum(not edit.is_removed for edit in edits),
+        "removed_by_hand": sum(edit.is_removed for edit in edits),
     }
+    return {
+        "format_version": index.format_version,
+        "photos": len(catalogue),
+        "labels": len(catalogue.values(LABEL)),
+        **{name: value for name, value in extras.items() if value},
+        "folder": str(index.photos),
+        "encoder": str(index.encoder.path),
+        **_about(index.encoder.checkpoint),
+        "precision": ", ".join(catalogue.state.precisions),
+        "queries_run_on": "ONNX Runtime" if index.header.encoder.graphs else "torch",
+        **describe_fit(index),
+        **_min_score(index),
+    }
+
+
+def _min_score(index: Snapshot) -> dict[str, object]:
+    try:
+        suggestion = suggest_min_score(Searcher(index))
+    except TooFewPhotos:
+        return {}
+    rates = {"min_score_keeps": suggestion.keeps, "min_score_turns_away": suggestion.turns_away}
+    measured = {name: round(rate, 3) for name, rate in rates.items() if rate is not None}
+    return {"min_score": suggestion.min_score, **measured, "min_score_measured_on": suggestion.photos}
 
 
 def describe_checkpoint(path: Path) -> dict[str, object]:
@@ -56,7 +75,7 @@ def describe_checkpoint(path: Path) -> dict[str, object]:
 def _about(checkpoint: Checkpoint) -> dict[str, object]:
     encoder, trained = checkpoint.encoder, checkpoint.provenance
     backbone, head = encoder.extractor.backbone, encoder.head
-    signature = encoder.encode(blank_image(encoder))
+    signature = encoder.encode(encoder.blank_image())
     about: dict[str, object] = {
         "model": method_name(trained) if trained else "default, whitened on the photos themselves",
         "backbone": backbone.name,

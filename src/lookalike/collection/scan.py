@@ -2,38 +2,25 @@
 
 import functools
 import os
+import time
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from lookalike.collection.catalogue import Catalogue, joined_labels
-from lookalike.collection.rows import DIGEST_LENGTH
+from lookalike.collection.catalogue import DIGEST_LENGTH, Catalogue, Edit, Entry, Stamp, with_fields
 from lookalike.data.folders import read_folder
 from lookalike.data.images import UnreadableImage, check_file_size, why_unreadable
 from lookalike.data.manifest import read_manifest
-from lookalike.data.photo_list import PhotoList
-from lookalike.data.records import Records, name_array
+from lookalike.data.photo_list import Photo, PhotoList
+from lookalike.data.records import Records
 from lookalike.errors import LookalikeError
 from lookalike.files import file_digest
 from lookalike.terminal import progress_bar
 
-
-@dataclass
-class Scan:
-    """One row for each photo. `digests` are empty for files that cannot be read."""
-
-    records: Records
-    labels: np.ndarray
-    stamps: np.ndarray
-    digests: np.ndarray
-    skipped: dict[str, str]
-    out_of_reach: Counter[str] = field(default_factory=Counter)  # indexed photos that stay, by the link or folder
-
-    def skip(self, photo: int, reason: str) -> None:
-        self.digests[photo] = b""
-        self.skipped[self.records.name(photo)] = reason
+_NEW = -1
 
 
 def list_photos(photos: Path, label_separator: str | None) -> PhotoList:
@@ -49,40 +36,131 @@ def list_photos(photos: Path, label_separator: str | None) -> PhotoList:
     return listed
 
 
-def content_digest(path: Path) -> bytes:
-    return file_digest(path)[:DIGEST_LENGTH].encode()
+def stamp_of(path: str | Path) -> Stamp:
+    stat = os.stat(path)  # noqa: PTH116 - a million Paths take seconds to make
+    check_file_size(path, stat.st_size)
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def scan(listed: PhotoList, before: Catalogue | None, *, is_folder: bool, force: bool) -> Scan:
-    """Only files whose size or times have changed are read. Photos on a drive that is away keep their rows."""
-    row_before = {os.fsdecode(name): row for row, name in enumerate(before.names.tolist())} if before else {}
-    labels = {name: joined_labels(photo.labels) for name, photo in listed.photos.items()}
-    unlisted = [name for name in row_before if name not in labels] if is_folder else []
-    obstacle = functools.partial(_obstacle, listed, {})
-    if before and not force:
-        labels |= {name: os.fsdecode(before.labels[row_before[name]]) for name in unlisted if obstacle(name)}
+class Scan:
+    """The photos that the index should hold, beside what it holds. Arrays have a row for each of `records`.
 
-    records = Records.of(listed.root, list(labels), as_viewed=True)
-    stamps, digests = np.zeros((len(records), 3), np.int64), np.zeros(len(records), f"S{DIGEST_LENGTH}")
-    found = Scan(records, name_array(labels.values()), stamps, digests, dict(listed.skipped))
-    with progress_bar() as bar:
-        for photo, name in enumerate(bar.track(labels, description="Looking for changes")):
-            path, row = listed.root / name, row_before.get(name)
-            try:
-                stat = path.stat()
-                check_file_size(path, stat.st_size)
-                stamps[photo] = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-                if before and row is not None and (before.stamps[row] == stamps[photo]).all():
-                    digests[photo] = before.digests[row]
-                else:
-                    digests[photo] = content_digest(path)
-            except (UnreadableImage, OSError) as error:
-                if before and row is not None and not force and (place := obstacle(name)):
-                    stamps[photo], digests[photo] = before.stamps[row], before.digests[row]
-                    found.out_of_reach[place] += 1
-                else:
-                    found.skip(photo, why_unreadable(error))
-    return found
+    Only files whose size or times have changed are read. Photos on a drive that is away keep their rows.
+
+    Attributes:
+        digests: empty for files that cannot be read.
+        out_of_reach: indexed photos that stay, by the link, folder or file that is away.
+        edits: those of `add` and `remove` that still hold. `forgotten` names the others.
+        gone: the id and the digest of each indexed photo that is no longer wanted.
+    """
+
+    def __init__(
+        self, listed: PhotoList, before: Catalogue | None, *, is_folder: bool, force: bool, forget_edits: bool
+    ) -> None:
+        self.started_at = int(time.time())
+        self.skipped = dict(listed.skipped)
+        self.out_of_reach = Counter[str]()
+        self.gone: list[tuple[int, bytes]] = []
+        self._force = force
+        self._obstacle = functools.partial(_obstacle, listed, {})
+        earlier_edits = {} if before is None else before.edits()
+        self._added_from_outside = {name for name in earlier_edits if Path(name).is_absolute() and not forget_edits}
+        self.edits = {
+            name: edit
+            for name, edit in earlier_edits.items()
+            if not forget_edits and (edit.is_removed or os.path.lexists(listed.root / name) or self._is_away(name))
+        }
+        self.forgotten = earlier_edits.keys() - self.edits.keys()
+        self._photos = _edited(listed, self.edits)
+        self._compare(before, is_folder)
+        self.records = Records.of(listed.root, [photo.name for photo in self._photos], as_viewed=True)
+        self.stamps, self.digests = self._old_stamps.copy(), self.old_digests.copy()
+        self._read_changed()
+
+    @property
+    def readable(self) -> np.ndarray:
+        return np.flatnonzero(self.digests != b"")
+
+    @property
+    def arriving(self) -> np.ndarray:
+        """The photos that need a new row."""
+        return np.flatnonzero((self.digests != b"") & ~self._stays)
+
+    @property
+    def leaving(self) -> list[int]:
+        """The ids of rows that no longer hold."""
+        return [*(row for row, _ in self.gone), *self._old_ids[(self._old_ids != _NEW) & ~self._stays].tolist()]
+
+    @property
+    def _stays(self) -> np.ndarray:
+        return self._is_described_alike & (self.digests == self.old_digests)
+
+    def skip(self, photo: int, reason: str) -> None:
+        self.digests[photo] = b""
+        self.skipped[self.records.name(photo)] = reason
+
+    def entries(self, photos: Sequence[int]) -> list[Entry]:
+        digests, stamps = self.digests[photos].tolist(), self.stamps[photos].tolist()
+        return [
+            Entry(photo.name, digest, photo.labels, photo.fields, stamp)
+            for photo, digest, stamp in zip(map(self._photos.__getitem__, photos), digests, stamps, strict=True)
+        ]
+
+    def new_stamps(self) -> Iterator[tuple[int, Stamp]]:
+        """By id, for files that were touched or copied, and hold what they held."""
+        for photo in np.flatnonzero(self._stays & (self.stamps != self._old_stamps).any(axis=1)):
+            yield int(self._old_ids[photo]), self.stamps[photo].tolist()
+
+    def _is_away(self, name: str) -> str | None:
+        """Nothing lists a photo that was added from another folder, so its absence does not say that it is deleted."""
+        if self._force:
+            return None
+        return name if name in self._added_from_outside else self._obstacle(name)
+
+    def _compare(self, before: Catalogue | None, is_folder: bool) -> None:
+        photos = self._photos
+        place_of = {photo.name: place for place, photo in enumerate(photos)} if before else {}
+        most = len(photos) + len(before or ())
+        ids, is_alike = np.full(most, _NEW), np.zeros(most, bool)
+        stamps, digests = np.zeros((most, 3), np.int64), np.zeros(most, f"S{DIGEST_LENGTH}")
+        for old in before.photos() if before else ():
+            if (place := place_of.get(old.name)) is None:
+                if not is_folder or not self._is_away(old.name):
+                    self.gone.append((old.id, old.digest))
+                    continue
+                place = len(photos)
+                photos.append(Photo(old.name, old.labels, fields=old.fields))
+            ids[place], stamps[place], digests[place] = old.id, old.stamp, old.digest
+            is_alike[place] = (old.labels, old.fields) == (photos[place].labels, photos[place].fields)
+        self._old_ids, self._is_described_alike = ids[: len(photos)], is_alike[: len(photos)]
+        self._old_stamps, self.old_digests = stamps[: len(photos)], digests[: len(photos)]
+
+    def _read_changed(self) -> None:
+        root = str(self.records.root)
+        with progress_bar() as bar:
+            for place, photo in enumerate(bar.track(self._photos, description="Looking for changes")):
+                path = os.path.join(root, photo.name)  # noqa: PTH118
+                try:
+                    if list(stamp := stamp_of(path)) != self.stamps[place].tolist():
+                        self.digests[place], self.stamps[place] = file_digest(Path(path))[:DIGEST_LENGTH], stamp
+                except (UnreadableImage, OSError) as error:
+                    if self._old_ids[place] != _NEW and (away := self._is_away(photo.name)):
+                        self.out_of_reach[away] += 1
+                    else:
+                        self.skip(place, why_unreadable(error))
+
+
+def _edited(listed: PhotoList, edits: dict[str, Edit]) -> list[Photo]:
+    """What `add` gave wins over what the folder or the table says."""
+    photos = dict(listed.photos)
+    for name, edit in edits.items():
+        if edit.is_removed:
+            photos.pop(name, None)
+        else:
+            photo = photos.get(name, Photo(name))
+            labels = photo.labels if edit.labels is None else tuple(edit.labels)
+            photos[name] = replace(photo, labels=labels, fields=with_fields(photo.fields, edit.fields or {}))
+    return list(photos.values())
 
 
 def _obstacle(listed: PhotoList, known: dict[str, bool], name: str) -> str | None:

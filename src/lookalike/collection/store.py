@@ -1,79 +1,35 @@
 """An index's folder.
 
-index.json names the current encoder and catalogue. An update writes new files beside the old ones
-and then replaces index.json, so a reader or a crash sees either the old index or the new one.
+index.json names the current files. Most changes are made in those. One that alters every signature writes new files
+and then replaces index.json. Either way, a reader or a crash sees the old index or the new one.
 """
 
 import json
 import operator
-import os
 import re
-import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
-
-import numpy as np
-from filelock import FileLock, Timeout
+from typing import Any
 
 from lookalike.collection.catalogue import Catalogue
-from lookalike.collection.rows import read_arrays, stored_classes
-from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from lookalike.encoders.quantisers import LEAST_BYTES, MOST_BYTES
-from lookalike.errors import LookalikeError, first_line
-from lookalike.files import path_from, remove_partial_files, replacing, write_json
-from lookalike.search import Signatures
+from lookalike.collection.change import Change, changing
+from lookalike.collection.damage import DAMAGE, Damaged, damaged, reading
+from lookalike.collection.snapshot import DATA_FILE, FORMAT_VERSION, Header, Snapshot
+from lookalike.collection.stored_encoder import StoredEncoder, new_name
+from lookalike.errors import LookalikeError
+from lookalike.files import remove_partial_files, write_json
 
-FORMAT, FORMAT_VERSION = "lookalike index", 2
-UNRECORDED = "unrecorded"
-DAMAGE = (ValueError, LookupError, TypeError, OverflowError, RecursionError)
+FORMAT = "lookalike index"
 
 _HEADER, _LOCK = "index.json", "index.lock"
-_DATA_FILE = re.compile(r"(encoder|photos|work)-[0-9a-f-]+\.(ckpt|npz)")
-_PARTIAL_FILE = re.compile(rf"({_DATA_FILE.pattern}|index\.json)\.\d+\.partial")
+_PARTIAL_FILE = re.compile(rf"({DATA_FILE.pattern}|index\.json)\.\d+\.partial")
 
 
 class _NoIndex(LookalikeError):
     pass
-
-
-@dataclass(frozen=True)
-class Header:
-    photos: str  # the photos' folder
-    photos_from_index: str  # the same as a relative path, for when both move together
-    checkpoint_digest: str | None  # of the checkpoint that was given; None for the default encoder
-    encoder_file: str
-    catalogue_file: str
-    num_bytes: int | None = None  # of a quantiser that is fitted on the photos
-    precisions: Sequence[str] = (UNRECORDED,)  # in which the backbone has encoded photos
-    format_version: int = FORMAT_VERSION
-
-    def __post_init__(self) -> None:
-        texts = self.photos, self.photos_from_index, self.checkpoint_digest or "", *self.precisions
-        if any(b"\0" in os.fsencode(text) for text in texts):
-            raise ValueError("no path")
-        if not all(map(_DATA_FILE.fullmatch, (self.encoder_file, self.catalogue_file))):
-            raise ValueError("no file of an index")
-        if self.num_bytes is not None and not LEAST_BYTES <= operator.index(self.num_bytes) <= MOST_BYTES:
-            raise ValueError("no size of a signature")
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    header: Header
-    catalogue: Catalogue
-    checkpoint: Checkpoint
-    photos: Path  # where the photos' folder is now
-
-    def path(self, position: int) -> Path:
-        return self.photos / os.fsdecode(self.catalogue.names[position])
-
-
-def as_path(name: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise LookalikeError(f"{name} must be one path, not a {type(value).__name__}.")
-    return Path(os.path.expanduser(value))  # noqa: PTH111 - Path's own fails on a file named ~draft.jpg
 
 
 class IndexStore:
@@ -83,55 +39,59 @@ class IndexStore:
     def exists(self) -> bool:
         """Whether the path is an index, be it unfinished or damaged."""
         try:
-            self._read_header()
+            self._read_json()
         except _NoIndex:
             return False
         return True
 
-    def read(self) -> Snapshot | None:
-        """None for an index whose first run has not finished."""
-        while (header := self._read_header()) is not None:
+    def read(self, earlier: Snapshot | None = None, *, to_search: bool = False) -> Snapshot | None:
+        """None for an index whose first run has not finished. What `earlier` has loaded is not loaded again."""
+        while (content := self._read_json())["current"] is not None:
             try:
-                catalogue = Catalogue.from_arrays(read_arrays(self.path / header.catalogue_file))
-                checkpoint = self._read_encoder(self.path / header.encoder_file)
-                _require_known_classes(catalogue.signatures, len(checkpoint.encoder.head.class_names))
-                return Snapshot(header, catalogue, checkpoint, self._photos_folder(header))
-            except MemoryError:
-                raise LookalikeError(f"The index {self.path} does not fit into the free memory.") from None
-            except DAMAGE as error:
-                if header == self._read_header():  # otherwise an update has just replaced these files
-                    raise self.damaged(first_line(error).split(". ")[0]) from error
+                with reading(self.path):
+                    snapshot = self._snapshot(content, earlier)
+                if to_search:
+                    _ = snapshot.encoder.for_queries
+                return snapshot
+            except Damaged:
+                if content == self._read_json():  # otherwise an update has just replaced these files
+                    raise
         return None
 
-    def _read_encoder(self, file: Path) -> Checkpoint:
-        try:
-            return read_checkpoint(file)
-        except LookalikeError as error:
-            if file.is_file() and "is damaged" not in str(error):
-                raise  # such as a package that is missing, which a new index would not mend
-            raise ValueError(f"{file.name} cannot be read") from error
-
-    def read_finished(self) -> Snapshot:
-        if (snapshot := self.read()) is None:
+    def read_finished(self, earlier: Snapshot | None = None, *, to_search: bool = False) -> Snapshot:
+        if (snapshot := self.read(earlier, to_search=to_search)) is None:
             raise LookalikeError(
                 f"{self.path} is not finished. Run `lookalike index` again: it goes on from the work done."
             )
         return snapshot
 
-    def _photos_folder(self, header: Header) -> Path:
-        beside = os.path.realpath(self.path.resolve() / header.photos_from_index)
-        return Path(beside if os.path.isdir(beside) and not os.path.isdir(header.photos) else header.photos)  # noqa: PTH112
+    def _snapshot(self, content: dict[str, Any], earlier: Snapshot | None) -> Snapshot:
+        if content["format_version"] == 1:
+            from lookalike.collection.format_1 import read_format_1
+
+            if earlier and earlier.header.catalogue == content["current"]["catalogue_file"]:
+                return earlier
+            return read_format_1(self.path, content["current"])
+        header = Header.from_json(content["current"])
+        catalogue = Catalogue(self.path, header.catalogue)
+        records = [file.map(self.path, catalogue.state.num_rows) for file in header.record_files]
+        encoder = StoredEncoder(self.path, header.encoder)
+        if earlier and earlier.header.encoder == header.encoder:
+            encoder = earlier.encoder
+        return Snapshot(header, catalogue, records, encoder)
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, seconds_to_wait: float = 1) -> Iterator[None]:
         """Makes the index if its place is free, and keeps other writers out."""
+        from filelock import FileLock, Timeout  # a search starts sooner without it
+
         if self.path.exists() and not self._is_blank() and not self.exists():
             raise LookalikeError(
                 f"{self.path} is not a Lookalike index, and is left as it is. Give an index, or a new name for one."
             )
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
+            lock = FileLock(self.path / _LOCK).acquire(seconds_to_wait, poll_interval=0.01)
         except Timeout:
             raise LookalikeError(f"Another process is updating {self.path}. Wait for it to finish.") from None
         with lock:
@@ -139,36 +99,31 @@ class IndexStore:
                 self._write_header(None)
             yield
 
-    def commit(
-        self,
-        photos: Path,
-        catalogue: Catalogue,
-        encoder_file: str,
-        checkpoint_digest: str | None,
-        num_bytes: int | None,
-        precisions: Sequence[str],
-    ) -> None:
-        catalogue_file = f"photos-{secrets.token_hex(4)}.npz"
-        with replacing(self.path / catalogue_file) as file:
-            np.savez(file, allow_pickle=False, **catalogue.arrays())
-        places = str(photos.resolve()), path_from(self.path, photos)
-        self._write_header(Header(*places, checkpoint_digest, encoder_file, catalogue_file, num_bytes, precisions))
-        self.remove_leftovers(keep_work=False)
-
-    def write_encoder(self, checkpoint: Checkpoint) -> str:
-        name = f"encoder-{secrets.token_hex(4)}.ckpt"
-        with replacing(self.path / name) as file:
-            write_checkpoint(file, checkpoint.encoder, checkpoint.provenance)
-        return name
+    @contextmanager
+    def rewriting(self, header: Header) -> Iterator[Change]:
+        """Fills a new catalogue and new files like this header's, which then become the index."""
+        header = replace(
+            header,
+            catalogue=new_name("photos", ".sqlite"),
+            signatures=replace(header.signatures, name=new_name("signatures", ".bin")),
+            features=header.features and replace(header.features, name=new_name("features", ".bin")),
+        )
+        for file in header.record_files:
+            (self.path / file.name).touch()
+        with changing(Catalogue(self.path, header.catalogue, create=True), header.record_files) as change:
+            yield change
+        self._write_header(header)
+        self.remove_leftovers(keep_work=True)
 
     def remove_leftovers(self, *, keep_work: bool) -> None:
-        header = self._read_header()
-        current = (header.encoder_file, header.catalogue_file) if header else ()
+        content = self._read_json()
+        current = json.dumps(content["current"])
         remove_partial_files(self.path)
         for file in self.path.iterdir():
-            needed = file.name in current or (keep_work and file.name.startswith("work-"))
-            if _DATA_FILE.fullmatch(file.name) and not needed:
-                file.unlink()
+            needed = f'"{file.name.removesuffix("-journal")}"' in current
+            if DATA_FILE.fullmatch(file.name) and not needed and not (keep_work and file.name.startswith("work-")):
+                with suppress(PermissionError):  # Windows keeps what a reader has open, until a later update
+                    shutil.rmtree(file) if file.is_dir() else file.unlink()
 
     def _is_blank(self) -> bool:
         return self.path.is_dir() and all(
@@ -176,14 +131,14 @@ class IndexStore:
         )
 
     def _write_header(self, header: Header | None) -> None:
-        current = header and {name: value for name, value in asdict(header).items() if name != "format_version"}
-        write_json(self.path / _HEADER, {"format": FORMAT, "format_version": FORMAT_VERSION, "current": current})
+        content = {"format": FORMAT, "format_version": FORMAT_VERSION, "current": header and asdict(header)}
+        write_json(self.path / _HEADER, content)
 
-    def _read_header(self) -> Header | None:
+    def _read_json(self) -> dict[str, Any]:
         if not self.path.exists():
             raise _NoIndex(f"There is no index at {self.path}. Make one with: lookalike index PHOTOS {self.path}")
         try:
-            content = json.loads((self.path / _HEADER).read_bytes())
+            content: dict[str, Any] = json.loads((self.path / _HEADER).read_bytes())
             if content["format"] != FORMAT:
                 raise ValueError("another program's index.json")
             if (version := operator.index(content["format_version"])) > FORMAT_VERSION:
@@ -191,19 +146,14 @@ class IndexStore:
                     f"{self.path} has format {version}, newer than this Lookalike's "
                     f"{FORMAT_VERSION}. Upgrade Lookalike."
                 )
-            return None if content["current"] is None else Header(**content["current"], format_version=version)
-        except (*DAMAGE, FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
-            if self.path.is_dir() and any(_DATA_FILE.fullmatch(file.name) for file in self.path.iterdir()):
-                raise self.damaged(f"its {_HEADER} cannot be read") from error
+            return {"format_version": version, "current": content["current"]}
+        except (*DAMAGE, NotADirectoryError, IsADirectoryError) as error:
+            if self.path.is_dir() and any(map(_is_surely_ours, self.path.iterdir())):
+                raise damaged(self.path, f"its {_HEADER} cannot be read") from error
             raise _NoIndex(
                 f"{self.path} is not a Lookalike index. Give the folder that `lookalike index PHOTOS INDEX` made."
             ) from error
 
-    def damaged(self, cause: str) -> LookalikeError:
-        return LookalikeError(f"The index {self.path} is damaged ({cause}). Restore it, or delete it and index again.")
 
-
-def _require_known_classes(signatures: Signatures, num_classes: int) -> None:
-    """The search kernels check no bounds."""
-    if (classes := stored_classes(signatures)) is not None and not (classes.size and classes.max() < num_classes):
-        raise ValueError("its signatures are not its encoder's")
+def _is_surely_ours(file: Path) -> bool:
+    return file.suffix in (".ckpt", ".npz", ".sqlite") and bool(DATA_FILE.fullmatch(file.name))

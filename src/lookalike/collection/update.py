@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lookalike.collection.building import DAYS_KEPT, Builder
-from lookalike.collection.catalogue import Catalogue
+from lookalike.collection import rewriting
+from lookalike.collection.building import Builder
 from lookalike.collection.devices import Devices
 from lookalike.collection.encoding import Encoding
 from lookalike.collection.fitting import FEWEST_TO_QUANTISE, describe_fit
-from lookalike.collection.scan import Scan, list_photos, scan
-from lookalike.collection.store import UNRECORDED, IndexStore, Snapshot, as_path
+from lookalike.collection.format_1 import UNRECORDED
+from lookalike.collection.scan import Scan, list_photos
+from lookalike.collection.snapshot import Snapshot
+from lookalike.collection.store import IndexStore
 from lookalike.data.photo_list import PhotoList
 from lookalike.data.phrases import counted, some_of
 from lookalike.encoders.quantisers import require_bytes
 from lookalike.errors import LookalikeError
+from lookalike.files import as_path
 
 # Until an index of floats holds this many photos, each update fits the default encoder's whitening again.
 SETTLED_AT = 2000
@@ -45,6 +48,7 @@ def update_index(
     force: bool = False,
     bytes: int | None = None,
     refit: bool = False,
+    forget_edits: bool = False,
     label_separator: str | None = None,
     device: str | Devices | None = None,
 ) -> Update:
@@ -55,6 +59,7 @@ def update_index(
         force: drop photos that are out of reach, and go on even if that leaves none of those indexed.
         bytes: store each photo in this many, by a quantiser that is fitted on the photos. The index keeps it.
         refit: fit the quantiser and the default encoder's whitening anew, on the photos as they are now.
+        forget_edits: undo `PhotoIndex.add` and `remove`, and follow the folder or the manifest alone.
         label_separator: what stands between several labels in one cell of a manifest.
         device: such as `cpu` or `cuda:1`. None takes a CUDA device if there is one.
 
@@ -73,8 +78,9 @@ def update_index(
         before = store.read()
         store.remove_leftovers(keep_work=True)
         encoding = Encoding.choose(before, model, bytes, refit, devices)
-        found = scan(listed, before.catalogue if before else None, is_folder=source.is_dir(), force=force)
-        if before and not force and not _has_any_of(found, before.catalogue):
+        catalogue = before.catalogue if before else None
+        found = Scan(listed, catalogue, is_folder=source.is_dir(), force=force, forget_edits=forget_edits)
+        if before and not force and _is_another_collection(found, listed):
             raise LookalikeError(
                 f"None of the {len(before.catalogue):,} photos in {index} is in {photos}. Check the path, "
                 "and that its drive is mounted. To replace them all, use --force."
@@ -84,21 +90,17 @@ def update_index(
 
 
 def _update(store: IndexStore, before: Snapshot | None, found: Scan, encoding: Encoding) -> Update:
-    kept = before.catalogue if before and encoding.can_use_rows_of(before) else None
+    builder = Builder(store, before, found, encoding)
+    kept = builder.kept
     if found.out_of_reach and not kept:
         raise LookalikeError(
             f"Every photo has to be encoded again, and {some_of(sorted(found.out_of_reach))} cannot be reached. "
             "Bring it back, or drop its photos with --force."
         )
-    builder = Builder(store, found, kept)
-    catalogue = builder.build(encoding, FEWEST_TO_QUANTISE if encoding.num_bytes else SETTLED_AT)
-    same_encoder = before and kept and not builder.has_fitted and before.header.encoder_file
-    encoder_file = same_encoder or store.write_encoder(encoding.checkpoint)
-    earlier = list(before.header.precisions) if before and kept else []
-    precisions = sorted({*earlier, *([encoding.precision] if builder.has_new_rows else [])})
-    store.commit(
-        found.records.root, catalogue, encoder_file, encoding.checkpoint_digest, encoding.num_bytes, precisions
-    )
+    earlier = list(kept.catalogue.state.precisions) if kept else []
+    builder.build(FEWEST_TO_QUANTISE if encoding.num_bytes else SETTLED_AT)
+    store.remove_leftovers(keep_work=False)
+    after = store.read_finished(before)
 
     notes = builder.notes
     if before and not kept:
@@ -107,26 +109,27 @@ def _update(store: IndexStore, before: Snapshot | None, found: Scan, encoding: E
         notes.insert(0, f"{cause}, so every photo was encoded again.")
         if before.header.num_bytes and not encoding.num_bytes:
             notes.append("The index now holds that checkpoint's own signatures. To compress them, give --bytes again.")
-    if precisions != earlier and (others := set(earlier) - {UNRECORDED}):
+    if list(after.catalogue.state.precisions) != earlier and (others := set(earlier) - {UNRECORDED}):
         notes.append(
             f"The new photos were encoded in {encoding.precision}, and earlier ones in {' and '.join(sorted(others))}. "
             "Their scores differ by rounding."
         )
-    if advice := describe_fit(catalogue, encoding.checkpoint.encoder.head).get("advice"):
+    if advice := describe_fit(after).get("advice"):
         notes.append(str(advice))
-    old, new = _contents(before.catalogue) if before else {}, _contents(catalogue)
-    contents = set(new.values())
-    if (lost := sum(name not in new and old[name] not in contents for name in old)) > _ALARMING_LOSS * len(old):
-        comfort = f" For {DAYS_KEPT} days, they come back without being encoded again." if kept else ""
+    was, now = found.old_digests != b"", found.digests != b""
+    removed = np.array([*(digest for _, digest in found.gone), *found.old_digests[was & ~now].tolist()], "S")
+    size = len(found.gone) + int(was.sum())
+    if len(removed) > _ALARMING_LOSS * size < (lost := int(np.isin(removed, found.digests, invert=True).sum())):
+        comfort = f" For {rewriting.DAYS_KEPT} days, they come back without being encoded again." if kept else ""
         notes.append(
-            f"Warning: {lost:,} of the index's {len(old):,} photos were dropped. "
+            f"Warning: {lost:,} of the index's {size:,} photos were dropped. "
             f"If that is a mistake, index the right folder or table.{comfort}"
         )
     return Update(
-        total=len(new),
-        added=len(new.keys() - old.keys()),
-        changed=sum(old[name] != new[name] for name in old.keys() & new.keys()),
-        removed=len(old.keys() - new.keys()),
+        total=int(now.sum()),
+        added=int((now & ~was).sum()),
+        changed=int((now & was & (found.digests != found.old_digests)).sum()),
+        removed=len(removed),
         encoded=builder.encoded,
         skipped=dict(sorted(found.skipped.items())),
         notes=notes,
@@ -138,17 +141,22 @@ def _remarks(listed: PhotoList, found: Scan) -> list[str]:
         f"{place} cannot be reached. The index keeps its {counted(count, 'photo')}, unless you give --force."
         for place, count in sorted(found.out_of_reach.items())
     ]
+    if removed := [name for name, edit in found.edits.items() if edit.is_removed and name in listed.photos]:
+        remarks.append(f"Left out, as removed from the index: {some_of(removed)}. --forget-edits brings all back.")
+    if added := [name for name, edit in found.edits.items() if not edit.is_removed]:
+        remarks.append(f"Kept as added, with the labels and fields given then: {some_of(added)}.")
     if any(photo.box for photo in listed.entries):
         remarks.append("The table's boxes were not used: an index holds whole photos.")
     return [*remarks, *listed.remarks, *(f"Training would refuse this: {problem}" for problem in listed.problems[:1])]
 
 
-def _has_any_of(found: Scan, catalogue: Catalogue) -> bool:
-    present = found.digests != b""
-    return bool(
-        np.isin(found.digests, catalogue.digests).any() or np.isin(found.records.names[present], catalogue.names).any()
-    )
-
-
-def _contents(catalogue: Catalogue) -> dict[bytes, bytes]:
-    return dict(zip(catalogue.names.tolist(), catalogue.digests.tolist(), strict=True))
+def _is_another_collection(found: Scan, listed: PhotoList) -> bool:
+    """Whether none of the indexed photos is there. Those added from another folder are there whichever is given."""
+    names = found.records.names
+    added = [os.fsencode(name) for name in found.edits if os.path.isabs(name) and name not in listed.photos]  # noqa: PTH117
+    own = np.isin(names, added, invert=True) if added else np.ones(len(names), bool)
+    was, now = own & (found.old_digests != b""), own & (found.digests != b"")
+    if (was & now).any() or not (was.any() or found.gone):
+        return False
+    indexed = np.array([*(digest for _, digest in found.gone), *found.old_digests[was].tolist()], "S")
+    return not np.isin(indexed, found.digests[now]).any()

@@ -13,7 +13,8 @@ from torch.utils.data import Dataset
 from lookalike.backbones import Preprocessing
 from lookalike.data.augmentation import Augmentation
 from lookalike.data.images import ImageSource, UnreadableImage
-from lookalike.data.pixels import Decoded, augment, decode, in_threads, load_input, resized, to_tensor
+from lookalike.data.inputs import load_input, resized
+from lookalike.data.pixels import Decoded, augment, decode, in_threads, to_tensor
 from lookalike.data.records import Records
 from lookalike.data.sampling import Draw
 

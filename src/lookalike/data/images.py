@@ -39,6 +39,7 @@ class ImageSource:
             because their ground truth refers to the stored pixels.
         name: for messages, and to tell a RAW file by its ending. A path gives it, and it stays when
             `dataclasses.replace` puts the file's bytes in the path's place.
+        most_pixels: to decode. A JPEG that is decoded smaller counts at that size.
     """
 
     content: Path | bytes | Image.Image
@@ -46,6 +47,7 @@ class ImageSource:
     box: Box | None = None
     clockwise_turns: int = 0
     name: str = field(default="The image", compare=False)
+    most_pixels: int = field(default=MAX_PIXELS, compare=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.content, Path):
@@ -90,6 +92,8 @@ class ImageSource:
         with gate.room_for(image.width * image.height):
             if least_size and self.box is None:
                 image.draft(None, (least_size, least_size))  # JPEG decodes up to 8 times smaller
+            if image.width * image.height > self.most_pixels:
+                raise UnreadableImage(self, f"it has more than the limit of {self.most_pixels // 10**6} megapixels")
             return self._view(image, least_size)
 
     def _view(self, image: Image.Image, least_size: int | None) -> Image.Image:

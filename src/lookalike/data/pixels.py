@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from lookalike.backbones import Preprocessing
 from lookalike.data.augmentation import Augmentation
 from lookalike.data.images import ImageSource, UnreadableImage, check_file_size, why_unreadable
+from lookalike.data.inputs import load_input, stacked
 from lookalike.errors import LookalikeError
 from lookalike.files import file_digest
 
@@ -24,7 +24,6 @@ Result = TypeVar("Result")
 # Random crops take a part of the picture, so it is decoded larger than the network's input.
 _AUGMENTATION_HEADROOM = 2
 _MOST_BYTES_HELD = 50_000_000  # a larger file's pixels need the memory
-_CROP_SHARE = 0.875  # of the shorter side, as in 224 of 256 pixels
 
 
 class Decoded(NamedTuple):
@@ -52,24 +51,6 @@ def decode(source: ImageSource, preprocessing: Preprocessing, *, to_augment: boo
         raise UnreadableImage(source, why_unreadable(error)) from error
 
 
-def load_input(source: ImageSource, preprocessing: Preprocessing) -> Image.Image:
-    least = preprocessing.image_size / (_CROP_SHARE if preprocessing.resize == "crop" else 1)
-    return resized(source.load(round(least)), preprocessing, crop_share=_CROP_SHARE)
-
-
-def resized(picture: Image.Image, preprocessing: Preprocessing, crop_share: float = 1.0) -> Image.Image:
-    size, method = (preprocessing.image_size,) * 2, Image.Resampling[preprocessing.interpolation.upper()]
-    if preprocessing.resize == "squash":
-        return picture.resize(size, method)
-    if preprocessing.resize == "pad":  # with the colour that normalisation turns into zeros
-        inside = tuple(max(round(size[0] * side / max(picture.size)), 1) for side in picture.size)
-        colour = tuple(round(255 * mean) for mean in preprocessing.mean)
-        return ImageOps.pad(picture.resize((inside[0], inside[1]), method), size, color=colour)
-    side = crop_share * min(picture.size)
-    left, top = ((length - side) / 2 for length in picture.size)
-    return picture.resize(size, method, box=(left, top, left + side, top + side))
-
-
 def augment(pictures: Sequence[Image.Image], augmentation: Augmentation, seed: int) -> list[Image.Image]:
     with _seeded(seed):  # and not on threads, whose order would change the random draws
         changed = list(map(augmentation, pictures))
@@ -82,7 +63,7 @@ def augment(pictures: Sequence[Image.Image], augmentation: Augmentation, seed: i
 
 
 def to_tensor(pictures: Iterable[Image.Image]) -> Tensor:
-    return torch.from_numpy(np.stack([np.asarray(picture) for picture in pictures])).permute(0, 3, 1, 2)
+    return torch.from_numpy(stacked(pictures))
 
 
 def in_threads(function: Callable[[ImageSource], Result], sources: Sequence[ImageSource]) -> list[Result]:

@@ -156,9 +156,7 @@ def _build(description: Any, network: nn.Module | None) -> Encoder:
 
 def _try_out(encoder: Encoder) -> None:
     """Parts that each build may still not fit together."""
-    size = encoder.extractor.backbone.preprocessing.image_size
-    device = next(encoder.parameters(), torch.empty(0)).device
-    signature = encoder.encode(torch.zeros(1, 3, size, size, device=device))
+    signature = encoder.encode(encoder.blank_image())
     if isinstance(signature, Codes) and encoder.head.rule.reads_classes(signature):
         encoder.head.rule.require_fields(signature, as_queries=True)
 

@@ -4,7 +4,6 @@ from torch import Tensor, nn
 
 from lookalike.encoders.encoder import Head
 from lookalike.encoders.transforms import Damping, WeightedParts
-from lookalike.search import Codes
 
 
 class CodeHead(Head):
@@ -35,5 +34,5 @@ class CodeHead(Head):
         # Inputs of about unit size, as a linear layer's start and its learning rate assume.
         return self.balance(self.hasher(self.layers(features) * self.layers.dim**0.5))
 
-    def signatures(self, features: Tensor) -> Codes:
-        return Codes.from_margins(self(features).cpu().numpy(), weighted=self.weighted_bits)
+    def outputs(self, features: Tensor) -> dict[str, Tensor]:
+        return {"margins": self(features)}

@@ -5,7 +5,6 @@ from torch.nn.functional import normalize
 
 from lookalike.encoders.encoder import Head
 from lookalike.encoders.transforms import Projection
-from lookalike.search import Codes, Descriptors, Signatures
 
 
 class DescriptorHead(Head):
@@ -31,8 +30,5 @@ class DescriptorHead(Head):
     def descriptors(self, features: Tensor) -> Tensor:
         return normalize(self.whitening(self.aggregation(features)), dim=-1)
 
-    def signatures(self, features: Tensor) -> Signatures:
-        embeddings = self(features).cpu().numpy()
-        if self.hashing is None:
-            return Descriptors(embeddings)
-        return Codes.from_margins(embeddings, weighted=self.weighted_bits)
+    def outputs(self, features: Tensor) -> dict[str, Tensor]:
+        return {"descriptor" if self.hashing is None else "margins": self(features)}

@@ -1,6 +1,6 @@
 """From images to signatures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 from lookalike.encoders.extractor import Extractor
 from lookalike.errors import LookalikeError
 from lookalike.search import Rule, Signatures
+from lookalike.search.outputs import from_outputs
 
 
 class Head(nn.Module):
@@ -25,8 +26,16 @@ class Head(nn.Module):
         """(batch, size) unit vectors that rank by dot product: what a quantiser compresses."""
         return normalize(self(features), dim=-1)
 
-    def signatures(self, features: Tensor) -> Signatures:
+    def outputs(self, features: Tensor) -> dict[str, Tensor]:
+        """All that a search needs of a query, named as `from_outputs` reads it. An ONNX file ends in these."""
         raise NotImplementedError
+
+    def signatures(self, features: Tensor) -> Signatures:
+        return self._packed(self.outputs(features))
+
+    def _packed(self, outputs: Mapping[str, Tensor]) -> Signatures:
+        arrays = {name: output.cpu().numpy() for name, output in outputs.items()}
+        return from_outputs(arrays, self.weighted_bits, len(self.class_names))
 
     @property
     def rule(self) -> Rule:
@@ -53,6 +62,11 @@ class Encoder(nn.Module):
     @torch.no_grad()
     def encode(self, images: Tensor) -> Signatures:
         return self.signatures(self.extractor(images))
+
+    def blank_image(self) -> Tensor:
+        """A batch of one, to learn the size of what the encoder gives."""
+        side = self.extractor.backbone.preprocessing.image_size
+        return torch.zeros(1, 3, side, side, device=next(self.parameters(), torch.empty(0)).device)
 
     def embeddings(self, features: Tensor) -> Tensor:
         """The head works in float32, so that mixed precision in training does not change a ranking."""

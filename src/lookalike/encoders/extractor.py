@@ -80,8 +80,9 @@ class Extractor(nn.Module):
         device, dtype = images.device.type, self.dtype_on(images.device)
         reduced = dtype != torch.float32
         whole = device != "cpu" or (self.training and not self.backbone.frozen)  # batch norm needs the batch
+        whole = whole or torch.compiler.is_exporting()  # chunks would fix the batch size
         by_chunk = []
-        for chunk in images.split(len(images) if whole else max(1, _CPU_PIXELS_AT_ONCE // images[0, 0].numel())):
+        for chunk in [images] if whole else images.split(max(1, _CPU_PIXELS_AT_ONCE // images.shape[2:].numel())):
             with torch.autocast(device, dtype if reduced else None, enabled=reduced):
                 activations = self.backbone(chunk)
             with torch.autocast(device, enabled=False):

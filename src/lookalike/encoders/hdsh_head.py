@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from lookalike.encoders.encoder import Head
 from lookalike.encoders.hierarchy import Hierarchy
 from lookalike.encoders.transforms import Damping
-from lookalike.search import Codes, Rule
+from lookalike.search import Rule
 
 CLASS_SCALE = 30.0
 
@@ -102,16 +102,14 @@ class HdshHead(Head):
         logits = self.class_logits(features)
         return logits.sigmoid() if self.several_labels else logits.softmax(dim=1)
 
-    def signatures(self, features: Tensor) -> Codes:
+    def outputs(self, features: Tensor) -> dict[str, Tensor]:
         probabilities, classes = self.class_probabilities(features).topk(min(self.max_classes, len(self.class_names)))
-        return Codes.from_margins(
-            self(features).cpu().numpy(),
-            weighted=self.weighted_bits,
-            num_classes=len(self.class_names),
-            classes=classes.cpu().numpy(),
-            probabilities=probabilities.cpu().numpy(),
-            confidence=self._confidence(probabilities[:, 0], features).cpu().numpy(),
-        )
+        return {
+            "margins": self(features),
+            "classes": classes,
+            "probabilities": probabilities,
+            "confidence": self._confidence(probabilities[:, 0], features),
+        }
 
     def _confidence(self, top_probability: Tensor, features: Tensor) -> Tensor:
         """The adaptive rule's c, whose square weighs the classes against the code."""

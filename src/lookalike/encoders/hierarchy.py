@@ -39,9 +39,11 @@ class Hierarchy(nn.Module):
         if len(self.matrix):
             return (probabilities @ self.matrix.T).clamp(max=1)
         lengths = (self.lineages > 0).sum(dim=1).sqrt()
-        by_member = probabilities.new_zeros(len(probabilities), int(self.lineages.max()) + 1)
+        # A lineage's members are numbered from 1, so no number is above the count of all places.
+        by_member = probabilities.new_zeros(probabilities.shape[0], self.lineages.numel() + 1)
         for members in self.lineages.T:
-            by_member.index_add_(1, members, probabilities / lengths * (members > 0))
+            shares = probabilities / lengths * (members > 0)
+            by_member = by_member.scatter_add(1, members.expand_as(shares), shares)
         cosines = sum(by_member[:, members] for members in self.lineages.T) / lengths
         return probabilities.lerp(cosines, self.weight).clamp(max=1)
 

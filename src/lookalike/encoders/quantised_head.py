@@ -1,7 +1,5 @@
 """Heads that compress another head's descriptor to a few bytes. docs/compression.md gives the scores."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -10,7 +8,7 @@ from lookalike.encoders.hdsh_head import HdshHead
 from lookalike.encoders.product_quantiser import ProductQuantiser
 from lookalike.encoders.quantisers import AdditiveQuantiser, Quantiser
 from lookalike.errors import LookalikeError
-from lookalike.search import Quantised
+from lookalike.search import Quantised, Signatures
 
 _LABELS_FOR_EACH_PART = 2
 
@@ -56,8 +54,13 @@ class QuantisedHead(Head):
     def fit(self, rows: Tensor, seed: int = 0) -> None:
         self.quantiser.fit(rows, seed)
 
-    def signatures(self, features: Tensor) -> Quantised:
-        return _packed(**self._fields(features))
+    def outputs(self, features: Tensor) -> dict[str, Tensor]:
+        descriptors = self(features)
+        return {"query": descriptors, "tables": self.quantiser.tables(descriptors)}
+
+    def signatures(self, features: Tensor) -> Signatures:
+        outputs = self.outputs(features)
+        return self._packed(outputs | {"centres": self._centres(features, outputs["query"])})
 
     def rescore(self, scoring: str | None, threshold: float | None) -> None:
         if scoring is not None or threshold is not None:
@@ -66,9 +69,8 @@ class QuantisedHead(Head):
                 "Leave them out."
             )
 
-    def _fields(self, features: Tensor) -> dict[str, Any]:
-        descriptors = self(features)
-        return {"centres": self.quantiser.encode(descriptors), "tables": self.quantiser.tables(descriptors)}
+    def _centres(self, features: Tensor, descriptors: Tensor) -> Tensor:
+        return self.quantiser.encode(descriptors)
 
 
 class WithClass(QuantisedHead):
@@ -100,12 +102,11 @@ class WithClass(QuantisedHead):
         self.caution = caution
         self.least_span = least_span
 
-    def _fields(self, features: Tensor) -> dict[str, Any]:
+    def outputs(self, features: Tensor) -> dict[str, Tensor]:
         probabilities, familiarity = self.head.class_probabilities(features), self._familiarity(features)
         highest, classes = probabilities.max(dim=1)
         wanted = (familiarity**self.caution * highest)[:, None] * _related(self.head, probabilities)
-        return super()._fields(features) | {
-            "num_classes": len(self.class_names),
+        return super().outputs(features) | {
             "classes": classes,
             "probabilities": highest * familiarity**2,
             "class_weights": self.class_weight * (wanted - self.penalty_share),
@@ -142,18 +143,16 @@ class WithLabels(QuantisedHead):
         fading = torch.rand(len(rows), 1, generator=torch.Generator().manual_seed(seed)).sqrt()
         self.labels.fit(torch.cat([probabilities, probabilities * fading.to(rows)]), seed)
 
-    def _fields(self, features: Tensor) -> dict[str, Any]:
-        probabilities = self.head.class_probabilities(features)
-        tables = self.label_weight * self.labels.tables(_related(self.head, probabilities))
-        more = {"centres": self.labels.encode(probabilities), "tables": tables}
-        return {name: torch.cat([parts, more[name]], dim=1) for name, parts in super()._fields(features).items()}
+    def outputs(self, features: Tensor) -> dict[str, Tensor]:
+        outputs = super().outputs(features)
+        tables = self.label_weight * self.labels.tables(_related(self.head, self.head.class_probabilities(features)))
+        return outputs | {"tables": torch.cat([outputs["tables"], tables], dim=1)}
+
+    def _centres(self, features: Tensor, descriptors: Tensor) -> Tensor:
+        labels = self.labels.encode(self.head.class_probabilities(features))
+        return torch.cat([super()._centres(features, descriptors), labels], dim=1)
 
 
 def _related(head: HdshHead, probabilities: Tensor) -> Tensor:
     """Under a hierarchy, a query also wants the classes that are related to its own."""
     return probabilities if head.hierarchy is None else head.hierarchy(probabilities)
-
-
-def _packed(**fields: Any) -> Quantised:
-    fields |= {name: value.cpu().numpy() for name, value in fields.items() if isinstance(value, Tensor)}
-    return Quantised.from_centres(**fields)

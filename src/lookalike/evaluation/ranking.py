@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lookalike.search import Gallery, Hits, Placement, Signatures
+from lookalike.search import Descriptors, Gallery, Hits, Placement, Signatures
+
+EXPANSION_HITS = 5
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,14 @@ class Ranking:
     def of_queries(self, rows: slice) -> "Ranking":
         shortlist = self.shortlist and Hits(self.shortlist.positions[rows], self.shortlist.scores[rows])
         return Ranking(self.gallery, self.queries[rows], shortlist)
+
+    def expanded(self, num_hits: int = EXPANSION_HITS) -> "Ranking":
+        """For descriptors: each query becomes the mean of itself and its best hits."""
+        stored = self.gallery.signatures
+        assert isinstance(self.queries, Descriptors) and isinstance(stored, Descriptors)
+        hits = self.gallery.search(self.queries, num_hits)
+        summed = self.queries.vectors + stored.vectors[hits.positions].sum(axis=1)
+        return Ranking(self.gallery, Descriptors(summed / np.linalg.norm(summed, axis=1, keepdims=True).clip(1e-12)))
 
     def search(self, rows: np.ndarray, k: int) -> Hits:
         """The best `k` hits of the queries in these rows."""

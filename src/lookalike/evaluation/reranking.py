@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from lookalike.data.images import ImageSource
-from lookalike.data.pixels import decode, load_input, to_tensor
+from lookalike.data.inputs import load_input
+from lookalike.data.pixels import decode, to_tensor
 from lookalike.data.records import Records
 from lookalike.data.truth import Task
 from lookalike.encoders.descriptor_head import DescriptorHead
@@ -16,7 +17,7 @@ from lookalike.encoders.encoder import Encoder
 from lookalike.encoders.extractor import Extractor
 from lookalike.encoders.readouts import BaseRegions, Pooled
 from lookalike.errors import LookalikeError, require_choice, require_count
-from lookalike.evaluation.ranking import Ranking
+from lookalike.evaluation.ranking import EXPANSION_HITS, Ranking
 from lookalike.features.cache import FeatureCache, can_be_cached
 from lookalike.maths.regions import best_mix_cosine
 from lookalike.processes import joined_arrays, own_share
@@ -68,17 +69,13 @@ class QueryExpansion(Reranker):
     A query that is in the gallery is one of those hits.
     """
 
-    num_hits: int = 5
+    num_hits: int = EXPANSION_HITS
 
     def __post_init__(self) -> None:
         require_count("rerank.num_hits", self.num_hits)
 
     def __call__(self, ranking: Ranking, encoder: Encoder, pictures: Pictures) -> Ranking:
-        queries, stored = ranking.queries, ranking.gallery.signatures
-        assert isinstance(queries, Descriptors) and isinstance(stored, Descriptors)
-        hits = ranking.gallery.search(queries, self.num_hits)
-        summed = torch.from_numpy(queries.vectors + stored.vectors[hits.positions].sum(axis=1))
-        return Ranking(ranking.gallery, Descriptors(torch.nn.functional.normalize(summed).numpy()))
+        return ranking.expanded(self.num_hits)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from lookalike.data.images import ImageSource, UnreadableImage
 
-THUMBNAIL_SIZE = 160
+THUMBNAIL_SIZE, LARGE_THUMBNAIL_SIZE = 160, 400
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,13 @@ class Strip:
     hits: Sequence[Tile]
 
 
-def thumbnail(source: ImageSource) -> Image.Image | None:
+def thumbnail(source: ImageSource, size: int = THUMBNAIL_SIZE) -> Image.Image | None:
     """None where the file has gone: a page is still worth having without one picture."""
     try:
-        picture = source.load(THUMBNAIL_SIZE)
+        picture = source.load(size)
     except UnreadableImage:
         return None
-    picture.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+    picture.thumbnail((size, size))
     picture.info.clear()  # a page may be shared, and metadata may say where a photo was taken
     return picture
 

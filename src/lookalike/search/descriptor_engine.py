@@ -18,8 +18,11 @@ _BLOCK_ELEMENTS = 2**17  # of the float64 arrays that should stay in the cache
 
 
 class DescriptorEngine:
-    def __init__(self, descriptors: Descriptors) -> None:
+    """With `rows`, the gallery's position i is the descriptor at `rows[i]`."""
+
+    def __init__(self, descriptors: Descriptors, rows: np.ndarray | None = None) -> None:
         self._vectors = descriptors.vectors
+        self._rows = rows
         self._longest = float(_norms(self._vectors).max(initial=0))
         self.queries_at_once = min(max(SCORES_AT_ONCE // max(len(descriptors), 1), 1), 128)
 
@@ -39,7 +42,7 @@ class DescriptorEngine:
             yield place(ladder.buckets(scores), ladder.num_buckets, wanted)
 
     def count_candidates(self, queries: Descriptors) -> list[int]:
-        return [len(self._vectors)] * len(queries)
+        return [len(self._vectors if self._rows is None else self._rows)] * len(queries)
 
     def _shortlists(self, queries: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each query, rising positions that include its best k, and their scores."""
@@ -50,9 +53,13 @@ class DescriptorEngine:
             return
         # The k-th rough score may be too high and another too low, each by the error.
         margins = 2 * self._error_bounds(queries, np.float32)
-        for row, rough in enumerate(queries @ self._vectors.T):
+        for row, rough in enumerate(self._by_position(queries @ self._vectors.T)):
             shortlist = np.flatnonzero(rough >= _kth_largest(rough, k) - margins[row])
-            yield shortlist, _dot_products(queries, self._vectors, np.full_like(shortlist, row), shortlist)
+            stored = shortlist if self._rows is None else self._rows[shortlist]
+            yield shortlist, _dot_products(queries, self._vectors, np.full_like(shortlist, row), stored)
+
+    def _by_position(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self._rows is None else scores.take(self._rows, axis=1)
 
     def _all_scores(self, queries: np.ndarray) -> np.ndarray:
         """float32 (Q, N)."""
@@ -68,7 +75,7 @@ class DescriptorEngine:
             unsure = np.flatnonzero(rounded != (products - errors).astype(np.float32))
             rows, columns = np.divmod(unsure, len(block))
             rounded[rows, columns] = _dot_products(queries, block, rows, columns)
-        return scores
+        return self._by_position(scores)
 
     def _error_bounds(self, queries: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
         """For each query, how far two sums of a dot product in this precision can be apart."""

@@ -14,6 +14,8 @@ from lookalike.search.rules import Rule
 from lookalike.search.signatures import Codes, Descriptors, Quantised, Signatures
 from lookalike.search.threads import available_cores, map_lazily
 
+_MOST_SHARE_COPIED = 1 / 8  # more descriptors than that are ranked where they lie, as in a mapped file
+
 
 class _Engine(Protocol):
     """Answers for a chunk of queries that `Gallery` has checked, with k from 1 to the gallery's size."""
@@ -36,29 +38,47 @@ class Gallery:
         signatures: of the images. Their arrays must not change afterwards.
         rule: how codes are scored, by default `hash`. Descriptors and quantised signatures have one score each.
         threads: by default one for each core that this process may use.
+        among: the only positions to rank. Of equal scores, the one that is earlier here comes first.
     """
 
-    def __init__(self, signatures: Signatures, rule: Rule | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        signatures: Signatures,
+        rule: Rule | None = None,
+        threads: int | None = None,
+        among: np.ndarray | None = None,
+    ) -> None:
         self.signatures = signatures.stored()
+        self._among = among
         self.rule = rule or Rule()
         self.threads = available_cores() if threads is None else threads
         require_count("threads", self.threads)
-        self._engine: _Engine
-        if isinstance(self.signatures, Descriptors):
-            self._engine = DescriptorEngine(self.signatures)
-        elif isinstance(self.signatures, Quantised):
+        self._engine = self._make_engine()
+
+    def _make_engine(self) -> _Engine:
+        signatures, among = self.signatures, self._among
+        if isinstance(signatures, Descriptors) and len(self) > _MOST_SHARE_COPIED * len(signatures):
+            return DescriptorEngine(signatures, among)
+        signatures = signatures if among is None else signatures[among]
+        if isinstance(signatures, Descriptors):
+            return DescriptorEngine(signatures)
+        if isinstance(signatures, Quantised):
             from lookalike.search.quantised_engine import QuantisedEngine
 
-            self._engine = QuantisedEngine(self.signatures)
-        else:
-            from lookalike.search.code_engine import CodeEngine  # importing numba takes a moment
+            return QuantisedEngine(signatures)
+        from lookalike.search.code_engine import CodeEngine  # importing numba takes a moment
 
-            if self.rule.reads_classes(self.signatures):
-                self.rule.require_fields(self.signatures, as_queries=False)
-            self._engine = CodeEngine(self.signatures, self.rule)
+        if self.rule.reads_classes(signatures):
+            self.rule.require_fields(signatures, as_queries=False)
+        return CodeEngine(signatures, self.rule)
 
     def __len__(self) -> int:
-        return len(self.signatures)
+        return len(self.signatures if self._among is None else self._among)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Those that are ranked."""
+        return np.arange(len(self)) if self._among is None else self._among
 
     def search(self, queries: Signatures, k: int) -> Hits:
         """Each query's best min(k, N) images. Scores are float32 for descriptors, and otherwise float64."""
@@ -69,10 +89,11 @@ class Gallery:
             shape, dtype = (len(queries), k), np.float32 if isinstance(queries, Descriptors) else np.float64
             return Hits(np.empty(shape, np.int64), np.empty(shape, dtype))
         if len(queries) <= self._engine.queries_at_once:
-            return self._engine.search(queries, k, self.threads)
-        chunks = self._chunks(queries)
-        parts = map_lazily(lambda chunk: self._engine.search(chunk, k, 1), chunks, self.threads)
-        return Hits(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+            positions, scores = self._engine.search(queries, k, self.threads)
+        else:
+            parts = map_lazily(lambda chunk: self._engine.search(chunk, k, 1), self._chunks(queries), self.threads)
+            positions, scores = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        return Hits(positions if self._among is None else self._among[positions], scores)
 
     def locate(self, queries: Signatures, targets: Iterable[np.ndarray]) -> Iterator[Placement]:
         """For each query, where its targets (gallery positions) stand in its ranking of the whole gallery.
@@ -81,6 +102,9 @@ class Gallery:
         """
         self._check(queries)
         remaining = (np.array(positions, np.int64) for positions in targets)
+        if self._among is not None:
+            order = np.argsort(self._among)
+            remaining = (order[self._among.searchsorted(positions, sorter=order)] for positions in remaining)
         jobs = ((chunk, list(islice(remaining, len(chunk)))) for chunk in self._chunks(queries))
         return chain.from_iterable(map_lazily(lambda job: list(self._engine.locate(*job)), jobs, self.threads))
 

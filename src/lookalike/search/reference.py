@@ -26,7 +26,7 @@ def class_similarity(query: Codes, gallery: Codes, rule: Rule) -> np.ndarray:
     if query.classes is None or query.probabilities is None or gallery.classes is None:
         return np.zeros(len(gallery))
     classes, probabilities = rule.spread(query.classes, query.probabilities)
-    by_class = np.zeros(2**16)
+    by_class = np.zeros(int(gallery.classes.max(initial=classes.max())) + 1)
     by_class[classes[0]] = probabilities[0]
     terms = by_class[gallery.classes] * gallery.probabilities
     return np.where(terms >= rule.threshold, terms, 0).sum(axis=1)

@@ -1,0 +1,198 @@
+"""Searching a snapshot of an index. Where the encoder has been exported, this imports no torch."""
+
+import hashlib
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from numbers import Real
+from pathlib import Path
+
+import numpy as np
+
+from lookalike.collection.catalogue import DIGEST_LENGTH, Entry
+from lookalike.collection.damage import FOREIGN_SIGNATURES, damaged
+from lookalike.collection.filters import Filter, Where, make_filter
+from lookalike.collection.hits import Hit
+from lookalike.collection.signature_file import SignatureFile, stored_classes
+from lookalike.collection.snapshot import Snapshot
+from lookalike.data.images import ImageSource
+from lookalike.data.inputs import load_input, stacked
+from lookalike.errors import LookalikeError, require_choice, require_count
+from lookalike.evaluation.ranking import Ranking
+from lookalike.files import file_digest
+from lookalike.search import Descriptors, Gallery, Signatures, concatenate, reference
+from lookalike.search.threads import map_lazily
+
+RERANKINGS = ("aqe", "qam", "qam_channels")
+
+_GALLERIES_KEPT = 4
+_QUERIES_AT_ONCE = 256
+
+Query = ImageSource | np.ndarray
+
+
+@dataclass(frozen=True)
+class Options:
+    k: int = 10
+    where: Where | None = None
+    min_score: float | None = None
+    one_per_label: bool = False
+    rerank: str | None = None
+
+    def __post_init__(self) -> None:
+        require_count("k", self.k)
+        if self.rerank is not None:
+            require_choice("rerank", self.rerank, RERANKINGS)
+        score = self.min_score
+        if score is not None and (isinstance(score, bool) or not isinstance(score, Real) or math.isnan(score)):
+            raise LookalikeError(f"min_score={score} does not work: give a number. `lookalike info` suggests one.")
+
+
+class Searcher:
+    """Threads may share it."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._galleries: dict[Filter, Gallery] = {}
+        self._lock = threading.Lock()
+
+    def search(self, queries: Sequence[Query], options: Options) -> list[list[Hit]]:
+        gallery = self.gallery(options.where)
+        if options.rerank and not isinstance(gallery.signatures, Descriptors):
+            raise LookalikeError("Re-ranking needs float descriptors, and this model gives codes. Leave rerank out.")
+        answers, encoded = [], self.encode(queries)
+        for start in range(0, len(queries), _QUERIES_AT_ONCE):
+            part = queries[start : start + _QUERIES_AT_ONCE]
+            ranking = Ranking(gallery, concatenate(list(islice(encoded, len(part)))))
+            ranking = self._reranked(ranking, part, options.rerank) if options.rerank and len(gallery) else ranking
+            positions, scores = ranking.search(np.arange(len(part)), options.k)
+            for row, query in enumerate(part):
+                best = dict(zip(positions[row].tolist(), scores[row].tolist(), strict=True))
+                answers.append(self._answer(ranking.of_queries(slice(row, row + 1)), query, best, options))
+        return answers
+
+    def encode(self, queries: Sequence[Query]) -> Iterator[Signatures]:
+        """One at a time, so that a query's hits do not depend on the others. The next is decoded meanwhile."""
+        encoder, stored = self.snapshot.encoder.for_queries, self.snapshot.header.signatures
+
+        def decoded(query: Query) -> np.ndarray:
+            return query if isinstance(query, np.ndarray) else stacked([load_input(query, encoder.card.preprocessing)])
+
+        for query, array in zip(queries, map_lazily(decoded, queries, 1 + (len(queries) > 1)), strict=True):
+            signature = self._from_row(array) if query is array else encoder.queries(array)
+            if SignatureFile.like(signature, stored.name) != stored:
+                raise damaged(self.snapshot.catalogue.index, FOREIGN_SIGNATURES)
+            yield signature
+
+    def gallery(self, where: Where | None = None) -> Gallery:
+        """Of the photos that match. Its positions are their ids."""
+        wanted = make_filter(where, self.snapshot.catalogue.state.columns)
+        with self._lock:
+            gallery = self._galleries.pop(wanted, None)
+            self._galleries[wanted] = gallery = self._make_gallery(wanted) if gallery is None else gallery
+            for unused in [other for other in self._galleries if other][:-_GALLERIES_KEPT]:
+                del self._galleries[unused]
+            return gallery
+
+    def _make_gallery(self, wanted: Filter) -> Gallery:
+        snapshot, card = self.snapshot, self.snapshot.encoder.for_queries.card
+        classes = stored_classes(snapshot.signatures)
+        if classes is not None and classes.max(initial=0) >= len(card.class_names):  # the kernels check no bounds
+            raise damaged(snapshot.catalogue.index, FOREIGN_SIGNATURES)
+        ids = snapshot.catalogue.ids(dict(wanted))
+        try:
+            return Gallery(snapshot.signatures, card.rule, among=ids)
+        except LookalikeError as error:
+            raise damaged(snapshot.catalogue.index, FOREIGN_SIGNATURES) from error
+
+    def _from_row(self, row: np.ndarray) -> Descriptors:
+        stored = self.snapshot.signatures
+        if not isinstance(stored, Descriptors):
+            raise LookalikeError("Only an index of float descriptors takes a row as a query. Give the picture itself.")
+        dim = stored.vectors.shape[1]
+        if row.dtype.kind != "f" or row.shape not in ((dim,), (1, dim)):
+            raise LookalikeError(
+                f"The query is an ndarray of {row.dtype} {row.shape}, and this index takes a row of {dim} floats. "
+                "Give a picture, or a row of lookalike.load(INDEX).encode, loaded after the last update."
+            )
+        if not 0 < (length := float(np.linalg.norm(row.astype(np.float64)))) < math.inf:
+            raise LookalikeError("The query's row is all zeros, or not finite. Give a row that encode gave.")
+        return Descriptors((row if abs(length - 1) < 1e-4 else row / length).astype(np.float32).reshape(1, dim))
+
+    def _reranked(self, ranking: Ranking, queries: Sequence[Query], rerank: str) -> Ranking:
+        if rerank == "aqe":
+            return ranking.expanded()
+        from lookalike.evaluation.reranking import RERANKERS, Pictures  # these look at the regions' features, in torch
+
+        if len(sources := [query for query in queries if isinstance(query, ImageSource)]) < len(queries):
+            raise LookalikeError(f"rerank={rerank} looks at the query's regions. Give the picture, not its row.")
+        snapshot, encoder = self.snapshot, self.snapshot.encoder.on_best_device
+        RERANKERS[rerank].check(encoder)
+
+        def photo(row: int) -> ImageSource:
+            return ImageSource(snapshot.photos / snapshot.catalogue.entries([row])[0].name)
+
+        return RERANKERS[rerank](ranking, encoder, Pictures(sources, photo, cached=False))
+
+    def _answer(self, ranking: Ranking, query: Query, best: dict[int, float], options: Options) -> list[Hit]:
+        """`ranking` is this query's alone, and `best` are its first k scores, by id."""
+        least, depth = -math.inf if options.min_score is None else options.min_score, options.k
+        own = self._own_file(ranking, query, next(iter(best.values()))) if best else {}
+        while True:
+            scores = {row: score for row, score in (own | best).items() if score >= least}
+            entries = self.snapshot.catalogue.entries(scores)
+            entries = _first_of_each_label(entries) if options.one_per_label else entries
+            if len(entries) >= options.k or len(scores) < depth:
+                return self._hits(ranking, entries[: options.k], scores)
+            depth *= 8
+            best = dict(zip(*(part[0].tolist() for part in ranking.search(np.arange(1), depth)), strict=True))
+
+    def _own_file(self, ranking: Ranking, query: Query, best_score: float) -> dict[int, float]:
+        """The query's own file or, failing that, a copy leads where it ties for first: photos can share a code."""
+        content = query.content if isinstance(query, ImageSource) and not query.box else None
+        if not isinstance(content, Path | bytes) or ranking.shortlist is not None:
+            return {}
+        digest = file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+        gallery, photos = ranking.gallery, self.snapshot.photos
+        copies = [
+            copy
+            for copy in self.snapshot.catalogue.copies(digest[:DIGEST_LENGTH].encode())
+            if copy.id in gallery.positions
+        ]
+        if isinstance(content, Path):
+            copies = [copy for copy in copies if (photos / copy.name).resolve() == content.resolve()] or copies
+        if copies and reference.scores(ranking.queries, gallery.signatures[[copies[0].id]], gallery.rule) == best_score:
+            return {copies[0].id: best_score}
+        return {}
+
+    def _hits(self, ranking: Ranking, entries: list[Entry], scores: dict[int, float]) -> list[Hit]:
+        ids, parts = np.array([entry.id for entry in entries], np.int64), [()] * len(entries)
+        classes = stored_classes(self.snapshot.signatures[ids])
+        if entries and classes is not None and not isinstance(ranking.queries, Descriptors):
+            names = self.snapshot.encoder.for_queries.card.class_names
+            by_code, by_class = ranking.gallery.explain(ranking.queries, ids)
+            parts = list(zip(by_code.tolist(), by_class.tolist(), (names[at] for at in classes[:, 0]), strict=True))  # type: ignore[arg-type]
+        return [
+            Hit(
+                self.snapshot.photos / entry.name,
+                entry.name,
+                ", ".join(entry.labels) or None,
+                scores[entry.id],
+                *explanation,
+                labels=entry.labels,
+                fields=entry.fields,
+            )
+            for entry, explanation in zip(entries, parts, strict=True)
+        ]
+
+
+def _first_of_each_label(entries: list[Entry]) -> list[Entry]:
+    met: set[str] = set()
+    firsts = []
+    for entry in entries:
+        if not entry.labels or not met.issuperset(entry.labels):
+            firsts.append(entry)
+            met.update(entry.labels)
+    return firsts

@@ -1,0 +1,51 @@
+"""What a search must know of an encoder, besides its network. An ONNX file carries it as JSON."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Protocol, Self
+
+import numpy as np
+
+from lookalike.maths.hierarchy import ClassSimilarity
+from lookalike.preprocessing import Preprocessing
+from lookalike.search import Rule, Signatures
+
+if TYPE_CHECKING:
+    from lookalike.encoders.encoder import Encoder
+
+METADATA_KEY = "lookalike"
+
+
+@dataclass(frozen=True)
+class Card:
+    preprocessing: Preprocessing
+    class_names: Sequence[str]
+    weighted_bits: bool
+    rule: Rule
+
+    @classmethod
+    def of(cls, encoder: "Encoder") -> Self:
+        head = encoder.head
+        return cls(encoder.extractor.backbone.preprocessing, list(head.class_names), head.weighted_bits, head.rule)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), default=np.ndarray.tolist)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        card = json.loads(text)
+        similarity = card["rule"].pop("class_similarity")
+        if isinstance(similarity, dict):
+            similarity = ClassSimilarity(np.array(similarity["lineages"], np.int64), similarity["weight"])
+        elif similarity is not None:
+            similarity = np.array(similarity, np.float32)
+        rule = Rule(**card["rule"], class_similarity=similarity)
+        return cls(Preprocessing(**card["preprocessing"]), card["class_names"], card["weighted_bits"], rule)
+
+
+class QueryEncoder(Protocol):
+    card: Card
+
+    def queries(self, images: np.ndarray) -> Signatures:
+        """Of uint8 (batch, 3, size, size) images."""

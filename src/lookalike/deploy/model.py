@@ -1,0 +1,66 @@
+"""A trained encoder in torch, for pictures as users have them."""
+
+import os
+from collections.abc import Iterable
+from itertools import islice
+
+import numpy as np
+import torch
+from PIL import Image
+
+from lookalike.data.inputs import Picture, load_input, source_of
+from lookalike.data.pixels import in_threads, to_tensor
+from lookalike.deploy.card import Card
+from lookalike.encoders.encoder import Encoder
+from lookalike.encoders.quantised_head import QuantisedHead
+from lookalike.errors import LookalikeError, require_count
+from lookalike.search import Signatures
+
+
+class Model:
+    """What [`load`][lookalike.load] gives: an encoder on a device.
+
+    Example:
+        ```python
+        rows = load("runs/small/model.ckpt").encode(["query.jpg"])
+        ```
+    """
+
+    def __init__(self, encoder: Encoder, device: torch.device) -> None:
+        self._encoder = encoder.to(device)
+        self._device = device
+        self.card = Card.of(encoder)
+
+    def encode(self, images: Iterable[Picture] | Picture, batch_size: int = 32) -> np.ndarray:
+        """A row for each image, in the order given. One that cannot be read is named in a `LookalikeError`.
+
+        Args:
+            images: paths, bytes or PIL images. One alone gives one row.
+
+        Returns:
+            Unit float32 vectors for a descriptor, packed uint8 bits for a Hamming code, and the float32 query for a
+                model with `model.bytes`.
+        """
+        require_count("batch_size", batch_size)
+        if isinstance(images, str | os.PathLike | bytes | Image.Image):
+            images = [images]
+        if not isinstance(images, Iterable):
+            raise LookalikeError(f"encode takes paths, bytes or PIL images, not a {type(images).__name__}.")
+        sources = (source_of(image, f"images[{place}]") for place, image in enumerate(images))
+        rows, preprocessing = [], self.card.preprocessing
+        while batch := list(islice(sources, batch_size)):
+            rows.append(self._rows(to_tensor(in_threads(lambda source: load_input(source, preprocessing), batch))))
+        if not rows:
+            return self._rows(self._encoder.blank_image())[:0]
+        return np.concatenate(rows)
+
+    def queries(self, images: np.ndarray) -> Signatures:
+        return self._encoder.encode(torch.from_numpy(images).to(self._device))
+
+    @torch.no_grad()
+    def _rows(self, images: torch.Tensor) -> np.ndarray:
+        encoder = self._encoder
+        features = encoder.extractor(images.to(self._device))
+        if isinstance(encoder.head, QuantisedHead):
+            return encoder.embeddings(features).cpu().numpy()
+        return next(iter(encoder.signatures(features).arrays().values()))

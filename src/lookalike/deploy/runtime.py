@@ -1,0 +1,49 @@
+"""An exported encoder, run by ONNX Runtime on the CPU. Imports no torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from lookalike.deploy.card import METADATA_KEY, Card
+from lookalike.errors import first_line
+from lookalike.search import Signatures
+from lookalike.search.outputs import from_outputs
+from lookalike.search.threads import available_cores
+
+
+class Graph:
+    """One ONNX file, or its content. Damage is a ValueError."""
+
+    def __init__(self, file: Path | bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = available_cores()
+        options.log_severity_level = 4  # errors are raised anyway
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # ranking needs the cores next
+        # ONNX Runtime takes no path that is not UTF-8.
+        model = file if isinstance(file, bytes) else str(file) if str(file).isprintable() else file.read_bytes()
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+        except Exception as error:  # each of its kinds derives from Exception alone
+            raise ValueError(first_line(error)) from error
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+
+    def __call__(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+        outputs = self._session.run(None, {self._session.get_inputs()[0].name: batch})
+        return {about.name: output for about, output in zip(self._session.get_outputs(), outputs, strict=True)}
+
+
+class OnnxEncoder:
+    """`graphs` are the whole encoder, or its extractor and then its head."""
+
+    def __init__(self, graphs: Sequence[Graph]) -> None:
+        self.graphs = graphs
+        self.card = Card.from_json(graphs[-1].metadata[METADATA_KEY])
+
+    def outputs(self, images: np.ndarray) -> dict[str, np.ndarray]:
+        *extractor, head = self.graphs
+        return head(extractor[0](images)["features"] if extractor else images)
+
+    def queries(self, images: np.ndarray) -> Signatures:
+        return from_outputs(self.outputs(images), self.card.weighted_bits, len(self.card.class_names))

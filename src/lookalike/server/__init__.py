@@ -1,0 +1,1 @@
+"""The read-only search server and its page."""

@@ -1,0 +1,49 @@
+"""How much the server takes on."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fastapi import HTTPException, Request
+from starlette.requests import ClientDisconnect
+
+MOST_BODY_BYTES = 25_000_000
+MOST_PIXELS = 65_000_000
+MOST_REQUESTS = 32
+MOST_HITS = 1000
+SECONDS_FOR_A_BODY = 30
+
+
+class Admission:
+    """Counts the requests that are waiting or at work. Only the event loop touches it."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        if self.count >= MOST_REQUESTS:
+            raise HTTPException(503, f"{MOST_REQUESTS} requests are waiting. Try again shortly.", {"Retry-After": "1"})
+        self.count += 1
+        try:
+            yield
+        finally:
+            self.count -= 1
+
+
+async def read_body(request: Request) -> bytes:
+    too_large = HTTPException(413, f"The body is over the limit of {MOST_BODY_BYTES / 1e6:g} MB. Send a smaller image.")
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise HTTPException(415, "The body is a form. Send the image itself, as curl --data-binary @photo.jpg does.")
+    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(SECONDS_FOR_A_BODY):
+            async for part in request.stream():
+                body += part
+                if len(body) > MOST_BODY_BYTES:
+                    raise too_large
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"The body did not arrive within {SECONDS_FOR_A_BODY} seconds.") from None
+    return bytes(body)
