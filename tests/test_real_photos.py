@@ -30,7 +30,10 @@ def test_the_default_index_finds_ukbenchs_groups_in_any_orientation(lookalike, r
 
 @pytest.mark.usefixtures("real_data")
 def test_the_demo_scores_each_method_well_above_chance(lookalike):
-    assert "demonstration, not a benchmark" in lookalike("demo").out
+    said = lookalike("demo").out
+    assert "demonstration, not a benchmark" in said
+    assert said.endswith(" serve runs/demo/demo.index\n")
+    assert len(PhotoIndex("runs/demo/demo.index")) == 232
     models = ["hdsh", "hdsh_bytes", "spoc"]
     assert [row["method"] for row in read_csv("runs/demo/report.csv")] == models
     for model in models:

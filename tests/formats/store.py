@@ -8,6 +8,7 @@ Never make a released format's sample again: its use is that an old release wrot
 import contextlib
 import json
 import shutil
+import sqlite3
 import sys
 import tempfile
 from dataclasses import asdict
@@ -44,8 +45,8 @@ def in_float32():
     return mock.patch("lookalike.encoders.extractor._has_bfloat16", return_value=False)
 
 
-def hits(index):
-    return [asdict(hit) | {"path": None} for hit in PhotoIndex(index).search(QUERY, k=5)]
+def hits(index, k=5):
+    return [asdict(hit) | {"path": None} for hit in PhotoIndex(index).search(QUERY, k)]
 
 
 def write_tiny_backbone(folder):
@@ -68,9 +69,12 @@ def write_sample():
         assert not dispatch(["train", model, *options, *backbone, *QUICK, *data, f"output_dir={name}"])
         update_index("photos", f"sample/{name}", checkpoint=f"{name}/model.ckpt")
     update_index("photos", "sample/compressed", checkpoint="gem/model.ckpt", bytes=16)
+    PhotoIndex("sample/csq").add("photos/coffee/01.jpg", "cup", {"sku": "7"})
+    PhotoIndex("sample/csq").remove("coffee/02.jpg")
     headers = sorted(Path("sample").glob("*/index.json"))
-    for header in headers:
-        header.write_text(header.read_text().replace(str(Path.cwd()), ""))
+    for catalogue in Path("sample").glob("*/*.sqlite"):  # the scratch folder is no part of the sample
+        with contextlib.closing(sqlite3.connect(catalogue)) as database:
+            database.executescript("UPDATE state SET json = json_set(json, '$.photos', '/photos'); VACUUM")
     Path("sample/hits.json").write_text(json.dumps({header.parent.name: hits(header.parent) for header in headers}))
     for name in ("model.ckpt", "metrics.json"):
         shutil.copy(f"hdsh/{name}", "sample")

@@ -1,15 +1,20 @@
 """What earlier releases stored still opens, whole. `store.py` makes the sample of a new format."""
 
 import json
+import multiprocessing
+import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from formats.store import hits, in_float32
 from support import crop, folder_data, metrics, save
 
-from lookalike import update_index
+from lookalike import LookalikeError, PhotoIndex, update_index
 from lookalike.collection import snapshot
+from lookalike.collection.change import Change
+from lookalike.collection.store import IndexStore
 from lookalike.encoders import checkpoint
 
 VERSIONS = range(1, max(snapshot.FORMAT_VERSION, checkpoint.FORMAT_VERSION) + 1)
@@ -38,3 +43,53 @@ def test_a_stored_index_is_updated_without_encoding_it_again():
 def test_a_stored_checkpoint_scores_as_it_did_then(lookalike):
     lookalike("eval", "checkpoint=model.ckpt", *folder_data("photos"), "output_dir=again")
     assert metrics("again")["map"] == pytest.approx(metrics(".")["map"], abs=2e-3)
+
+
+@pytest.fixture
+def format_1(lookalike):
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"))
+    with in_float32():
+        yield json.loads(Path("hits.json").read_text())
+
+
+def version(index):
+    return json.loads(Path(index, "index.json").read_text())["format_version"]
+
+
+def test_format_1_is_only_read_by_a_search_and_migrates_whole(format_1):
+    for model in format_1:
+        before = hits(model, k=100)
+        assert version(model) == 1
+        assert update_index("photos", model).encoded == 0
+        assert (version(model), hits(model, k=100)) == (2, before)
+        assert not list(Path(model).glob("*.npz"))
+
+
+@pytest.mark.parametrize("step", ["append", "_write_header", "remove_leftovers"])
+def test_format_1_stays_readable_if_its_migration_is_killed(format_1, monkeypatch, step):
+    index, expected = PhotoIndex("hdsh"), hits("hdsh")
+    with monkeypatch.context() as patch:
+        patch.setattr(Change if step == "append" else IndexStore, step, lambda *_, **__: os.kill(os.getpid(), 9))
+        writer = multiprocessing.get_context("fork").Process(target=index.remove, args=[expected[0]["name"]])
+        writer.start()
+        writer.join()
+    assert (writer.exitcode, version("hdsh"), hits("hdsh")) == (-9, 1 + (step == "remove_leftovers"), expected)
+    index.remove(expected[0]["name"])
+    assert hits("hdsh")[:4] == expected[1:]
+
+
+@pytest.mark.usefixtures("format_1")
+def test_format_1_that_holds_nonsense_is_called_damaged():
+    (file,) = Path("gem").glob("photos-*")
+    whole = dict(np.load(file))
+    for change in (
+        {"names": np.arange(40)},
+        {"stamps": np.arange(40)},
+        {"digests": np.zeros_like(whole["digests"])},
+        {"features": whole["vectors"][:2]},
+        {"vectors": whole["vectors"] * np.nan},
+        {name: array[:0] for name, array in whole.items()},
+    ):
+        np.savez(file, **whole | change)
+        with pytest.raises(LookalikeError, match="is damaged"):
+            hits("gem")

@@ -1,6 +1,8 @@
 """The commands around experiments, other than `train` and `eval` themselves."""
 
 import shlex
+import shutil
+import sys
 from pathlib import Path
 
 from lookalike.data.sources import SOURCES
@@ -9,8 +11,17 @@ from lookalike.terminal import note, say
 
 def demo(folder: Path) -> int:
     from lookalike.cli.experiments import run
+    from lookalike.collection.update import update_index
+    from lookalike.data.readers.demo import demo_folder
 
-    return run("train", ["-m", "model=hdsh_bytes,hdsh,spoc", "data=demo", f"output_dir={folder}"])
+    if status := run("train", ["-m", "model=hdsh_bytes,hdsh,spoc", "data=demo", f"output_dir={folder}"]):
+        return status
+    index = folder / "demo.index"
+    note("Indexing the demo's photos with HDSH in 16 bytes.")
+    update_index(demo_folder(), index, checkpoint=folder / "model-hdsh_bytes/model.ckpt", force=True)
+    program = "lookalike" if shutil.which("lookalike") else sys.argv[0]  # `make demo` activates no environment
+    say(f"\nTo search the demo's photos in your browser:\n{shlex.join([program, 'serve', str(index)])}")
+    return 0
 
 
 def report(folder: Path) -> None:

@@ -223,11 +223,15 @@ def ties(names: Sequence[str]) -> list[int]:
     return [key - 2**63 for key in shuffle_keys(name_array(names)).tolist()]
 
 
-def with_fields(fields: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
-    """A given value takes the place of that column's, however it is spelt. An empty one clears it."""
+def overruled(fields: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """A given value takes the place of that column's, however it is spelt."""
     replaced = set(map(plain, given))
-    others = {column: value for column, value in fields.items() if plain(column) not in replaced}
-    return others | {column: value for column, value in given.items() if value}
+    return {column: value for column, value in fields.items() if plain(column) not in replaced} | dict(given)
+
+
+def with_fields(fields: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """An empty value clears its column."""
+    return {column: value for column, value in overruled(fields, given).items() if value}
 
 
 def as_cell(text: str) -> bytes:

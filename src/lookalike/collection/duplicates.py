@@ -6,23 +6,19 @@ is made to give different photos of one thing the same signature, and may give a
 
 import functools
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from lookalike.collection.pixels import are_copies, area, load_for_comparing, sketch
+from lookalike.collection.neighbours import clusters
+from lookalike.collection.pixels import SKETCH_LENGTH, are_copies, area, load_for_comparing, sketch
 from lookalike.data.decoders import gate, open_image
 from lookalike.data.images import UnreadableImage, why_unreadable
 from lookalike.files import file_digest
-from lookalike.search import Descriptors, Gallery
-from lookalike.search.threads import available_cores
+from lookalike.search.threads import available_cores, map_lazily
 from lookalike.terminal import progress_bar
 
-_NEIGHBOURS = 10
 _GROUPS_TRIED = 3
 
 
@@ -38,10 +34,15 @@ class _Group:
     finest: Path  # newcomers must match this one, so that no blurred copy joins two pictures
 
 
+def sketch_cosine(similarity: float) -> float:
+    """The least that two copies' sketches have: 0.995 by default, less the rounding of float32."""
+    return 1 - (1 - similarity) ** 2 / 18 - 1e-5
+
+
 def find_duplicates(paths: Iterable[Path], similarity: float) -> Duplicates:
     """Tiny sketches gather the files that may be copies, and their pixels decide."""
     skipped: dict[str, str] = {}
-    least_cosine = 1 - (1 - similarity) ** 2 / 18 - 1e-5  # 0.995 by default; less the rounding of float32
+    least_cosine = sketch_cosine(similarity)
 
     def sketch_or_skip(path: Path) -> np.ndarray | None:
         try:
@@ -53,13 +54,13 @@ def find_duplicates(paths: Iterable[Path], similarity: float) -> Duplicates:
     def split(rows: np.ndarray) -> list[list[Path]]:
         return _split([files[row] for row in rows], sketches[rows], similarity, least_cosine)
 
-    with ThreadPoolExecutor(available_cores()) as threads, progress_bar() as bar:
+    with progress_bar() as bar:
         files = _distinct_files(paths, skipped)
-        outcomes = list(bar.track(threads.map(sketch_or_skip, files), len(files), description="Reading"))
+        outcomes = bar.track(map_lazily(sketch_or_skip, files, available_cores()), len(files), description="Reading")
+        sketches = np.fromiter((each for each in outcomes if each is not None), (np.float32, SKETCH_LENGTH))
         files = [path for path in files if str(path) not in skipped]
-        sketches = np.array([outcome for outcome in outcomes if outcome is not None])
-        clusters = _clusters(sketches, least_cosine) if files else []
-        parts = bar.track(threads.map(split, clusters), len(clusters), description="Comparing")
+        candidates = clusters(sketches, least_cosine) if files else []
+        parts = bar.track(map_lazily(split, candidates, available_cores()), len(candidates), description="Comparing")
         groups = [group for part in parts for group in part if len(group) > 1]
     return Duplicates(sorted(groups, key=lambda group: (-len(group), group)), dict(sorted(skipped.items())))
 
@@ -74,16 +75,6 @@ def _distinct_files(paths: Iterable[Path], skipped: dict[str, str]) -> list[Path
         except OSError as error:
             skipped[str(path)] = why_unreadable(error)
     return [path for _, path in sorted((-size, path) for (size, _, _), path in files.items())]
-
-
-def _clusters(sketches: np.ndarray, least_cosine: float) -> list[np.ndarray]:
-    """The rows, in order, of each set of two or more sketches that a chain of close ones joins."""
-    hits = Gallery(Descriptors(sketches)).search(Descriptors(sketches), _NEIGHBOURS)
-    rows, ranks = np.nonzero(hits.scores >= least_cosine)
-    links = coo_array((np.ones(len(rows)), (rows, hits.positions[rows, ranks])), shape=(len(sketches),) * 2)
-    cluster_of = connected_components(links, directed=False)[1]
-    clusters = np.split(np.argsort(cluster_of, kind="stable"), np.bincount(cluster_of).cumsum()[:-1])
-    return [cluster for cluster in clusters if len(cluster) > 1]
 
 
 def _split(files: Sequence[Path], sketches: np.ndarray, similarity: float, least_cosine: float) -> list[list[Path]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from lookalike.collection.catalogue import DIGEST_LENGTH, LABEL, Edit, Entry, with_fields
+from lookalike.collection.catalogue import DIGEST_LENGTH, LABEL, Edit, Entry, overruled, with_fields
 from lookalike.collection.change import changing
 from lookalike.collection.filters import as_text, as_texts, require_columns
 from lookalike.collection.rewriting import migrated
@@ -43,17 +43,18 @@ def add(index: Snapshot, path: Path, given: Edit) -> str:
     catalogue, name = index.catalogue, _name(index, path)
     old, earlier = catalogue.named(name), catalogue.edits(name).get(name, Edit(False))
     labels = earlier.labels if given.labels is None else given.labels
+    fields = dict(given.fields or {})
     entry = Entry(
         name,
         digest,
         tuple(labels) if labels is not None else old.labels if old else (),
-        with_fields(old.fields if old else {}, given.fields or {}),
+        with_fields(old.fields if old else {}, fields),
         stamp,
     )
     with changing(catalogue, index.header.record_files) as change:
         change.append(change.arriving([entry]), *records[: len(index.records)])
         change.retire([old.id] if old else [])
-        change.remember({name: Edit(False, labels, {**(earlier.fields or {}), **(given.fields or {})})})
+        change.remember({name: Edit(False, labels, overruled(earlier.fields or {}, fields))})
         change.set(precisions=sorted({*change.state.precisions, precision}))
     return name
 

@@ -15,6 +15,7 @@ from lookalike.data.images import ImageSource
 
 _MOST_PIXELS = 2048**2
 _SKETCH_SIDE = 16
+SKETCH_LENGTH = _SKETCH_SIDE**2 + 1
 # A picture may be this much brighter than its copy, if its shades span black to white.
 _MOST_GAIN = 1.25
 _TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], np.float32)

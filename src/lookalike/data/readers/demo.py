@@ -19,9 +19,13 @@ TRAINING_VIEWS, TEST_VIEWS = 14, 10
 NOTE = "This is a demonstration, not a benchmark: each class is one photograph, cropped and changed at random."
 
 
+def demo_folder() -> Path:
+    return part_folder("demo-1")
+
+
 class Demo(RetrievalDataModule):
     def read(self) -> RetrievalSet:
-        root = part_folder("demo-1")
+        root = demo_folder()
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / ".lock"):
             names = [name for photo in (*SEEN, *UNSEEN) for name in _write_views(photo, root)]

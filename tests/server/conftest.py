@@ -1,0 +1,46 @@
+import csv
+import shutil
+import socket
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pytest
+import uvicorn
+
+from lookalike import update_index
+from lookalike.server.app import create_app
+from lookalike.server.following import Follower
+
+MARKUP = "<img src=x onerror=document.title=1>"
+
+
+@pytest.fixture
+def server(lookalike, photos, tiny_default_backbone):
+    """Serves 48 photos from a thread of this process. The rockets' label and cells look like markup."""
+    shutil.copytree(photos, "photos")
+    Path("photos/rocket/00.jpg").rename(f"photos/rocket/{MARKUP}.jpg")
+    names = sorted(path.relative_to("photos") for path in Path("photos").glob("*/*"))
+    labels = [MARKUP if name.parent.name == "rocket" else name.parent.name for name in names]
+    with open("photos/shop.csv", "w", newline="") as file:
+        csv.writer(file).writerows(
+            [["path", "label", "sku", "note"], *zip(names, labels, range(48), labels, strict=True)]
+        )
+    update_index("photos/shop.csv", "index")
+    follower, stopped = Follower(Path("index").absolute()), threading.Event()
+    running = uvicorn.Server(uvicorn.Config(create_app(follower, {"127.0.0.1"}), log_level="warning"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        threads = [
+            threading.Thread(target=running.run, args=[[listener]]),
+            threading.Thread(target=follower.follow, args=[stopped]),
+        ]
+        for thread in threads:
+            thread.start()
+        with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+            yield SimpleNamespace(address=address, client=client, markup=MARKUP, running=running)
+        running.should_exit = running.force_exit = True
+        stopped.set()
+        for thread in threads:
+            thread.join()
