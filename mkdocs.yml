@@ -13,6 +13,8 @@ nav:
   - Several GPUs and large data: scale.md
   - Figures and reports: reports.md
   - Photo index: index.md
+  - Search server: server.md
+  - Embeddings and ONNX: deploy.md
   - Benchmarks: benchmarks.md
   - Methods: methods.md
   - Compression: compression.md

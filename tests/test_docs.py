@@ -78,16 +78,20 @@ def test_the_page_on_sweeps(lookalike, block):
         assert found == {"gpu": (64, 1), "num_bits-16": (16, 2), "num_bits-32": (32, 2)}
 
 
-@pytest.mark.usefixtures("with_photos")
-def test_the_readme(lookalike, capfd):
+@pytest.mark.usefixtures("with_photos", "tiny_default_backbone")
+def test_the_readme(lookalike, capfd, monkeypatch):
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)  # tests/server goes on from there
+    library.update_index("photos", "photos.index")
     for line in dict.fromkeys("".join(of_both_manuals("sh", "README.md", "README.md")).splitlines()):
         if line.startswith(("python ", "lookalike ")):
-            run_as_typed(lookalike, line)
+            run_as_typed(lookalike, line.replace("--port 8000", "--port 0"))
     for block in of_both_manuals("python", "README.md", "README.md"):
         exec(block, {})
         if "PhotoIndex" in block:
             assert "coffee" in capfd.readouterr().out.splitlines()[0]
         capfd.readouterr()
+    for block in (*blocks("docs/index.md", "python"), *blocks("docs/deploy.md", "python")):
+        exec(block, {})
 
 
 @pytest.mark.usefixtures("with_photos")

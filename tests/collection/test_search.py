@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support import crop, folder_data, read_csv, save
 
@@ -50,6 +51,16 @@ def test_hdshs_hits_carry_both_parts_of_the_score(hdsh_index, photos):
     assert (hits[0].label, hits[0].code_similarity) == ("coffee", 1)
     assert np.mean([hit.predicted_class == hit.label for hit in hits]) > 0.7
     assert all((hit.score > hit.code_similarity) == (hit.class_similarity > 0) for hit in hits)
+
+
+def test_an_indexed_photo_has_its_stored_code_in_any_precision(lookalike, photos, monkeypatch):
+    lookalike.train("run", *folder_data(photos), "model=lsh", "model.num_bits=256")
+    monkeypatch.setattr("lookalike.encoders.extractor.fastest_dtype", lambda _: torch.bfloat16)
+    update_index(photos, "index", checkpoint="run/model.ckpt")
+    monkeypatch.setattr("lookalike.encoders.extractor.fastest_dtype", lambda _: torch.float32)
+    index, paths = PhotoIndex("index"), sorted(photos.glob("*/*"))
+    assert [(hit.path, hit.score) for (hit,) in index.search_many(paths, 1)] == [(path, 1) for path in paths]
+    assert min(hit.score for (hit,) in index.search_many(map(Image.open, paths), 1)) < 1
 
 
 def test_one_hit_for_each_label(hdsh_index):

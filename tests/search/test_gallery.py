@@ -93,3 +93,18 @@ def test_queries_of_another_model(queries):
 def test_targets_outside_the_gallery(target):
     with pytest.raises(IndexError, match="gallery of 2000"):
         list(Gallery(CODES).locate(CODES[:1], [[3, target]]))
+
+
+@pytest.mark.parametrize("count", [0, 40, 1900])
+@pytest.mark.parametrize("signatures", [CODES, Descriptors(np.unpackbits(CODES.bits, axis=1).astype(np.float32))])
+def test_among_some_positions_it_ranks_as_a_gallery_of_those_does(signatures, count, monkeypatch):
+    monkeypatch.setattr("lookalike.search.descriptor_engine._ELEMENTS_PER_THREAD", 100)
+    among, queries = np.random.default_rng(count).permutation(2000)[:count], signatures[:3]
+    gallery = Gallery(signatures, threads=3, among=among)
+    for k in (5, 500):
+        positions, scores = reference.search(queries, signatures[among], Rule(), k)
+        assert_array_equal(gallery.search(queries, k), (among[positions], scores))
+        assert_array_equal(gallery.search(queries[:1], k), (among[positions[:1]], scores[:1]))
+    if count:
+        (placement,) = gallery.locate(queries[:1], [among[[7, 3]]])
+        assert_array_equal(placement, reference.locate(queries[:1], signatures[among], Rule(), np.array([7, 3])))

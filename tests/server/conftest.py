@@ -29,7 +29,9 @@ def server(lookalike, photos, tiny_default_backbone):
         )
     update_index("photos/shop.csv", "index")
     follower, stopped = Follower(Path("index").absolute()), threading.Event()
-    running = uvicorn.Server(uvicorn.Config(create_app(follower, {"127.0.0.1"}), log_level="warning"))
+    running = uvicorn.Server(
+        uvicorn.Config(create_app(follower, {"127.0.0.1"}), log_level="warning", timeout_graceful_shutdown=1)
+    )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         threads = [
@@ -40,7 +42,7 @@ def server(lookalike, photos, tiny_default_backbone):
             thread.start()
         with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
             yield SimpleNamespace(address=address, client=client, markup=MARKUP, running=running)
-        running.should_exit = running.force_exit = True
+        running.should_exit = True
         stopped.set()
         for thread in threads:
             thread.join()

@@ -1,3 +1,5 @@
+import contextlib
+import http.client
 import io
 import os
 import re
@@ -90,6 +92,13 @@ def test_a_bad_request_gets_a_4xx_with_the_cause(server, monkeypatch):
         (post("/search", content=QUERY, headers={"Host": "shop.example"}), 400, "--allow-host shop.example"),
     ]:
         assert (response.status_code, cause in response.json()["detail"]) == (status, True), response.text
+
+
+def test_a_large_body_is_refused_before_it_is_sent_and_also_while_it_is(server):
+    for body in (None, bytes(40_000_000)):
+        with contextlib.closing(http.client.HTTPConnection(server.address.removeprefix("http://"))) as connection:
+            connection.request("POST", "/search", body, {"Content-Length": "40000000", "Connection": "close"})
+            assert "25 MB" in connection.getresponse().read().decode()
 
 
 def test_past_the_limit_of_waiting_requests_it_answers_503(server, monkeypatch):

@@ -40,7 +40,7 @@ def page(server):
 
 def expect_hits(page, query, **options):
     names = [os.path.basename(hit.name) for hit in PhotoIndex("index").search(query, 24, **options)]
-    expect(page.locator(".card .line.quiet")).to_have_text(names)
+    expect(page.locator(".card .name")).to_have_text(names)
 
 
 def test_every_way_to_give_a_query_and_to_narrow_it(page, server):
@@ -74,7 +74,7 @@ def test_the_keyboard_alone_at_a_phones_width_and_each_state(page, server):
     page.set_viewport_size({"width": 360, "height": 740})
     page.fill("#least", "")
     page.keyboard.press("Tab")
-    name = page.locator(".card:focus .line.quiet").get_attribute("title")
+    name = page.locator(".card:focus .name").get_attribute("title")
     page.keyboard.press("Enter")
     expect_hits(page, Path("photos", name))
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -86,7 +86,7 @@ def test_the_keyboard_alone_at_a_phones_width_and_each_state(page, server):
     page.fill("#least", "2")
     expect(page.locator("#heading")).to_have_text("No match")
     expect(page.locator(".card")).to_have_count(0)
-    page.get_by_text("Show weaker hits").press("Enter")
+    page.get_by_text("Show the closest anyway").press("Enter")
     expect(page.locator(".card.weak")).to_have_count(24)
 
     held = []
@@ -110,4 +110,4 @@ def test_the_contact_sheet_has_large_pictures_that_fill_the_page_and_names_that_
     assert (len(boxes), page.title()) == (11, "Search results · Lookalike")
     assert min(box["width"] for box in boxes) >= 180
     assert max(box["x"] + box["width"] for box in boxes) > 0.95 * page.viewport_size["width"]
-    expect(page.locator(".card .label").first).to_have_text(server.markup)
+    expect(page.locator(".card .label").nth(1)).to_have_text(server.markup)

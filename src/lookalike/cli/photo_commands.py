@@ -161,10 +161,9 @@ def _show_hits(query: str, hits: Sequence["Hit"]) -> None:
         header += ["code", "class", "predicted"]
         for row, hit in zip(rows, hits, strict=True):
             row += [f"{hit.code_similarity:.3f}", f"{hit.class_similarity:.3f}", hit.predicted_class or ""]
-    fields = [vars(hit)["fields"] for hit in hits]
-    columns = list(dict.fromkeys(column for cells in fields for column in cells))
+    columns = list(dict.fromkeys(column for hit in hits for column in hit.fields))
     header += columns
-    for row, cells in zip(rows, fields, strict=True):
-        row += [cells.get(column, "") for column in columns]
+    for row, hit in zip(rows, hits, strict=True):
+        row += [hit.fields.get(column, "") for column in columns]
     say(f"\n{query}")
     show_table(header, rows)

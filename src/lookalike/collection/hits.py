@@ -1,9 +1,9 @@
 """What a search answers, in Python and as JSON."""
 
 from collections.abc import Mapping
-from dataclasses import InitVar, asdict, dataclass
+from dataclasses import InitVar, asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,17 @@ class Hit:
     code_similarity: float | None = None
     class_similarity: float | None = None
     predicted_class: str | None = None
-    labels: InitVar[tuple[str, ...]] = ()
-    fields: InitVar[Mapping[str, str] | None] = None
+    if TYPE_CHECKING:
+        labels: tuple[str, ...] = ()
+        fields: Mapping[str, str] = field(default_factory=dict)
+    else:  # attributes only, as callers rely on what `asdict` gives
+        labels: InitVar[tuple[str, ...]] = ()
+        fields: InitVar[Mapping[str, str] | None] = None
 
-    def __post_init__(self, labels: tuple[str, ...], fields: Mapping[str, str] | None) -> None:
-        # Attributes only, as callers rely on what `asdict` gives.
-        object.__setattr__(self, "labels", labels)
-        object.__setattr__(self, "fields", dict(fields or {}))
+        def __post_init__(self, labels: tuple[str, ...], fields: Mapping[str, str] | None) -> None:
+            vars(self).update(labels=labels, fields=dict(fields or {}))
 
 
 def as_json(hit: Hit) -> dict[str, Any]:
-    labels, fields = vars(hit)["labels"], vars(hit)["fields"]
-    more = {"path": str(hit.path), "labels": labels if len(labels) > 1 else None, "fields": fields or None}
+    more = {"path": str(hit.path), "labels": hit.labels if len(hit.labels) > 1 else None, "fields": hit.fields or None}
     return {name: value for name, value in (asdict(hit) | more).items() if value is not None or name == "label"}

@@ -25,9 +25,12 @@ _VIEWS = ((0, 1.0, 4.0), (0, 4.0, 8.0), (1, 3.0, 5.0), (2, 3.0, 5.0))
 
 
 def sketch(path: Path) -> np.ndarray:
+    return sketch_of(ImageSource(path).load(8 * _SKETCH_SIDE))
+
+
+def sketch_of(picture: Image.Image) -> np.ndarray:
     """A short unit vector of the picture's shades. Copies' sketches have a cosine near 1."""
-    picture = ImageSource(path).load(8 * _SKETCH_SIDE).convert("F")
-    shades = np.asarray(picture.resize((_SKETCH_SIDE, _SKETCH_SIDE), Image.Resampling.BILINEAR)).ravel()
+    shades = np.asarray(picture.convert("F").resize((_SKETCH_SIDE, _SKETCH_SIDE), Image.Resampling.BILINEAR)).ravel()
     vector = np.append(shades - shades.mean(), _SKETCH_SIDE)  # the last entry gives a blank picture a direction
     return (vector / np.linalg.norm(vector)).astype(np.float32)
 

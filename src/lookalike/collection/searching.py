@@ -4,7 +4,7 @@ import hashlib
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from numbers import Real
 from pathlib import Path
@@ -22,7 +22,7 @@ from lookalike.data.inputs import load_input, stacked
 from lookalike.errors import LookalikeError, require_choice, require_count
 from lookalike.evaluation.ranking import Ranking
 from lookalike.files import file_digest
-from lookalike.search import Descriptors, Gallery, Signatures, concatenate, reference
+from lookalike.search import Codes, Descriptors, Gallery, Signatures, concatenate, reference
 from lookalike.search.threads import map_lazily
 
 RERANKINGS = ("aqe", "qam", "qam_channels")
@@ -65,12 +65,14 @@ class Searcher:
         answers, encoded = [], self.encode(queries)
         for start in range(0, len(queries), _QUERIES_AT_ONCE):
             part = queries[start : start + _QUERIES_AT_ONCE]
-            ranking = Ranking(gallery, concatenate(list(islice(encoded, len(part)))))
+            signatures = list(islice(encoded, len(part)))
+            own_files = [self._own_file(query, gallery) for query in part]
+            ranking = Ranking(gallery, concatenate(list(map(self._with_stored_bits, signatures, own_files))))
             ranking = self._reranked(ranking, part, options.rerank) if options.rerank and len(gallery) else ranking
             positions, scores = ranking.search(np.arange(len(part)), options.k)
-            for row, query in enumerate(part):
+            for row, own in enumerate(own_files):
                 best = dict(zip(positions[row].tolist(), scores[row].tolist(), strict=True))
-                answers.append(self._answer(ranking.of_queries(slice(row, row + 1)), query, best, options))
+                answers.append(self._answer(ranking.of_queries(slice(row, row + 1)), own, best, options))
         return answers
 
     def encode(self, queries: Sequence[Query]) -> Iterator[Signatures]:
@@ -136,12 +138,15 @@ class Searcher:
 
         return RERANKERS[rerank](ranking, encoder, Pictures(sources, photo, cached=False))
 
-    def _answer(self, ranking: Ranking, query: Query, best: dict[int, float], options: Options) -> list[Hit]:
+    def _answer(self, ranking: Ranking, own: int | None, best: dict[int, float], options: Options) -> list[Hit]:
         """`ranking` is this query's alone, and `best` are its first k scores, by id."""
         least, depth = -math.inf if options.min_score is None else options.min_score, options.k
-        own = self._own_file(ranking, query, next(iter(best.values()))) if best else {}
+        first = {}
+        if own is not None and ranking.shortlist is None:  # it leads where it ties for first: photos can share a code
+            (score,) = reference.scores(ranking.queries, ranking.gallery.signatures[[own]], ranking.gallery.rule)
+            first = {own: float(score)} if score == max(best.values()) else {}
         while True:
-            scores = {row: score for row, score in (own | best).items() if score >= least}
+            scores = {row: score for row, score in (first | best).items() if score >= least}
             entries = self.snapshot.catalogue.entries(scores)
             entries = _first_of_each_label(entries) if options.one_per_label else entries
             if len(entries) >= options.k or len(scores) < depth:
@@ -149,23 +154,23 @@ class Searcher:
             depth *= 8
             best = dict(zip(*(part[0].tolist() for part in ranking.search(np.arange(1), depth)), strict=True))
 
-    def _own_file(self, ranking: Ranking, query: Query, best_score: float) -> dict[int, float]:
-        """The query's own file or, failing that, a copy leads where it ties for first: photos can share a code."""
+    def _own_file(self, query: Query, gallery: Gallery) -> int | None:
+        """The id of the query's own file or, failing that, of a copy."""
         content = query.content if isinstance(query, ImageSource) and not query.box else None
-        if not isinstance(content, Path | bytes) or ranking.shortlist is not None:
-            return {}
+        if not isinstance(content, Path | bytes):
+            return None
         digest = file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
-        gallery, photos = ranking.gallery, self.snapshot.photos
-        copies = [
-            copy
-            for copy in self.snapshot.catalogue.copies(digest[:DIGEST_LENGTH].encode())
-            if copy.id in gallery.positions
-        ]
+        copies = self.snapshot.catalogue.copies(digest[:DIGEST_LENGTH].encode())
         if isinstance(content, Path):
-            copies = [copy for copy in copies if (photos / copy.name).resolve() == content.resolve()] or copies
-        if copies and reference.scores(ranking.queries, gallery.signatures[[copies[0].id]], gallery.rule) == best_score:
-            return {copies[0].id: best_score}
-        return {}
+            copies.sort(key=lambda copy: (self.snapshot.photos / copy.name).resolve() != content.resolve())
+        return next((copy.id for copy in copies if copy.id in gallery.positions), None)
+
+    def _with_stored_bits(self, query: Signatures, own: int | None) -> Signatures:
+        """An indexed photo keeps its code, though another precision may put a bit on the other side of a near-tie."""
+        stored = self.snapshot.signatures
+        if own is None or not isinstance(query, Codes) or not isinstance(stored, Codes):
+            return query
+        return replace(query, bits=stored.bits[[own]])
 
     def _hits(self, ranking: Ranking, entries: list[Entry], scores: dict[int, float]) -> list[Hit]:
         ids, parts = np.array([entry.id for entry in entries], np.int64), [()] * len(entries)

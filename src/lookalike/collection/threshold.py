@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lookalike.collection.catalogue import Entry
+from lookalike.collection.catalogue import LABEL, Entry
 from lookalike.collection.searching import Searcher
 from lookalike.data.images import ImageSource, UnreadableImage
 from lookalike.errors import LookalikeError
 from lookalike.search import Descriptors, Signatures, concatenate
 
 FEWEST_PHOTOS = 20
-SHARE_KEPT = 0.98
+SHARE_KEPT = 0.98  # a later query, from another day or camera, scores lower than an index's own photos
 
 _MOST_STORED, _MOST_ENCODED = 1000, 200
 _DEPTH, _MOST_DEPTH = 16, 4096
@@ -29,7 +29,7 @@ class Suggestion:
     """A value for `min_score`. Each of a sample of the index's photos has searched all the others.
 
     Attributes:
-        keeps: the share of them that still had a hit.
+        keeps: the share that still had a hit. One that is alone in its label does not count, unless nearly all are.
         turns_away: the share that had none once all photos of their own labels were left out too, as a new product
             would. None without labels. Photos of another kind altogether score far lower than those.
         photos: the size of the sample.
@@ -50,6 +50,10 @@ class Suggestion:
 def suggest_min_score(searcher: Searcher) -> Suggestion:
     sample = list(_sample(searcher))
     scores = np.array(list(_best_scores(searcher, sample)) if sample else []).reshape(-1, 2)
+    sizes = searcher.snapshot.catalogue.values(LABEL)
+    is_alone = np.array([max(map(sizes.__getitem__, photo.labels), default=0) == 1 for photo, _ in sample], bool)
+    if np.count_nonzero(~is_alone) >= FEWEST_PHOTOS:  # the only photo of its label has no true match to keep
+        scores[is_alone, 0] = math.nan
     to_others, to_strangers = (column[~np.isnan(column)] for column in scores.T)
     if len(to_others) < FEWEST_PHOTOS:
         raise TooFewPhotos(

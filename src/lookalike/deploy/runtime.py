@@ -12,6 +12,8 @@ from lookalike.search import Signatures
 from lookalike.search.outputs import from_outputs
 from lookalike.search.threads import available_cores
 
+onnxruntime.disable_telemetry_events()
+
 
 class Graph:
     """One ONNX file, or its content. Damage is a ValueError."""

@@ -11,8 +11,10 @@ import numpy as np
 from lookalike.errors import LookalikeError
 from lookalike.search.results import Hits, Placement
 from lookalike.search.signatures import Descriptors
+from lookalike.search.threads import map_at_once
 
 SCORES_AT_ONCE = 2**24  # for each thread
+_ELEMENTS_PER_THREAD = 2**22  # fewer are done before a thread has woken
 _RESCORING_COST = 32  # of one pair on its own, in pairs of a matrix product
 _BLOCK_ELEMENTS = 2**17  # of the float64 arrays that should stay in the cache
 
@@ -27,9 +29,8 @@ class DescriptorEngine:
         self.queries_at_once = min(max(SCORES_AT_ONCE // max(len(descriptors), 1), 1), 128)
 
     def search(self, queries: Descriptors, k: int, threads: int) -> Hits:
-        """`threads` goes unused: BLAS spreads one product over threads of its own."""
         hits = Hits(np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32))
-        for row, (shortlist, scores) in enumerate(self._shortlists(queries.vectors, k)):
+        for row, (shortlist, scores) in enumerate(self._shortlists(queries.vectors, k, threads)):
             best = np.argsort(-scores, kind="stable")[:k]
             hits.positions[row], hits.scores[row] = shortlist[best], scores[best]
         return hits
@@ -44,7 +45,7 @@ class DescriptorEngine:
     def count_candidates(self, queries: Descriptors) -> list[int]:
         return [len(self._vectors if self._rows is None else self._rows)] * len(queries)
 
-    def _shortlists(self, queries: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _shortlists(self, queries: np.ndarray, k: int, threads: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each query, rising positions that include its best k, and their scores."""
         if k * _RESCORING_COST > len(self._vectors):
             for scores in self._all_scores(queries):
@@ -53,10 +54,17 @@ class DescriptorEngine:
             return
         # The k-th rough score may be too high and another too low, each by the error.
         margins = 2 * self._error_bounds(queries, np.float32)
-        for row, rough in enumerate(self._by_position(queries @ self._vectors.T)):
+        for row, rough in enumerate(self._by_position(self._rough_scores(queries, threads))):
             shortlist = np.flatnonzero(rough >= _kth_largest(rough, k) - margins[row])
             stored = shortlist if self._rows is None else self._rows[shortlist]
             yield shortlist, _dot_products(queries, self._vectors, np.full_like(shortlist, row), stored)
+
+    def _rough_scores(self, queries: np.ndarray, threads: int) -> np.ndarray:
+        """One query does without BLAS's threads. They spin on afterwards, and would slow the next one's encoding."""
+        if len(queries) > 1:
+            return queries @ self._vectors.T
+        shares = np.array_split(self._vectors, min(threads, self._vectors.size // _ELEMENTS_PER_THREAD + 1))
+        return np.concatenate(map_at_once(lambda share: np.vecdot(share, queries), shares, threads))[None]
 
     def _by_position(self, scores: np.ndarray) -> np.ndarray:
         return scores if self._rows is None else scores.take(self._rows, axis=1)

@@ -117,6 +117,7 @@ def create_app(index: Follower, host_names: Collection[str] | None = None) -> Fa
         app.get(address, include_in_schema=False)(_page_file(*file))
     for kind in (LookalikeError, RequestValidationError, StarletteError):
         app.add_exception_handler(kind, _refuse)
+    app.add_middleware(limits.Lingering)
     return app
 
 

@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MOST_BODY_BYTES = 25_000_000
 MOST_PIXELS = 65_000_000
 MOST_REQUESTS = 32
 MOST_HITS = 1000
 SECONDS_FOR_A_BODY = 30
+_SECONDS_TO_LINGER = 5
 
 
 class Admission:
@@ -47,3 +49,31 @@ async def read_body(request: Request) -> bytes:
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, f"The body did not arrive within {SECONDS_FOR_A_BODY} seconds.") from None
     return bytes(body)
+
+
+class Lingering:
+    """After an early refusal, discards the rest of the body. Closing on it would cost the client the answer."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_more = True
+
+        async def receive_and_note() -> Message:
+            nonlocal has_more
+            message = await receive()
+            has_more = message.get("more_body", False)
+            return message
+
+        async def send_and_linger(message: Message) -> None:
+            if has_more and message["type"] == "http.response.body" and not message.get("more_body"):
+                await send({**message, "more_body": True})
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_SECONDS_TO_LINGER):
+                        while has_more:
+                            await receive_and_note()
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        await self._app(scope, receive_and_note, send_and_linger)

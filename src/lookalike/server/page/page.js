@@ -80,11 +80,12 @@ function showHits() {
   const cause = hits.length
     ? `The closest photo scores ${hits[0].score.toFixed(3)}, which is below the least score of ${$("least").value}.`
     : "No photo is left to search. Choose another label.";
-  const heading = matches.length === 1 ? "1 match" : `${matches.length === k ? "The best " : ""}${matches.length} matches`;
-  show(matches.length ? heading : "No match", withWeak ? hits : matches, !matches.length && cause);
-  const hidesSome = !withWeak && matches.length < hits.length;
+  const count = matches.length === 1 ? "1 match" : `${matches.length} matches`;
+  const heading = matches.length < hits.length ? `${count}, then weaker hits` : matches.length === k ? `The best ${count}` : count;
+  const hidesSome = hits.length > 0 && !matches.length && !withWeak;
+  show(matches.length ? heading : "No match", hidesSome ? [] : hits, !matches.length && cause);
   $("more").hidden = !hidesSome && (hits.length < k || k >= MOST_HITS);
-  $("more").textContent = hidesSome ? "Show weaker hits" : "Show more";
+  $("more").textContent = hidesSome ? "Show the closest anyway" : "Show more";
   $("more").onclick = async () => {
     const next = $("cards").children.length;
     if (hidesSome) {
@@ -121,8 +122,9 @@ function card(photo) {
   if (photo.predicted_class) cells.unshift(["predicted", photo.predicted_class]);
   const caption = span(
     "caption",
-    span("top", span("label", ...label), span("score", photo.score?.toFixed(3) ?? "")),
-    line("quiet", photo.name, fileName(photo.name)),
+    "score" in photo ? span("score", photo.score.toFixed(3)) : "",
+    span("label", ...label),
+    line("name", photo.name, element("bdi", {}, fileName(photo.name))),
     ...cells.map(([column, value]) => line("", value, span("quiet", column), ` ${value}`)),
   );
   const onclick = () => {
