@@ -4,7 +4,7 @@
     python examples/onnx/encode.py model.onnx rows.npy photo.jpg another.jpg
 
 It gives what `lookalike.load(...).encode` gives for 8-bit sRGB photos. Lookalike's own reader also applies colour
-profiles, and puts a transparent picture on a ground.
+profiles, and puts a transparent picture on a ground. ONNX Runtime sends telemetry unless ORT_DISABLE_TELEMETRY is 1.
 """
 
 import json

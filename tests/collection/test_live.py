@@ -69,12 +69,25 @@ def test_an_update_keeps_the_edits_and_says_so_until_told_to_forget_them(index, 
         notes = " ".join(update_index("photos", "index", **options).notes)
         assert contents() == expected
         assert "removed from the index: coffee/00.jpg" in notes
-        assert f"then: {outside}" in notes or f", {outside}" in notes or f"and {outside}" in notes
+        assert outside in notes
     assert (describe(Path("index"))["added_by_hand"], describe(Path("index"))["removed_by_hand"]) == (3, 1)
 
     lookalike("index", "photos", "index", "--forget-edits")
     update_index("photos", "fresh")
     assert contents() == contents(PhotoIndex("fresh"))
+
+
+def test_edits_follow_their_files_when_those_move(index):
+    index.add("photos/rocket/00.jpg", "mine", {"sku": "1"})
+    index.remove("coffee/00.jpg")
+    index.remove(index.add(shutil.copy("photos/chelsea/00.jpg", "photos/twin.jpg")))
+    os.remove("photos/twin.jpg")
+    for name in ("rocket", "coffee", "chelsea"):
+        os.rename(f"photos/{name}/00.jpg", f"photos/{name}/moved.jpg")
+    for _ in range(2):
+        assert "removed from the index: coffee/moved.jpg" in " ".join(update_index("photos", "index").notes)
+        moved = {name: about for name, about in contents().items() if "moved" in name}
+        assert moved == {"rocket/moved.jpg": ("mine", {"sku": "1"}), "chelsea/moved.jpg": ("chelsea", {})}
 
 
 def test_a_photo_from_elsewhere_stays_when_its_file_goes_unless_forced(index):

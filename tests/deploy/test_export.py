@@ -70,7 +70,7 @@ def test_the_example_reproduces_encode_and_the_graph_ranks_as_torch_does(lookali
 
 @pytest.mark.onnx
 @pytest.mark.usefixtures("tiny_default_backbone")
-def test_a_search_imports_no_torch_and_gives_its_hits(own_photos):
+def test_a_search_imports_no_torch_gives_its_hits_and_works_after_a_fork(own_photos):
     update_index(own_photos, "index")
     (extractor,) = Path("index").glob("extractor-*")
     update_index(write_photos(own_photos, 1, first=20), "index")
@@ -81,7 +81,10 @@ def test_a_search_imports_no_torch_and_gives_its_hits(own_photos):
         "import lookalike.server.run; from lookalike.cli.main import dispatch\n"
         "dispatch(['search', 'index', 'query.jpg', '--json', '--html', 'hits.html', '--where', 'label=rocket'])\n"
         "dispatch(['search', 'index', 'query.jpg', '--json', '--rerank', 'aqe'])\n"
-        "from lookalike import PhotoIndex; PhotoIndex('index').remove('astronaut/00.jpg')"
+        "import os, signal; from lookalike import PhotoIndex\n"
+        "(index := PhotoIndex('index')).remove('astronaut/00.jpg')\n"
+        "if os.fork() == 0: signal.alarm(60); sys.exit(len(index.search('query.jpg')) - 10)\n"
+        "assert os.wait()[1] == 0"
     )
     row, index = load("index").encode(query)[0], PhotoIndex("index")
     expected = index.search(row, where={"label": "rocket"}), index.search(row, rerank="aqe")

@@ -6,14 +6,20 @@ from support import ROOT, TINY, folder_data, metrics, start
 
 SCRIPT = """
 import json, sys
-from lookalike import PhotoIndex
+from lookalike import PhotoIndex, load
 from lookalike.cli.main import dispatch
+from lookalike.collection import stored_encoder
 
+stored_encoder.write_graphs = lambda *_: ((), [])  # so that queries run on the device too
 photos, cases = sys.argv[1], json.loads(sys.argv[2])
 for name, overrides in cases.items():
     assert not dispatch(["train", *overrides, f"output_dir={name}"]), name
     assert not dispatch(["index", photos, f"{name}.index", "--checkpoint", f"{name}/model.ckpt"]), name
-    assert len(PhotoIndex(f"{name}.index").search(f"{photos}/coffee/00.jpg", 3)) == 3, name
+    index, photo = PhotoIndex(f"{name}.index"), f"{photos}/coffee/00.jpg"
+    assert len(index.search(photo, 3)) == 3, name
+    if name in ("hdsh", "spoc", "bytes"):
+        assert index.add(photo) == "coffee/00.jpg"
+        assert len(load(f"{name}.index", device="cuda").encode([photo, photo])) == 2
 """
 # One for each class of method and each loss. Config files that only change a value add no tensor.
 CASES = {name: [f"model={name}"] for name in ("hdsh", "csq", "orthohash", "spoc", "crow", "itq", "rmac", "pq")}

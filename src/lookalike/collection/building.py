@@ -42,7 +42,7 @@ class Builder:
             if not (self._encoding.is_fitting and is_fit_stale and len(found.readable)):
                 self._change_in_place(kept)
                 return
-        if not len(found.records):
+        if not len(found.readable) and not found.skipped:
             raise LookalikeError("Every photo has been removed, so none is left to index. Give --forget-edits.")
         if self._encoding.is_fitting:
             self._write_anew(*self._fit(settled_at))
@@ -65,7 +65,7 @@ class Builder:
                     known.put(digests, values)
                     self.encoded += len(batch)
             ids = np.setdiff1d(ids, now, assume_unique=True)
-        if len(found.records):
+        if found.skipped:
             self._require_any(found.readable)
 
     def _require_any(self, photos: np.ndarray) -> None:
@@ -103,6 +103,7 @@ class Builder:
             change.retire(leaving)
             change.restamp(found.new_stamps())
             change.forget(found.forgotten)
+            change.remember(found.edits.moved)
             self._describe(change)
         if (arriving or leaving) and not snapshot.header.features:
             shed_waste(self._store, self._store.read_finished(snapshot))
@@ -128,7 +129,7 @@ class Builder:
                 append(found.entries(photos))
             for entries in chunks(self._dropped()):
                 append(entries)
-            change.remember(found.edits)
+            change.remember(found.edits.holding)
             change.set(fitted_on=len(found.readable) if encoding.num_bytes and not features else 0)
             self._describe(change)
 

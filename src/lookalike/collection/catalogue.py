@@ -46,7 +46,7 @@ CREATE TABLE photos (
 CREATE INDEX by_tie ON photos (tie, left_in);
 CREATE INDEX by_digest ON photos (digest);
 CREATE TABLE cells (heading BLOB, value BLOB, photo INTEGER, PRIMARY KEY (heading, value, photo)) WITHOUT ROWID;
-CREATE TABLE edits (name BLOB PRIMARY KEY, is_removed INTEGER NOT NULL, labels TEXT NOT NULL, fields TEXT NOT NULL);
+CREATE TABLE edits (name BLOB PRIMARY KEY, is_removed INTEGER, digest BLOB, labels TEXT, fields TEXT);
 """
 _ENTRY = "SELECT name, digest, labels, fields, size, modified, changed, is_later, left_at, id FROM photos"
 _SECONDS_TO_WAIT = 600  # for a large update to commit
@@ -71,6 +71,7 @@ class Edit(NamedTuple):
     """What `add` or `remove` has said of a name. Updates respect it."""
 
     is_removed: bool
+    digest: bytes = b""  # by which the file is known again if it moves
     labels: Sequence[str] | None = None
     fields: Mapping[str, str] | None = None
 
@@ -187,10 +188,10 @@ class Catalogue:
         return sorted(row for (row,) in rows)
 
     def edits(self, only: str | None = None) -> dict[str, Edit]:
-        question = "SELECT name, is_removed, labels, fields FROM edits"
+        question = "SELECT name, is_removed, digest, labels, fields FROM edits"
         rows = self.ask(question) if only is None else self.ask(f"{question} WHERE name = ?", os.fsencode(only))
         with reading(self.index):
-            return {os.fsdecode(name): Edit(bool(gone), *map(json.loads, given)) for name, gone, *given in rows}
+            return {os.fsdecode(row[0]): Edit(bool(row[1]), row[2], *map(json.loads, row[3:])) for row in rows}
 
     @property
     def _is_photo(self) -> str:

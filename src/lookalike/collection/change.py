@@ -102,8 +102,8 @@ class Change:
 
     def remember(self, edits: Mapping[str, Edit]) -> None:
         self._database.executemany(
-            "INSERT OR REPLACE INTO edits VALUES (?, ?, ?, ?)",
-            ((os.fsencode(name), gone, *map(json.dumps, given)) for name, (gone, *given) in edits.items()),
+            "INSERT OR REPLACE INTO edits VALUES (?, ?, ?, ?, ?)",
+            ((os.fsencode(name), *edit[:2], *map(json.dumps, edit[2:])) for name, edit in edits.items()),
         )
 
     def forget(self, names: Iterable[str]) -> None:

@@ -35,7 +35,7 @@ def as_edit(label: object, fields: Mapping[str, object] | None) -> Edit:
     if LABEL in map(plain, fields):
         raise LookalikeError("fields has a column called label. Give that as label= instead.")
     texts = {name: "" if value is None else as_text(f"The field {name}", value) for name, value in fields.items()}
-    return Edit(False, labels, texts)
+    return Edit(False, labels=labels, fields=texts)
 
 
 def add(index: Snapshot, path: Path, given: Edit) -> str:
@@ -54,7 +54,7 @@ def add(index: Snapshot, path: Path, given: Edit) -> str:
     with changing(catalogue, index.header.record_files) as change:
         change.append(change.arriving([entry]), *records[: len(index.records)])
         change.retire([old.id] if old else [])
-        change.remember({name: Edit(False, labels, overruled(earlier.fields or {}, fields))})
+        change.remember({name: Edit(False, digest, labels, overruled(earlier.fields or {}, fields))})
         change.set(precisions=sorted({*change.state.precisions, precision}))
     return name
 
@@ -65,7 +65,7 @@ def remove(index: Snapshot, name: Path) -> None:
         raise LookalikeError(f"{catalogue.index} holds no photo called {name}. Give a hit's name, or its path.")
     with changing(catalogue, []) as change:
         change.retire([entry.id])
-        change.remember({entry.name: Edit(is_removed=True)})
+        change.remember({entry.name: Edit(True, entry.digest)})
 
 
 def _encode(index: Snapshot, path: Path) -> tuple[tuple[int, int, int], bytes, list[bytes], str]:

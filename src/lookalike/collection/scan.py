@@ -5,12 +5,12 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from lookalike.collection.catalogue import DIGEST_LENGTH, Catalogue, Edit, Entry, Stamp, with_fields
+from lookalike.collection.catalogue import DIGEST_LENGTH, Catalogue, Entry, Stamp
+from lookalike.collection.kept_edits import KeptEdits
 from lookalike.data.folders import read_folder
 from lookalike.data.images import UnreadableImage, check_file_size, why_unreadable
 from lookalike.data.manifest import read_manifest
@@ -50,7 +50,7 @@ class Scan:
     Attributes:
         digests: empty for files that cannot be read.
         out_of_reach: indexed photos that stay, by the link, folder or file that is away.
-        edits: those of `add` and `remove` that still hold. `forgotten` names the others.
+        forgotten: the names whose edits no longer hold.
         gone: the id and the digest of each indexed photo that is no longer wanted.
     """
 
@@ -64,18 +64,16 @@ class Scan:
         self._force = force
         self._obstacle = functools.partial(_obstacle, listed, {})
         earlier_edits = {} if before is None else before.edits()
-        self._added_from_outside = {name for name in earlier_edits if Path(name).is_absolute() and not forget_edits}
-        self.edits = {
-            name: edit
-            for name, edit in earlier_edits.items()
-            if not forget_edits and (edit.is_removed or os.path.lexists(listed.root / name) or self._is_away(name))
-        }
-        self.forgotten = earlier_edits.keys() - self.edits.keys()
-        self._photos = _edited(listed, self.edits)
+        kept_edits = {} if forget_edits else earlier_edits
+        self._added_from_outside = set(filter(os.path.isabs, kept_edits))
+        self.edits = KeptEdits(listed, kept_edits, self._is_away)
+        self._photos = self.edits.photos()
         self._compare(before, is_folder)
         self.records = Records.of(listed.root, [photo.name for photo in self._photos], as_viewed=True)
         self.stamps, self.digests = self._old_stamps.copy(), self.old_digests.copy()
         self._read_changed()
+        self._follow_moves()
+        self.forgotten = earlier_edits.keys() - self.edits.holding.keys()
 
     @property
     def readable(self) -> np.ndarray:
@@ -149,18 +147,16 @@ class Scan:
                     else:
                         self.skip(place, why_unreadable(error))
 
-
-def _edited(listed: PhotoList, edits: dict[str, Edit]) -> list[Photo]:
-    """What `add` gave wins over what the folder or the table says."""
-    photos = dict(listed.photos)
-    for name, edit in edits.items():
-        if edit.is_removed:
-            photos.pop(name, None)
-        else:
-            photo = photos.get(name, Photo(name))
-            labels = photo.labels if edit.labels is None else tuple(edit.labels)
-            photos[name] = replace(photo, labels=labels, fields=with_fields(photo.fields, edit.fields or {}))
-    return list(photos.values())
+    def _follow_moves(self) -> None:
+        """A copy that stayed in the index, when its twin was removed, is not taken for that one."""
+        adrift = self.edits.adrift
+        twins = {digest for _, digest in self.gone if digest in adrift and adrift[digest][1].is_removed}
+        if digests := list(adrift.keys() - twins):
+            for place in np.flatnonzero((self._old_ids == _NEW) & np.isin(self.digests, digests)):
+                if photo := self.edits.follow(self._photos[place], self.digests[place]):
+                    self._photos[place] = photo
+                else:
+                    self.digests[place] = b""
 
 
 def _obstacle(listed: PhotoList, known: dict[str, bool], name: str) -> str | None:

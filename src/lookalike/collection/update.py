@@ -141,10 +141,7 @@ def _remarks(listed: PhotoList, found: Scan) -> list[str]:
         f"{place} cannot be reached. The index keeps its {counted(count, 'photo')}, unless you give --force."
         for place, count in sorted(found.out_of_reach.items())
     ]
-    if removed := [name for name, edit in found.edits.items() if edit.is_removed and name in listed.photos]:
-        remarks.append(f"Left out, as removed from the index: {some_of(removed)}. --forget-edits brings all back.")
-    if added := [name for name, edit in found.edits.items() if not edit.is_removed]:
-        remarks.append(f"Kept as added, with the labels and fields given then: {some_of(added)}.")
+    remarks += found.edits.remarks()
     if any(photo.box for photo in listed.entries):
         remarks.append("The table's boxes were not used: an index holds whole photos.")
     return [*remarks, *listed.remarks, *(f"Training would refuse this: {problem}" for problem in listed.problems[:1])]
@@ -153,7 +150,7 @@ def _remarks(listed: PhotoList, found: Scan) -> list[str]:
 def _is_another_collection(found: Scan, listed: PhotoList) -> bool:
     """Whether none of the indexed photos is there. Those added from another folder are there whichever is given."""
     names = found.records.names
-    added = [os.fsencode(name) for name in found.edits if os.path.isabs(name) and name not in listed.photos]  # noqa: PTH117
+    added = [os.fsencode(name) for name in found.edits.holding if os.path.isabs(name) and name not in listed.photos]  # noqa: PTH117
     own = np.isin(names, added, invert=True) if added else np.ones(len(names), bool)
     was, now = own & (found.old_digests != b""), own & (found.digests != b"")
     if (was & now).any() or not (was.any() or found.gone):

@@ -1,10 +1,12 @@
 """An exported encoder, run by ONNX Runtime on the CPU. Imports no torch."""
 
+import ctypes
+import os
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from lookalike.deploy.card import METADATA_KEY, Card
 from lookalike.errors import first_line
@@ -12,7 +14,21 @@ from lookalike.search import Signatures
 from lookalike.search.outputs import from_outputs
 from lookalike.search.threads import available_cores
 
-onnxruntime.disable_telemetry_events()
+# It would report to Microsoft, from a thread that a forked child then waits for. This is read on import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
+_sessions = weakref.WeakSet[onnxruntime.InferenceSession]()
+
+
+def _never_close_sessions() -> None:
+    """A forked child has none of their threads. It can run them, but closing one would wait for those for ever."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_close_sessions)
 
 
 class Graph:
@@ -29,6 +45,7 @@ class Graph:
             self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
         except Exception as error:  # each of its kinds derives from Exception alone
             raise ValueError(first_line(error)) from error
+        _sessions.add(self._session)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
 
     def __call__(self, batch: np.ndarray) -> dict[str, np.ndarray]:
