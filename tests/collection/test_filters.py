@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import crop, folder_data, save, write_photos
+from support import CLASSES, crop, folder_data, save, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, load, update_index
 
@@ -51,6 +51,12 @@ def test_a_filter_gives_the_whole_ranking_less_the_photos_that_do_not_match(shop
     assert {hit.label for hit in shop.search("photos/coffee/00.jpg", where={"label": "rocket"})} == {"rocket"}
 
 
+def test_a_label_matches_however_its_accents_are_composed(lookalike):
+    save(QUERY, Path("photos/cafe\u0301/a.jpg"))
+    update_index("photos", "index")
+    assert len(PhotoIndex("index").search(QUERY, where={"label": "caf\xe9"})) == 1
+
+
 def test_a_changed_cell_is_taken_up_without_encoding(shop):
     assert update_index(write_shop(shelves=2), "index").encoded == 0
     assert len(shop.search(QUERY, 100, where={"Shelf No": 2})) == 16
@@ -93,6 +99,16 @@ def test_the_suggested_min_score_has_the_rates_that_searching_gives(lookalike, o
     assert 0.9 < np.mean(kept) < 1
     assert (suggestion.keeps, suggestion.turns_away, suggestion.photos) == (np.mean(kept), np.mean(turned_away), 105)
     assert lookalike("info", "index", "--json").json_lines()[0]["min_score"] == suggestion.min_score
+
+
+def test_a_trained_models_suggestion_keeps_queries_that_it_was_not_trained_on(lookalike):
+    write_photos(Path("photos"), 12)
+    lookalike.train("run", *folder_data("photos"), "model=hdsh", "model.bytes=16")
+    update_index("photos", "index", checkpoint="run/model.ckpt")
+    index = PhotoIndex("index")
+    suggestion = index.suggest_min_score()
+    assert 0.25 < suggestion.turns_away < 0.36
+    assert all(index.search_many([crop(name, 99) for name in CLASSES], min_score=suggestion.min_score))
 
 
 def test_too_few_photos_get_no_suggestion(lookalike):

@@ -4,6 +4,8 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 
+from lookalike.errors import LookalikeError
+
 DUPLICATE_SIMILARITY = 0.7
 
 
@@ -71,9 +73,10 @@ def add_photo_commands(command: Callable[[str, str, str], ArgumentParser]) -> No
         parser.add_argument("--label-separator", metavar="SIGN", help="between several labels in one cell of a table")
 
 
-def _box(text: str) -> tuple[int, ...]:
+def _box(text: str) -> tuple[float, ...]:
+    from lookalike.data.inputs import parse_box
+
     try:
-        left, top, right, bottom = (round(float(edge)) for edge in text.split(","))
-    except (ValueError, OverflowError):
-        raise ArgumentTypeError(f"{text} is not four numbers, such as 10,20,300,400") from None
-    return left, top, right, bottom
+        return parse_box(text)
+    except LookalikeError as error:
+        raise ArgumentTypeError(error) from None

@@ -20,7 +20,7 @@ import numpy as np
 
 from lookalike.collection.damage import damaged, reading
 from lookalike.data.records import name_array, shuffle_keys
-from lookalike.data.tables import plain
+from lookalike.data.tables import plain, tidy
 from lookalike.errors import LookalikeError
 
 LABEL = "label"  # the column that filters by label
@@ -236,4 +236,5 @@ def with_fields(fields: Mapping[str, str], given: Mapping[str, str]) -> dict[str
 
 
 def as_cell(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+    """What looks the same matches, such as a folder's name from macOS and that name typed."""
+    return tidy(text).encode(errors="surrogatepass")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from lookalike.collection.catalogue import DIGEST_LENGTH, LABEL, Edit, Entry, overruled, with_fields
+from lookalike.collection.catalogue import DIGEST_LENGTH, LABEL, Edit, Entry, Stamp, overruled, with_fields
 from lookalike.collection.change import changing
 from lookalike.collection.filters import as_text, as_texts, require_columns
 from lookalike.collection.rewriting import migrated
@@ -68,7 +68,7 @@ def remove(index: Snapshot, name: Path) -> None:
         change.remember({entry.name: Edit(True, entry.digest)})
 
 
-def _encode(index: Snapshot, path: Path) -> tuple[tuple[int, int, int], bytes, list[bytes], str]:
+def _encode(index: Snapshot, path: Path) -> tuple[Stamp, bytes, list[bytes], str]:
     """The file's stamp and digest, the records of its signature and its features, and their precision."""
     import torch  # what is stored needs the whole encoder, and `remove` does without
 
@@ -84,8 +84,7 @@ def _encode(index: Snapshot, path: Path) -> tuple[tuple[int, int, int], bytes, l
     with torch.no_grad():
         features = encoder.extractor(to_tensor([picture]).to(device))
     records = [pack(encoder.signatures(features)).tobytes(), features.cpu().numpy().tobytes()]
-    precision = str(encoder.extractor.dtype_on(device)).removeprefix("torch.")
-    return stamp, digest[:DIGEST_LENGTH].encode(), records, precision
+    return stamp, digest[:DIGEST_LENGTH].encode(), records, encoder.extractor.precision_on(device)
 
 
 def _name(index: Snapshot, path: Path) -> str:

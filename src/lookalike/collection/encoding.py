@@ -106,7 +106,7 @@ class Encoding:
 
     @property
     def precision(self) -> str:
-        return str(self.checkpoint.encoder.extractor.dtype_on(self.devices.device)).removeprefix("torch.")
+        return self.checkpoint.encoder.extractor.precision_on(self.devices.device)
 
     def rows(self, records: Records, ids: np.ndarray) -> Iterator[Encoded]:
         if not len(ids):

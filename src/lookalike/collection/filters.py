@@ -5,7 +5,7 @@ from numbers import Real
 
 from lookalike.collection.catalogue import LABEL
 from lookalike.data.phrases import some_of
-from lookalike.data.tables import plain, tidy
+from lookalike.data.tables import plain
 from lookalike.errors import LookalikeError, suggestion
 
 MOST_VALUES = 10_000
@@ -58,7 +58,7 @@ def make_filter(where: Where | None, columns: Sequence[str]) -> Filter:
         texts = as_texts(f"The filter on {column}", values)
         if "" in texts:
             raise LookalikeError(f"The filter on {column} has an empty value. Give one, or leave the filter out.")
-        conditions.append((column, tuple(sorted(set(map(tidy, texts) if plain(column) == LABEL else texts)))))
+        conditions.append((column, tuple(sorted(set(texts)))))
     if sum(len(values) for _, values in conditions) > MOST_VALUES:
         raise LookalikeError(f"A filter takes up to {MOST_VALUES:,} values. Search with a part of them at a time.")
     return tuple(sorted(conditions))

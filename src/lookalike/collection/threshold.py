@@ -11,13 +11,14 @@ from lookalike.collection.catalogue import LABEL, Entry
 from lookalike.collection.searching import Searcher
 from lookalike.data.images import ImageSource, UnreadableImage
 from lookalike.errors import LookalikeError
-from lookalike.search import Descriptors, Signatures, concatenate
+from lookalike.search import Codes, Descriptors, Signatures, concatenate
 
 FEWEST_PHOTOS = 20
 SHARE_KEPT = 0.98  # a later query, from another day or camera, scores lower than an index's own photos
+SHARE_OF_NEW_PRODUCTS = 1 / 3  # that a trained model turns away
 
 _MOST_STORED, _MOST_ENCODED = 1000, 200
-_DEPTH, _MOST_DEPTH = 16, 4096
+_AT_ONCE = 64
 
 
 class TooFewPhotos(LookalikeError):
@@ -49,18 +50,25 @@ class Suggestion:
 
 def suggest_min_score(searcher: Searcher) -> Suggestion:
     sample = list(_sample(searcher))
-    scores = np.array(list(_best_scores(searcher, sample)) if sample else []).reshape(-1, 2)
-    sizes = searcher.snapshot.catalogue.values(LABEL)
-    is_alone = np.array([max(map(sizes.__getitem__, photo.labels), default=0) == 1 for photo, _ in sample], bool)
+    parts = (sample[start : start + _AT_ONCE] for start in range(0, len(sample), _AT_ONCE))
+    scores = np.array([row for part in parts for row in _best_scores(searcher, part)]).reshape(-1, 3)
+    is_alone = scores[:, 2] == 1
     if np.count_nonzero(~is_alone) >= FEWEST_PHOTOS:  # the only photo of its label has no true match to keep
         scores[is_alone, 0] = math.nan
-    to_others, to_strangers = (column[~np.isnan(column)] for column in scores.T)
+    to_others, to_strangers = (column[~np.isnan(column)] for column in scores.T[:2])
     if len(to_others) < FEWEST_PHOTOS:
         raise TooFewPhotos(
             f"A suggestion for min_score needs {FEWEST_PHOTOS} different photos that can be read. Index more."
         )
-    min_score = math.floor(1000 * np.quantile(to_others, 1 - SHARE_KEPT, method="lower")) / 1000
-    turns_away = float(np.mean(to_strangers < min_score)) if len(to_strangers) >= FEWEST_PHOTOS else None
+    score, has_labels = np.quantile(to_others, 1 - SHARE_KEPT, method="lower"), len(to_strangers) >= FEWEST_PHOTOS
+    if has_labels and searcher.snapshot.encoder.for_queries.card.is_trained:
+        # It may have been trained on these very photos, which then match each other far better than a query will.
+        # How they score with other labels is less inflated, except where a class's bare code is all that is left.
+        stored, by_labels = searcher.snapshot.signatures, np.quantile(to_strangers, SHARE_OF_NEW_PRODUCTS)
+        is_bare_code = isinstance(stored, Codes) and stored.classes is None
+        score = min(score, (score + by_labels) / 2 if is_bare_code else by_labels)
+    min_score = math.floor(1000 * score) / 1000
+    turns_away = float(np.mean(to_strangers < min_score)) if has_labels else None
     return Suggestion(min_score, float(np.mean(to_others >= min_score)), turns_away, len(to_others))
 
 
@@ -74,18 +82,14 @@ def _sample(searcher: Searcher) -> Iterator[tuple[Entry, Signatures]]:
             yield entry, snapshot.signatures[[entry.id]] if is_stored else next(searcher.encode([source]))
 
 
-def _best_scores(searcher: Searcher, sample: list[tuple[Entry, Signatures]]) -> Iterator[tuple[float, float]]:
-    """For each photo, its best score with another, and with one of none of its labels. NaN where there is none."""
-    gallery, catalogue = searcher.gallery(), searcher.snapshot.catalogue
-    hits = gallery.search(concatenate([query for _, query in sample]), _MOST_DEPTH)
-    for (photo, _), ids, scores in zip(sample, *hits, strict=True):
-        to_other = to_stranger = math.nan
-        start, stop = 0, _DEPTH
-        while start < len(ids) and math.isnan(to_stranger if photo.labels else to_other):
-            for hit, score in zip(catalogue.entries(ids[start:stop]), scores[start:stop].tolist(), strict=True):
-                if hit.digest != photo.digest:
-                    to_other = np.fmax(to_other, score)
-                    if photo.labels and hit.labels and set(hit.labels).isdisjoint(photo.labels):
-                        to_stranger = np.fmax(to_stranger, score)
-            start, stop = stop, 4 * stop
-        yield to_other, to_stranger
+def _best_scores(searcher: Searcher, sample: list[tuple[Entry, Signatures]]) -> Iterator[tuple[float, float, int]]:
+    """For each photo: its best score with another picture, and with one of none of its labels; its labels' size."""
+    catalogue = searcher.snapshot.catalogue
+    by_labels = {labels: catalogue.ids({LABEL: labels}) for labels in {photo.labels for photo, _ in sample}}
+    copies = [[copy.id for copy in catalogue.copies(photo.digest)] for photo, _ in sample]
+    depth = max(map(len, by_labels.values())) + max(map(len, copies)) + 1
+    hits = searcher.gallery().search(concatenate([query for _, query in sample]), depth)
+    for (photo, _), same, ids, scores in zip(sample, copies, *hits, strict=True):
+        is_other, relevant = ~np.isin(ids, same), by_labels[photo.labels]
+        strangers = scores[is_other & ~np.isin(ids, relevant)] if photo.labels else ()
+        yield next(iter(scores[is_other]), math.nan), next(iter(strangers), math.nan), len(relevant)

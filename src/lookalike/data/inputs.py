@@ -31,6 +31,14 @@ def source_of(picture: object, name: str, box: Box | None = None) -> ImageSource
     return ImageSource(content, box=box, name=name)
 
 
+def parse_box(text: str) -> Box:
+    try:
+        left, top, right, bottom = (round(float(edge)) for edge in text.split(","))
+    except (ValueError, OverflowError):
+        raise LookalikeError(f"The crop {text} is not four numbers, such as 10,20,300,400.") from None
+    return left, top, right, bottom
+
+
 def stacked(pictures: Iterable[Image.Image]) -> np.ndarray:
     """uint8 (batch, 3, size, size)."""
     return np.stack([np.asarray(picture) for picture in pictures]).transpose(0, 3, 1, 2)

@@ -23,11 +23,12 @@ class Card:
     class_names: Sequence[str]
     weighted_bits: bool
     rule: Rule
+    is_trained: bool  # on labels, not only fitted
 
     @classmethod
     def of(cls, encoder: "Encoder") -> Self:
-        head = encoder.head
-        return cls(encoder.extractor.backbone.preprocessing, list(head.class_names), head.weighted_bits, head.rule)
+        head, preprocessing = encoder.head, encoder.extractor.backbone.preprocessing
+        return cls(preprocessing, list(head.class_names), head.weighted_bits, head.rule, bool([*head.parameters()]))
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=np.ndarray.tolist)
@@ -41,7 +42,7 @@ class Card:
         elif similarity is not None:
             similarity = np.array(similarity, np.float32)
         rule = Rule(**card["rule"], class_similarity=similarity)
-        return cls(Preprocessing(**card["preprocessing"]), card["class_names"], card["weighted_bits"], rule)
+        return cls(**card | {"preprocessing": Preprocessing(**card["preprocessing"]), "rule": rule})
 
 
 class QueryEncoder(Protocol):

@@ -69,6 +69,9 @@ class Extractor(nn.Module):
     def dtype_on(self, device: torch.device) -> torch.dtype:
         return self.precision or fastest_dtype(device)
 
+    def precision_on(self, device: torch.device) -> str:
+        return str(self.dtype_on(device)).removeprefix("torch.")
+
     def _views(self, images: Tensor) -> Iterator[tuple[float, Tensor]]:
         for scale in self.scales:
             scaled = _scaled(images, scale)

@@ -5,7 +5,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from lookalike.collection.filters import parse_conditions
 from lookalike.collection.searching import Options
 from lookalike.data.images import Box
-from lookalike.errors import LookalikeError
+from lookalike.data.inputs import parse_box
 from lookalike.server.limits import MOST_HITS
 
 
@@ -30,13 +30,7 @@ class Search(Filtered):
 
     @property
     def box(self) -> Box | None:
-        if self.crop is None:
-            return None
-        try:
-            left, top, right, bottom = (round(float(edge)) for edge in self.crop.split(","))
-        except (ValueError, OverflowError):
-            raise LookalikeError(f"crop={self.crop} is not four numbers, such as 10,20,300,400.") from None
-        return left, top, right, bottom
+        return None if self.crop is None else parse_box(self.crop)
 
 
 class Photo(BaseModel):
