@@ -113,7 +113,7 @@ def test_a_trained_models_suggestion_keeps_queries_that_it_was_not_trained_on(lo
 
 def test_too_few_photos_get_no_suggestion(lookalike):
     update_index(write_photos(Path("photos"), 2), "index")
-    assert "min_score" not in lookalike("info", "index").out
+    assert "needs 20" in lookalike("info", "index").out
     with pytest.raises(LookalikeError, match="needs 20"):
         PhotoIndex("index").suggest_min_score()
 

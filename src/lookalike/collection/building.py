@@ -8,9 +8,10 @@ import numpy as np
 from lookalike.collection import fitting, stored_encoder
 from lookalike.collection.catalogue import Entry
 from lookalike.collection.change import Change, changing
+from lookalike.collection.chunks import chunks
 from lookalike.collection.encoding import Encoding
 from lookalike.collection.known import Known
-from lookalike.collection.rewriting import chunks, kept_since, migrated, shed_waste
+from lookalike.collection.rewriting import migrated, shed_waste
 from lookalike.collection.scan import Scan
 from lookalike.collection.signature_file import SignatureFile
 from lookalike.collection.snapshot import Header, Snapshot
@@ -84,11 +85,10 @@ class Builder:
         self.notes += fitting.fit(encoding, encoding.features(features.joined(found.digests[sample].tolist())))
 
         signatures = Known(self._store.path, replace(encoding, is_fitting=False), None)
-        for digests in chunks([*found.digests[found.readable].tolist(), *(entry.digest for entry in self._dropped())]):
-            for start in range(0, len(digests), step := fitting.rows_at_once(encoding)):
-                part = digests[start : start + step]
-                if records := {digest: row for digest, row in zip(part, features.get(part), strict=True) if row}:
-                    signatures.put(list(records), encoding.finish(b"".join(records.values())))
+        contents = [*found.digests[found.readable].tolist(), *(entry.digest for entry in self._dropped())]
+        for digests in chunks(contents, fitting.rows_at_once(encoding)):
+            if records := {digest: row for digest, row in zip(digests, features.get(digests), strict=True) if row}:
+                signatures.put(list(records), encoding.finish(b"".join(records.values())))
         self._encode(signatures, found.readable)
         return [signatures] if is_settled else [signatures, features]
 
@@ -147,7 +147,7 @@ class Builder:
         if not self.kept:
             return []
         catalogue, present = self.kept.catalogue, set(self._found.digests.tolist())
-        entries = catalogue.entries([*catalogue.dropped(kept_since()), *self._found.leaving])
+        entries = catalogue.entries([*catalogue.dropped(self._known.kept_since), *self._found.leaving])
         by_content = {entry.digest: entry for entry in entries if entry.digest not in present}
         return [
             entry._replace(left_at=entry.left_at or self._found.started_at, is_later=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from lookalike.collection.chunks import chunks
 from lookalike.collection.filters import Value, Where
 from lookalike.collection.hits import Hit
-from lookalike.collection.rewriting import chunks
 from lookalike.collection.searching import Options, Query, Searcher
 from lookalike.collection.snapshot import Snapshot
 from lookalike.collection.store import IndexStore

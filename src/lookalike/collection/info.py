@@ -9,7 +9,7 @@ from lookalike.collection.fitting import describe_fit
 from lookalike.collection.searching import Searcher
 from lookalike.collection.snapshot import Snapshot
 from lookalike.collection.store import IndexStore
-from lookalike.collection.threshold import TooFewPhotos, suggest_min_score
+from lookalike.collection.threshold import FEWEST_PHOTOS, TooFewPhotos, suggest_min_score
 from lookalike.encoders.checkpoint import Checkpoint, read_checkpoint, read_contents
 from lookalike.errors import LookalikeError
 from lookalike.reports.tables import method_name
@@ -62,7 +62,7 @@ def _min_score(index: Snapshot) -> dict[str, object]:
     try:
         suggestion = suggest_min_score(Searcher(index))
     except TooFewPhotos:
-        return {}
+        return {"min_score_unknown": f"it needs {FEWEST_PHOTOS} different photos that can be read"}
     rates = {"min_score_keeps": suggestion.keeps, "min_score_turns_away": suggestion.turns_away}
     measured = {name: round(rate, 3) for name, rate in rates.items() if rate is not None}
     return {"min_score": suggestion.min_score, **measured, "min_score_measured_on": suggestion.photos}

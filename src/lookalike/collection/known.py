@@ -24,6 +24,7 @@ class Known:
     def __init__(self, index: Path, encoding: Encoding, kept: Snapshot | None) -> None:
         self.encoding = encoding
         self.has_new_rows = False
+        self.kept_since = kept_since()  # fixed, so that no row expires in the middle of an update
         self._index = index
         self._kept = kept
 
@@ -35,7 +36,7 @@ class Known:
     def get(self, digests: Sequence[bytes]) -> list[bytes | None]:
         records: list[bytes | None] = [None] * len(digests)
         if kept := self._kept:
-            rows = kept.catalogue.rows_of(digests, kept_since())
+            rows = kept.catalogue.rows_of(digests, self.kept_since)
             records = [None if row is None else kept.records[-1][row].tobytes() for row in rows]
         if missing := [place for place, record in enumerate(records) if record is None]:
             for place, record in zip(missing, self._work.get([digests[at].decode() for at in missing]), strict=True):

@@ -1,30 +1,23 @@
 """Copying an index into new files: to bring format 1 up to date, and to shed the rows that have left."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from lookalike.collection import stored_encoder
+from lookalike.collection.chunks import chunks
 from lookalike.collection.snapshot import FORMAT_VERSION, Header, Snapshot
 from lookalike.collection.store import IndexStore
 from lookalike.collection.stored_encoder import EncoderFiles
 
 DAYS_KEPT = 30
 
-_AT_ONCE = 4096
 _MOST_WASTE = 0.5  # rows that nothing needs, for each photo
-
-Item = TypeVar("Item")
 
 
 def kept_since() -> float:
     """A photo that left after this comes back without being encoded."""
     return time.time() - DAYS_KEPT * 86_400
-
-
-def chunks(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    return (items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE))
 
 
 def migrated(store: IndexStore, snapshot: Snapshot) -> tuple[Snapshot, list[str]]:

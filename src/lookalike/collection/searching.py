@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from lookalike.collection.catalogue import DIGEST_LENGTH, Entry
+from lookalike.collection.chunks import chunks
 from lookalike.collection.damage import FOREIGN_SIGNATURES, damaged
 from lookalike.collection.filters import Filter, Where, make_filter
 from lookalike.collection.hits import Hit
@@ -63,8 +65,7 @@ class Searcher:
         if options.rerank and not isinstance(gallery.signatures, Descriptors):
             raise LookalikeError("Re-ranking needs float descriptors, and this model gives codes. Leave rerank out.")
         answers, encoded = [], self.encode(queries)
-        for start in range(0, len(queries), _QUERIES_AT_ONCE):
-            part = queries[start : start + _QUERIES_AT_ONCE]
+        for part in chunks(queries, _QUERIES_AT_ONCE):
             signatures = list(islice(encoded, len(part)))
             own_files = [self._own_file(query, gallery) for query in part]
             ranking = Ranking(gallery, concatenate(list(map(self._with_stored_bits, signatures, own_files))))
@@ -173,23 +174,36 @@ class Searcher:
         return replace(query, bits=stored.bits[[own]])
 
     def _hits(self, ranking: Ranking, entries: list[Entry], scores: dict[int, float]) -> list[Hit]:
-        ids, parts = np.array([entry.id for entry in entries], np.int64), [()] * len(entries)
-        classes = stored_classes(self.snapshot.signatures[ids])
-        if entries and classes is not None and not isinstance(ranking.queries, Descriptors):
-            names = self.snapshot.encoder.for_queries.card.class_names
-            by_code, by_class = ranking.gallery.explain(ranking.queries, ids)
-            parts = list(zip(by_code.tolist(), by_class.tolist(), (names[at] for at in classes[:, 0]), strict=True))  # type: ignore[arg-type]
+        photos = self.snapshot.photos
+        explanations = self._explanations(ranking, np.array([entry.id for entry in entries], np.int64))
         return [
             Hit(
-                self.snapshot.photos / entry.name,
+                photos / entry.name,
                 entry.name,
                 ", ".join(entry.labels) or None,
                 scores[entry.id],
-                *explanation,
                 labels=entry.labels,
                 fields=entry.fields,
+                **explanation,
             )
-            for entry, explanation in zip(entries, parts, strict=True)
+            for entry, explanation in zip(entries, explanations, strict=True)
+        ]
+
+    def _explanations(self, ranking: Ranking, ids: np.ndarray) -> list[dict[str, Any]]:
+        """What HDSH's hits have besides."""
+        classes = stored_classes(self.snapshot.signatures[ids])
+        if classes is None or not len(ids) or isinstance(ranking.queries, Descriptors):
+            return [{}] * len(ids)
+        names = self.snapshot.encoder.for_queries.card.class_names
+        return [
+            {
+                "code_similarity": float(by_code),
+                "class_similarity": float(by_class),
+                "predicted_class": names[likeliest],
+            }
+            for by_code, by_class, likeliest in zip(
+                *ranking.gallery.explain(ranking.queries, ids), classes[:, 0], strict=True
+            )
         ]
 
 

@@ -1,13 +1,14 @@
 """A `min_score` that tells "no match" from a match, measured on the index's own photos."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from lookalike.collection.catalogue import LABEL, Entry
+from lookalike.collection.chunks import chunks
 from lookalike.collection.searching import Searcher
 from lookalike.data.images import ImageSource, UnreadableImage
 from lookalike.errors import LookalikeError
@@ -50,8 +51,7 @@ class Suggestion:
 
 def suggest_min_score(searcher: Searcher) -> Suggestion:
     sample = list(_sample(searcher))
-    parts = (sample[start : start + _AT_ONCE] for start in range(0, len(sample), _AT_ONCE))
-    scores = np.array([row for part in parts for row in _best_scores(searcher, part)]).reshape(-1, 3)
+    scores = np.array([row for part in chunks(sample, _AT_ONCE) for row in _best_scores(searcher, part)]).reshape(-1, 3)
     is_alone = scores[:, 2] == 1
     if np.count_nonzero(~is_alone) >= FEWEST_PHOTOS:  # the only photo of its label has no true match to keep
         scores[is_alone, 0] = math.nan
@@ -82,7 +82,7 @@ def _sample(searcher: Searcher) -> Iterator[tuple[Entry, Signatures]]:
             yield entry, snapshot.signatures[[entry.id]] if is_stored else next(searcher.encode([source]))
 
 
-def _best_scores(searcher: Searcher, sample: list[tuple[Entry, Signatures]]) -> Iterator[tuple[float, float, int]]:
+def _best_scores(searcher: Searcher, sample: Sequence[tuple[Entry, Signatures]]) -> Iterator[tuple[float, float, int]]:
     """For each photo: its best score with another picture, and with one of none of its labels; its labels' size."""
     catalogue = searcher.snapshot.catalogue
     by_labels = {labels: catalogue.ids({LABEL: labels}) for labels in {photo.labels for photo, _ in sample}}
