@@ -107,7 +107,7 @@ def test_a_trained_models_suggestion_keeps_queries_that_it_was_not_trained_on(lo
     update_index("photos", "index", checkpoint="run/model.ckpt")
     index = PhotoIndex("index")
     suggestion = index.suggest_min_score()
-    assert 0.25 < suggestion.turns_away < 0.36
+    assert 0.2 < suggestion.turns_away < 0.3
     assert all(index.search_many([crop(name, 99) for name in CLASSES], min_score=suggestion.min_score))
 
 

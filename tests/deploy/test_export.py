@@ -59,6 +59,7 @@ def test_the_example_reproduces_encode_and_the_graph_ranks_as_torch_does(lookali
     assert kind == "uint8" or np.linalg.norm(rows, axis=1) == pytest.approx(1, abs=1e-5)
 
     encoder, exported = read_checkpoint(Path("run/model.ckpt")).encoder, OnnxEncoder([Graph(Path("model.onnx"))])
+    assert (exported.card.is_trained, exported.card.rule.class_similarity is not None) == (True, "hdsh" in model)
     size = exported.card.preprocessing.image_size
     images = np.stack([crop(name, seed, (size, size)) for name in ("coffee", "rocket") for seed in range(9)])
     with in_float32():

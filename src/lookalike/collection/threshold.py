@@ -16,7 +16,8 @@ from lookalike.search import Codes, Descriptors, Signatures, concatenate
 
 FEWEST_PHOTOS = 20
 SHARE_KEPT = 0.98  # a later query, from another day or camera, scores lower than an index's own photos
-SHARE_OF_NEW_PRODUCTS = 1 / 3  # that a trained model turns away
+# The share of new products that a trained model turns away. Under a hierarchy, those with relatives score high.
+SHARE_OF_NEW_PRODUCTS, SHARE_UNDER_A_HIERARCHY = 0.25, 0.1
 
 _MOST_STORED, _MOST_ENCODED = 1000, 200
 _AT_ONCE = 64
@@ -61,10 +62,11 @@ def suggest_min_score(searcher: Searcher) -> Suggestion:
             f"A suggestion for min_score needs {FEWEST_PHOTOS} different photos that can be read. Index more."
         )
     score, has_labels = np.quantile(to_others, 1 - SHARE_KEPT, method="lower"), len(to_strangers) >= FEWEST_PHOTOS
-    if has_labels and searcher.snapshot.encoder.for_queries.card.is_trained:
+    if has_labels and (card := searcher.snapshot.encoder.for_queries.card).is_trained:
         # It may have been trained on these very photos, which then match each other far better than a query will.
         # How they score with other labels is less inflated, except where a class's bare code is all that is left.
-        stored, by_labels = searcher.snapshot.signatures, np.quantile(to_strangers, SHARE_OF_NEW_PRODUCTS)
+        share = SHARE_OF_NEW_PRODUCTS if card.rule.class_similarity is None else SHARE_UNDER_A_HIERARCHY
+        stored, by_labels = searcher.snapshot.signatures, np.quantile(to_strangers, share)
         is_bare_code = isinstance(stored, Codes) and stored.classes is None
         score = min(score, (score + by_labels) / 2 if is_bare_code else by_labels)
     min_score = math.floor(1000 * score) / 1000

@@ -8,7 +8,7 @@ from lookalike.encoders.hdsh_head import HdshHead
 from lookalike.encoders.product_quantiser import ProductQuantiser
 from lookalike.encoders.quantisers import AdditiveQuantiser, Quantiser
 from lookalike.errors import LookalikeError
-from lookalike.search import Quantised, Signatures
+from lookalike.search import Quantised, Rule, Signatures
 
 _LABELS_FOR_EACH_PART = 2
 
@@ -61,6 +61,11 @@ class QuantisedHead(Head):
     def signatures(self, features: Tensor) -> Signatures:
         outputs = self.outputs(features)
         return self._packed(outputs | {"centres": self._centres(features, outputs["query"])})
+
+    @property
+    def rule(self) -> Rule:
+        """Quantised signatures have one score, so this tells only how the classes are related."""
+        return Rule(class_similarity=self.head.rule.class_similarity)
 
     def rescore(self, scoring: str | None, threshold: float | None) -> None:
         if scoring is not None or threshold is not None:
