@@ -146,6 +146,15 @@ def test_the_page_on_extending(lookalike, monkeypatch):
     assert metrics("runs/edited")["images_encoded"] == 48
 
 
+def test_each_backbone_that_the_manual_names_exists():
+    """The pages run on a tiny one in their place."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")]
+    names = {name for page in pages for name in re.findall(r'create_backbone\("([^"]+)"', page.read_text())}
+    assert "dinov2_small" in names
+    for name in names:
+        assert create_backbone(name, "random").probe().maps
+
+
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):

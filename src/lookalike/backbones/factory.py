@@ -15,6 +15,7 @@ from lookalike.backbones.weights import PRETRAINED
 from lookalike.errors import LookalikeError, require_switch
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
+_AS_IN_CONFIGS = {"dinov2_small": DEFAULT_BACKBONE}  # the others are timm's or torchvision's names already
 BACKBONE_CLASSES = (
     TimmBackbone,
     TransformersBackbone,
@@ -35,9 +36,9 @@ def create_backbone(
     """A frozen network without its classifier, with the preprocessing that its weights expect.
 
     Args:
-        name: a timm name; a Hugging Face `owner/name` or folder; `alexnet`, `vgg16`, `vgg19` or `googlenet`.
-            Or a module of your own, from (batch, 3, size, size) images, normalised as for ImageNet,
-            to (batch, channels) vectors or (batch, channels, height, width) maps.
+        name: a timm name; a Hugging Face `owner/name` or folder; `dinov2_small`, `alexnet`, `vgg16`, `vgg19` or
+            `googlenet`. Or a module of your own, from (batch, 3, size, size) images, normalised as for
+            ImageNet, to (batch, channels) vectors or (batch, channels, height, width) maps.
         weights: "pretrained", "random", or a local file.
         image_size: the side of the network's square input, in pixels.
         before_relu: take AlexNet's and VGG's maps before their ReLU.
@@ -55,7 +56,8 @@ def create_backbone(
     if isinstance(name, nn.Module):
         backbone: Backbone = OwnNetwork(name, Preprocessing(image_size))
     else:
-        backbone = _load(str(name).removeprefix("timm/"), str(weights), image_size, before_relu)
+        name = _AS_IN_CONFIGS.get(str(name), str(name))
+        backbone = _load(name.removeprefix("timm/"), str(weights), image_size, before_relu)
     backbone.preprocessing = replace(backbone.preprocessing, resize=resize)
     backbone.unfreeze(0)
     return backbone.eval()
