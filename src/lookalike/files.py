@@ -41,9 +41,7 @@ def as_path(name: str, value: object) -> Path:
     return Path(os.path.expanduser(value))  # noqa: PTH111 - Path's own fails on a file named ~draft.jpg
 
 
-def require_new_file(path: Path, suffix: str | None = None) -> None:
-    if suffix and path.suffix.lower() != suffix:
-        raise LookalikeError(f"{path} must end in {suffix}.")
+def require_new_file(path: Path) -> None:
     if path.exists():
         raise LookalikeError(f"{path} exists. Delete it, or choose another name.")
     if not path.parent.is_dir():

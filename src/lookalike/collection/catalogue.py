@@ -66,6 +66,11 @@ class Entry(NamedTuple):
     left_at: int | None = None  # in seconds since 1970
     id: int = -1
 
+    @property
+    def label(self) -> str | None:
+        """As text to show."""
+        return ", ".join(self.labels) or None
+
 
 class Edit(NamedTuple):
     """What `add` or `remove` has said of a name. Updates respect it."""

@@ -79,7 +79,7 @@ def _encode(index: Snapshot, path: Path) -> tuple[Stamp, bytes, list[bytes], str
         stamp = stamp_of(path)
     except OSError as error:
         raise UnreadableImage(path, why_unreadable(error)) from error
-    encoder, device = index.encoder.on_best_device.to(best_device()), best_device()
+    encoder, device = index.encoder.on_best_device, best_device()
     picture, digest = decode(ImageSource(path), encoder.extractor.backbone.preprocessing)
     with torch.no_grad():
         features = encoder.extractor(to_tensor([picture]).to(device))

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from lookalike.collection.chunks import chunks
 from lookalike.collection.filters import Value, Where
@@ -15,7 +14,7 @@ from lookalike.collection.snapshot import Snapshot
 from lookalike.collection.store import IndexStore
 from lookalike.collection.threshold import Suggestion, suggest_min_score
 from lookalike.data.images import Box
-from lookalike.data.inputs import Picture, source_of
+from lookalike.data.inputs import Picture, is_picture, source_of
 from lookalike.errors import LookalikeError
 from lookalike.files import as_path, replacing, require_new_file
 
@@ -78,7 +77,7 @@ class PhotoIndex:
     ) -> list[list[Hit]]:
         """What `search` gives for each query, in their order. The array that `encode` gave is such a list."""
         is_row = isinstance(queries, np.ndarray) and queries.ndim == 1 and queries.dtype.kind == "f"
-        if is_row or isinstance(queries, str | bytes | os.PathLike | Image.Image) or not isinstance(queries, Iterable):
+        if is_row or is_picture(queries) or not isinstance(queries, Iterable):
             raise LookalikeError("search_many takes a list of queries. For one, call search.")
         options = Options(k, where, min_score, one_per_label, rerank)
         return self._search([_query(query, f"queries[{place}]") for place, query in enumerate(queries)], options)

@@ -8,7 +8,7 @@ from lookalike.collection import stored_encoder
 from lookalike.collection.chunks import chunks
 from lookalike.collection.snapshot import FORMAT_VERSION, Header, Snapshot
 from lookalike.collection.store import IndexStore
-from lookalike.collection.stored_encoder import EncoderFiles
+from lookalike.collection.stored_encoder import EncoderFiles, new_name
 
 DAYS_KEPT = 30
 
@@ -39,6 +39,12 @@ def shed_waste(store: IndexStore, snapshot: Snapshot) -> None:
 
 def _copy(store: IndexStore, snapshot: Snapshot, header: Header, ids: Sequence[int]) -> None:
     catalogue = snapshot.catalogue
+    header = replace(
+        header,
+        catalogue=new_name("photos", ".sqlite"),
+        signatures=replace(header.signatures, name=new_name("signatures", ".bin")),
+        features=header.features and replace(header.features, name=new_name("features", ".bin")),
+    )
     with store.rewriting(header) as change:
         change.state = replace(catalogue.state, revision=0, num_rows=0, num_photos=0, columns=[])
         change.remember(catalogue.edits())

@@ -180,7 +180,7 @@ class Searcher:
             Hit(
                 photos / entry.name,
                 entry.name,
-                ", ".join(entry.labels) or None,
+                entry.label,
                 scores[entry.id],
                 labels=entry.labels,
                 fields=entry.fields,

@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from lookalike.collection.catalogue import Catalogue
 from lookalike.collection.change import Change, changing
 from lookalike.collection.damage import DAMAGE, Damaged, damaged, reading
 from lookalike.collection.snapshot import DATA_FILE, FORMAT_VERSION, Header, Snapshot
-from lookalike.collection.stored_encoder import StoredEncoder, new_name
+from lookalike.collection.stored_encoder import StoredEncoder
 from lookalike.errors import LookalikeError
 from lookalike.files import remove_partial_files, write_json
 
@@ -101,13 +101,7 @@ class IndexStore:
 
     @contextmanager
     def rewriting(self, header: Header) -> Iterator[Change]:
-        """Fills a new catalogue and new files like this header's, which then become the index."""
-        header = replace(
-            header,
-            catalogue=new_name("photos", ".sqlite"),
-            signatures=replace(header.signatures, name=new_name("signatures", ".bin")),
-            features=header.features and replace(header.features, name=new_name("features", ".bin")),
-        )
+        """Fills the new catalogue and files that this header names, which then become the index."""
         for file in header.record_files:
             (self.path / file.name).touch()
         with changing(Catalogue(self.path, header.catalogue, create=True), header.record_files) as change:

@@ -80,7 +80,7 @@ class StoredEncoder:
         from lookalike.collection.devices import best_device
         from lookalike.deploy.model import Model
 
-        return Model(self.on_best_device, best_device())
+        return Model(self.checkpoint.encoder, best_device())
 
 
 def write_encoder(index: Path, checkpoint: "Checkpoint") -> str:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable
 from numbers import Real
+from typing import TypeGuard
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -18,9 +19,13 @@ _CROP_SHARE = 0.875  # of the shorter side, as in 224 of 256 pixels
 Picture = str | os.PathLike[str] | bytes | Image.Image
 
 
+def is_picture(value: object) -> TypeGuard[Picture]:
+    return isinstance(value, str | os.PathLike | bytes | Image.Image)
+
+
 def source_of(picture: object, name: str, box: Box | None = None) -> ImageSource:
     """Of what a user has passed in. `name` stands for it in messages, unless it is a path."""
-    if not isinstance(picture, str | os.PathLike | bytes | Image.Image):
+    if not is_picture(picture):
         raise LookalikeError(f"{name} must be a path, bytes or a PIL image, not a {type(picture).__name__}.")
     if box is not None:
         edges = tuple(box) if isinstance(box, Iterable) else ()

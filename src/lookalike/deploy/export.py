@@ -38,7 +38,7 @@ class NotExportable(Exception):
 
 def export_checkpoint(checkpoint: Path, file: Path) -> float:
     """Returns the largest difference from torch, as a share of that output's largest value."""
-    require_new_file(file, ".onnx")
+    require_new_file(file)
     stored = read_checkpoint(checkpoint)
     try:
         exporter = Exporter(stored.encoder)

@@ -1,14 +1,12 @@
 """A trained encoder in torch, for pictures as users have them."""
 
-import os
 from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
 import torch
-from PIL import Image
 
-from lookalike.data.inputs import Picture, load_input, source_of
+from lookalike.data.inputs import Picture, is_picture, load_input, source_of
 from lookalike.data.pixels import in_threads, to_tensor
 from lookalike.deploy.card import Card
 from lookalike.encoders.encoder import Encoder
@@ -42,7 +40,7 @@ class Model:
                 model with `model.bytes`.
         """
         require_count("batch_size", batch_size)
-        if isinstance(images, str | os.PathLike | bytes | Image.Image):
+        if is_picture(images):
             images = [images]
         if not isinstance(images, Iterable):
             raise LookalikeError(f"encode takes paths, bytes or PIL images, not a {type(images).__name__}.")

@@ -30,12 +30,7 @@ def sample(searcher: Searcher, asked: Sample) -> list[dict[str, Any]]:
     ids = searcher.gallery(parse_conditions(asked.where)).positions
     photos = searcher.snapshot.catalogue.entries(ids[random.sample(range(len(ids)), min(asked.count, len(ids)))])
     return [
-        {
-            "id": photo.digest.decode(),
-            "name": photo.name,
-            "label": ", ".join(photo.labels) or None,
-            "fields": photo.fields,
-        }
+        {"id": photo.digest.decode(), "name": photo.name, "label": photo.label, "fields": photo.fields}
         for photo in photos
     ]
 
