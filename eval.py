@@ -1,6 +1,6 @@
 """Score a checkpoint on any data. `python eval.py --help` shows examples."""
 
-from lookalike.cli.experiments import main
+from lookalike.experiment.launch import main
 
 if __name__ == "__main__":
     main("eval")

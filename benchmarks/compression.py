@@ -15,11 +15,11 @@ import torch
 import yaml
 from measuring import show
 
-from lookalike.cli.assembly import build_data
 from lookalike.data.truth import Task
 from lookalike.evaluation.measures import Outcome, summarise
 from lookalike.evaluation.scoring import judgements
-from lookalike.models.base import RetrievalModel
+from lookalike.experiment.build import build_data
+from lookalike.methods.base import RetrievalModel
 from lookalike.search import Placement
 
 

@@ -17,10 +17,10 @@ from typing import Any
 from measuring import show
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from lookalike.cli.photo_arguments import DUPLICATE_SIMILARITY
-from lookalike.collection.duplicates import find_duplicates
-from lookalike.data.images import ImageSource
-from lookalike.data.listing import list_images
+from lookalike.cli.photo_commands import DUPLICATE_SIMILARITY
+from lookalike.data.sources.folder import list_images
+from lookalike.duplicates.groups import find_duplicates
+from lookalike.images.decode import ImageSource
 
 Change = Callable[[Image.Image], Image.Image]
 

@@ -19,14 +19,15 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from lookalike.backbones import Backbone, create_backbone
 from lookalike.data.batches import Batches
-from lookalike.data.folders import read_folder
-from lookalike.data.readers.demo import Demo
+from lookalike.data.datasets.demo import Demo
 from lookalike.data.records import Records
-from lookalike.encoders.extractor import Extractor
-from lookalike.encoders.readouts import Pooled
-from lookalike.maths.average_precision import step_ap
+from lookalike.data.sources.folder import read_folder
+from lookalike.evaluation.measures import step_ap
+from lookalike.nn.backbones import create_backbone
+from lookalike.nn.backbones.base import Backbone
+from lookalike.nn.encoder import Extractor
+from lookalike.nn.readouts import Pooled
 
 BATCH_SIZE = 16
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -9,7 +9,7 @@ import numpy as np
 from measuring import clock_for, require_equal, show
 from synthetic import IMAGENET_SIZE, TRAINED, Model
 
-from lookalike.maths.average_precision import step_ap
+from lookalike.evaluation.measures import step_ap
 from lookalike.search import Codes, Gallery, Rule
 
 Labelled = tuple[Codes, np.ndarray]

@@ -22,8 +22,8 @@ import torch
 import training
 from measuring import show
 
-from lookalike.cli.defaults import CONFIG_MODULE
 from lookalike.cli.main import dispatch
+from lookalike.experiment.config import CONFIG_MODULE
 
 PRECISIONS = ("32", "bf16-mixed", "16-mixed")
 # Rounding moves a codebook's centres and a code's bits, and on 120 queries that shows.
@@ -32,13 +32,14 @@ COMMON = (
     *("data=demo", "backbone.name=test_efficientnet", "backbone.weights=random", "backbone.image_size=64"),
     *("trainer.max_epochs=1", "trainer.enable_progress_bar=false", "data.num_workers=0"),
 )
-TUNED = ("model=hdsh", "model.trainable_stages=all")
+TUNED = ("model=hdsh", "model.trainable_stages=all", "model.frozen_batch_norm=false")
 
 
 def cases() -> dict[str, Sequence[str]]:
     """SIFT runs on the CPU in any case."""
     models = sorted(file.stem for file in Path(str(files(CONFIG_MODULE)), "model").glob("*.yaml"))
     plain = {name: [f"model={name}"] for name in models if not name.startswith(("_", "sift"))}
+    plain["last stage"] = ["model=multi_similarity", "model.trainable_stages=1"]
     return plain | {"bytes": ["model=hdsh", "model.bytes=16"], "qam": ["model=gem", "rerank=qam", "rerank.shortlist=5"]}
 
 

@@ -8,7 +8,7 @@ import csv
 from collections import defaultdict
 from pathlib import Path
 
-from lookalike.reports.plots import Line, Panel, line_plot
+from lookalike.experiment.reports.plots import Line, Panel, line_plot
 
 QUANTISED = {"hdsh": "HDSH, quantised", "pq": "product quantiser"}
 CODES = {"hdsh": "HDSH, Hamming code", "csq": "CSQ", "orthohash": "OrthoHash", "itq": "ITQ", "lsh": "LSH"}

@@ -22,14 +22,14 @@ import torch
 from measuring import show
 from PIL import Image
 
-from lookalike.backbones import create_backbone
-from lookalike.cache import facts, file_state
-from lookalike.data.images import ImageSource
-from lookalike.data.readers.imagenet import ImageNet
-from lookalike.encoders.extractor import Extractor
-from lookalike.encoders.readouts import LastLayers
-from lookalike.features.cache import FeatureCache
-from lookalike.features.storage import image_key
+from lookalike.cache.features import FeatureCache
+from lookalike.cache.folder import file_metadata, file_state
+from lookalike.cache.rows import image_key
+from lookalike.data.datasets.imagenet import ImageNet
+from lookalike.images.decode import ImageSource
+from lookalike.nn.backbones import create_backbone
+from lookalike.nn.encoder import Extractor
+from lookalike.nn.readouts import LastLayers
 
 BACKBONE, IMAGE_SIZE, CHUNK = "resnet18", 32, 4096
 
@@ -75,7 +75,7 @@ def fill_cache(root: Path, files: Mapping[str, int], weights: Path, as_viewed: b
         rows += noise * random.standard_normal(rows.shape, np.float32)
         digests = [random.bytes(32).hex() for _ in rows]
         states = [file_state(root / name) for name in names[start : start + CHUNK]]
-        facts("digest").put(states, [digest.encode() for digest in digests])
+        file_metadata("digest").put(states, [digest.encode() for digest in digests])
         cached.store.put([image_key(source, digest) for digest in digests], [row.tobytes() for row in rows])
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from measuring import show
 
 from lookalike import PhotoIndex
-from lookalike.data.listing import list_images
+from lookalike.data.sources.folder import list_images
 
 
 def main() -> None:

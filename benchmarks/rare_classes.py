@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from measuring import show
 
-from lookalike.cli.experiments import run
-from lookalike.data.manifest import read_manifest
+from lookalike.data.sources.manifest import read_manifest
+from lookalike.experiment.launch import run
 
 FEWEST, MOST, RARE, SEEDS = 2, 30, 5, (0, 1, 2)
 

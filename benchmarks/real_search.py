@@ -13,17 +13,17 @@ from measuring import one_by_one, show
 from search import against_faiss
 
 from lookalike import Cifar10
-from lookalike.data.module import Inputs
-from lookalike.encoders.checkpoint import read_checkpoint
-from lookalike.encoders.encoder import Encoder
-from lookalike.features.source import FeatureSource
+from lookalike.cache.features import FeatureCache
+from lookalike.checkpoint.file import read_checkpoint
+from lookalike.methods.features import FeatureSource
+from lookalike.nn.encoder import Encoder
 from lookalike.search import Codes, Gallery, Quantised, Rule, Signatures, concatenate
 
 
 def encode(encoder: Encoder, data: Cifar10, ids: np.ndarray) -> tuple[Signatures, np.ndarray]:
     """Signatures and embeddings. The features come from the cache that training filled."""
-    source = FeatureSource(encoder.extractor, torch.device("cpu"))
-    loader = data.one_pass(ids, Inputs(encoder.extractor.backbone.preprocessing, source.known))
+    source = FeatureSource(encoder.extractor, FeatureCache(encoder.extractor, torch.device("cpu")))
+    loader = data.loading.one_pass(data.dataset.records, ids, source.inputs)
     with torch.no_grad():
         parts = torch.cat([source(batch) for batch in loader]).split(256)
         embeddings = torch.cat([encoder.embeddings(part) for part in parts]).numpy()

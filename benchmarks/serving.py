@@ -49,8 +49,9 @@ def run(*command: object) -> str:
 def update_here(photos: Path, index: Path) -> None:
     """Prints an update's time and peak memory, so it has a process of its own."""
     from lookalike import update_index
-    from lookalike.collection.devices import Devices, Encoded
     from lookalike.files import file_digest
+    from lookalike.images.preprocess import Encoded
+    from lookalike.index.update.devices import Devices
     from lookalike.search import Descriptors
 
     class MadeUp(Devices):
@@ -96,9 +97,9 @@ def measure_adding(indexes: dict[int, Path], photos: list[Path]) -> dict[str, fl
 
 def measure_duplicates() -> dict[str, float]:
     """Times the search for candidates alone. Reading the files grows in step with their number."""
-    from lookalike.cli.photo_arguments import DUPLICATE_SIMILARITY
-    from lookalike.collection.duplicates import sketch_cosine
-    from lookalike.collection.neighbours import clusters
+    from lookalike.cli.photo_commands import DUPLICATE_SIMILARITY
+    from lookalike.duplicates.groups import sketch_cosine
+    from lookalike.duplicates.neighbours import clusters
 
     least = sketch_cosine(DUPLICATE_SIMILARITY)
     sketches = {count: made_up_sketches(count, least) for count in (FEW_SKETCHES, MANY_SKETCHES)}

@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from lookalike import PhotoIndex
-from lookalike.collection.store import IndexStore
-from lookalike.data.images import ImageSource
-from lookalike.data.inputs import load_input, stacked
+from lookalike.images.decode import ImageSource
+from lookalike.images.preprocess import decode, stacked
+from lookalike.index.storage.folder import IndexStore
 
 CLIENTS = 16
 
-Hits = list[tuple[str, float]]
+TopK = list[tuple[str, float]]
 
 
 @contextlib.contextmanager
@@ -36,7 +36,7 @@ def serving(index: Path) -> Iterator[tuple[int, int]]:
             process.terminate()
 
 
-def ask(port: int, body: bytes) -> Hits | None:
+def ask(port: int, body: bytes) -> TopK | None:
     """None for a 503."""
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
         connection.request("POST", "/search?k=10", body)
@@ -56,7 +56,10 @@ def overhead(index: Path, port: int, body: bytes) -> dict[str, float]:
     for _ in range(8):
         for times, work in (
             (requests, lambda: ask(port, body)),
-            (encodings, lambda: encoder.queries(stacked([load_input(ImageSource(body), encoder.card.preprocessing)]))),
+            (
+                encodings,
+                lambda: encoder.queries(stacked([decode(ImageSource(body), encoder.metadata.preprocessing).picture])),
+            ),
         ):
             for _ in range(10):
                 start = time.perf_counter()
@@ -69,7 +72,7 @@ def overhead(index: Path, port: int, body: bytes) -> dict[str, float]:
 def measure_server(index: Path, photos: Path, views: list[Path], count: int) -> dict[str, Any]:
     bodies = [view.read_bytes() for view in views[:8]]
 
-    def right_hits() -> list[Hits]:
+    def right_hits() -> list[TopK]:
         return [[(hit.name, hit.score) for hit in hits] for hits in PhotoIndex(index).search_many(bodies)]
 
     def keep_updating() -> None:
@@ -81,7 +84,7 @@ def measure_server(index: Path, photos: Path, views: list[Path], count: int) -> 
             if done.is_set():
                 return
 
-    def request(number: int) -> tuple[Hits | None, float]:
+    def request(number: int) -> tuple[TopK | None, float]:
         return ask(port, bodies[number % len(bodies)]), resident_mb(process) if sys.platform == "linux" else 0
 
     with serving(index) as (port, process), ThreadPoolExecutor(1) as threads:

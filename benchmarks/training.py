@@ -1,4 +1,4 @@
-"""What could hold several GPUs back: the training loop, the cache's writes, and scoring.
+"""What could hold several GPUs back: the training loop and its feeding, the cache's writes, and scoring.
 
     python benchmarks/training.py --json
 
@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import feeding
 import numpy as np
 import torch
 import torch.distributed as distributed
@@ -26,19 +27,20 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from lookalike import HDSH, Manifest, create_backbone
-from lookalike.data.images import ImageSource
+from lookalike.cache.features import FeatureCache
+from lookalike.cache.rows import finish_writing
 from lookalike.data.records import Records
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.encoders.extractor import Extractor, fastest_dtype
-from lookalike.encoders.readouts import LastLayers
-from lookalike.evaluation.signature_scores import SignatureScores
-from lookalike.features.cache import FeatureCache
-from lookalike.features.storage import finish_writing
+from lookalike.evaluation.callback import SignatureScores
+from lookalike.experiment.trainer import make_trainer, quieten_lightning
 from lookalike.files import file_digest
-from lookalike.runs.trainer import make_trainer, quieten_lightning
+from lookalike.images.decode import ImageSource
+from lookalike.nn.encoder import Extractor, fastest_dtype
+from lookalike.nn.readouts import LastLayers
 from lookalike.search import Descriptors
 
 TARGETS = {"fine_tuning": 0.9, "cache_writes": 10_000, "cache_economy": 0.7, "scoring_two_ranks": 1.6}
+TARGETS |= {"feeding": 8, "last_blocks": 2.2, "device_share": 0.85}
 NUM_CLASSES, EPOCHS = 10, 4
 CACHED_IMAGES, CACHE_BATCH = 12_800, 128  # for each process
 QUERIES, GALLERY, DIM = 5000, 128_000, 128
@@ -55,29 +57,22 @@ class PlainLoop(Callback):
         self.loader, self.device = trainer.datamodule.train_dataloader(), pl_module.device
         self.network.to(self.device).train().requires_grad_(True)
         self.optimizer = torch.optim.AdamW(self.network.parameters(), lr=1e-4)
-        self.started = self.now()
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.started = feeding.now(self.device)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.seconds["ours"].append((started := self.now()) - self.started)
+        self.seconds["ours"].append((started := feeding.now(self.device)) - self.started)
         dtype = fastest_dtype(self.device)
-        for batch in self.loader:
-            images, labels = (part.to(self.device, non_blocking=True) for part in (batch.images, batch.labels))
+        for batch in (batch.to(self.device) for batch in self.loader):
+            images, labels = batch.pixels(), batch.labels
             with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
                 pixels = (images / 127.5 - 1).contiguous(memory_format=torch.channels_last)
                 loss = nn.functional.cross_entropy(self.network(pixels), labels)
             self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()
-        self.started = self.now()
-        self.seconds["plain"].append(self.started - started)
-
-    def now(self) -> float:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize()
-        # One thread's CPU time is its time on an idle machine, whatever else is running.
-        return (
-            time.process_time() if self.device.type == "cpu" and torch.get_num_threads() == 1 else time.perf_counter()
-        )
+        self.seconds["plain"].append(feeding.now(self.device) - started)
 
 
 def fine_tuning(folder: Path, large: bool) -> dict[str, Any]:
@@ -95,7 +90,7 @@ def fine_tuning(folder: Path, large: bool) -> dict[str, Any]:
     accelerator = "cuda" if torch.cuda.is_available() else "cpu"
     settings = {"accelerator": accelerator, "devices": 1, "max_epochs": EPOCHS, "enable_progress_bar": False}
     data.num_workers = None if large else 0
-    model = HDSH(backbone=backbone, trainable_stages="all", cache=False, fast_backbone=True)
+    model = HDSH(backbone=backbone, trainable_stages="all", blend=1, frozen_batch_norm=False, fast_backbone=True)
     make_trainer(settings, [loop]).fit(model, datamodule=data)
     speeds = {who: (EPOCHS - 1) * batch_size * steps / sum(seconds[1:]) for who, seconds in loop.seconds.items()}
     about = {"device": str(loop.device), "precision": str(fastest_dtype(loop.device)), "image_size": size}
@@ -150,7 +145,7 @@ def score(rank: int, ranks: int, num_queries: int) -> tuple[float, float]:
     if ranks > 1:
         distributed.barrier()
     started = time.perf_counter()
-    mean_ap = metric.compute().summary.figures["map"]
+    mean_ap = metric.compute().summary.metrics["map"]
     return time.perf_counter() - started, mean_ap
 
 
@@ -168,6 +163,7 @@ def measure(large: bool) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["LOOKALIKE_CACHE"] = f"{scratch}/cache of the photos"
         tuning = fine_tuning(Path(scratch, "photos"), large)
+        fed, fed_details = feeding.measure(Path(scratch), large)
         os.environ |= {"LOOKALIKE_CACHE": f"{scratch}/cache", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as processes:
             first, second = processes.map(one_of_two, range(2), [Path(scratch)] * 2)
@@ -181,8 +177,11 @@ def measure(large: bool) -> dict[str, Any]:
         "cache_writes": 2 * CACHED_IMAGES / first["seconds"],
         "cache_economy": 2 * first["feature_bytes"] / written,
         "scoring_two_ranks": alone / together,
+        **fed,
         "at_least": TARGETS,
-        "details": tuning | {"cache_mb": written / 1e6, "scoring_seconds": {"one": alone, "two": together}},
+        "details": tuning
+        | fed_details
+        | {"cache_mb": written / 1e6, "scoring_seconds": {"one": alone, "two": together}},
     }
 
 

@@ -15,4 +15,4 @@ hydra:
     chdir: false
   callbacks:
     sweep_start:
-      _target_: lookalike.cli.experiments.SweepStart
+      _target_: lookalike.experiment.launch.SweepStart

@@ -6,7 +6,7 @@ defaults:
   - model: hdsh
   - optimizer: adamw
   - scheduler: cosine
-  - augmentation: null # a light one while stages learn
+  - augmentation: null # a light one while all stages learn
   - trainer: default
   - callbacks: default
   - logger: csv

@@ -1,4 +1,6 @@
+import gc
 import os
+import re
 
 # Before torch is imported: tests run side by side, and some of them fork.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -7,14 +9,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import Commands, tiny_backbone, write_photos
+from support import CLASSES, Commands, crop, save, tiny_backbone, write_photos
 
 # Each of these starts processes, or runs a whole command many times.
 SLOW = (
-    "tests/runs/",
-    "tests/benchmarks/",
-    "tests/collection/",
-    "tests/deploy/",
+    "tests/experiment/",
+    "tests/datasets/",
+    "tests/index/",
+    "tests/export/",
     "tests/server/",
     "tests/formats/",
     "tests/test_docs",
@@ -26,6 +28,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not item.nodeid.startswith(SLOW) and not {"lookalike", "real_data"} & {*item.fixturenames}:
             item.add_marker("quick")
+    gc.freeze()  # or every full collection would walk through all of torch
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,16 +43,25 @@ def _private_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _export_each_network_once():
+    import exports
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("torch.onnx.export", exports.export)
+        yield
+
+
 @pytest.fixture(autouse=True)
-def _export_only_where_asked(request, monkeypatch):
-    """Exporting takes seconds for each index, so only tests marked `onnx` search through ONNX Runtime."""
-    if not request.node.get_closest_marker("onnx"):
-        monkeypatch.setattr("lookalike.collection.stored_encoder.write_graphs", lambda *_: ((), []))
+def _draw_plots_only_where_they_are_looked_at(request, monkeypatch):
+    """They take a third of a tiny run."""
+    if not re.search("report|test_docs|test_real|test_training", request.node.nodeid):
+        monkeypatch.setattr("lookalike.experiment.reports.run_report.line_plot", lambda *_, **__: b"")
 
 
 @pytest.fixture
 def tiny_default_backbone(monkeypatch):
-    monkeypatch.setattr("lookalike.collection.encoding.create_backbone", tiny_backbone)
+    monkeypatch.setattr("lookalike.index.update.encoding.create_backbone", tiny_backbone)
 
 
 @pytest.fixture
@@ -67,6 +79,22 @@ def lookalike(tmp_path, monkeypatch, capfd):
 def photos(tmp_path_factory):
     """Four class folders of twelve crops of a real photograph each. Shared: do not change."""
     return write_photos(tmp_path_factory.mktemp("photos"), count=12)
+
+
+@pytest.fixture(scope="session")
+def other_photos(tmp_path_factory):
+    """As many other crops, for a method to fit on."""
+    return write_photos(tmp_path_factory.mktemp("others"), count=12, first=100)
+
+
+@pytest.fixture(scope="session")
+def eight_classes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("eight")
+    for name in CLASSES:
+        for number in range(8):
+            save(crop(name, number), folder / name / f"{number}.jpg")
+            save(crop(name, number + 50).convert("L"), folder / f"grey {name}" / f"{number}.jpg")
+    return folder
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.io import savemat
 from support import CLASSES, crop, save
 
-from lookalike.data.readers.cifar10 import CLASSES as CIFAR_CLASSES
+from lookalike.data.datasets.cifar10 import CLASSES as CIFAR_CLASSES
 
 WNIDS = [f"n0144{number:04}" for number in range(4)]
 

@@ -125,10 +125,17 @@ def pretend():
     answers |= {"set_rng_state_all": None, "get_rng_state_all": [], "is_current_stream_capturing": False}
     answers |= {"is_available": True, "device_count": 1, "current_device": 0, "is_bf16_supported": True}
     answers |= {"get_device_name": "pretend GPU", "get_device_capability": (9, 0)}
-    answers |= {"mem_get_info": (2**34, 2**34), "memory_reserved": 0, "memory_allocated": 0}
+    answers |= {
+        "mem_get_info": (2**34, 2**34),
+        "memory_reserved": 0,
+        "memory_allocated": 0,
+        "max_memory_allocated": 2**30,
+    }
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     torch._C._cuda_clearCublasWorkspaces = lambda: None
+    zeros = torch.zeros
+    torch.zeros = lambda *size, pin_memory=False, **options: zeros(*size, **options)
     torch.accelerator.is_available = lambda: False
     torch.autograd.backward, torch.autograd.grad = map(as_backward, (torch.autograd.backward, torch.autograd.grad))
     NewTensors().__enter__()

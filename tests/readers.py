@@ -5,16 +5,15 @@ import pickle
 import layouts
 import numpy as np
 
-from lookalike.data.hierarchy import read_hierarchy
-from lookalike.data.readers.cifar10 import _read_batch
-from lookalike.data.readers.fine_grained import Cars196, Cub200
-from lookalike.data.readers.holidays import Holidays
-from lookalike.data.readers.imagenet import ImageNet
-from lookalike.data.readers.lists import Lists
-from lookalike.data.readers.own_photos import Manifest
-from lookalike.data.readers.oxford_paris import Oxford5k
-from lookalike.data.readers.products import InShop, OnlineProducts
-from lookalike.data.readers.revisited import RevisitedOxford
+from lookalike.data.datasets.cifar10 import _read_batch
+from lookalike.data.datasets.fine_grained import Cars196, Cub200
+from lookalike.data.datasets.imagenet import ImageNet
+from lookalike.data.datasets.instances import Holidays
+from lookalike.data.datasets.landmarks import Oxford5k, RevisitedOxford
+from lookalike.data.datasets.lists import Lists
+from lookalike.data.datasets.own_photos import Manifest
+from lookalike.data.datasets.products import InShop, OnlineProducts
+from lookalike.data.sources.table import read_hierarchy
 from lookalike.evaluation.foreign import NamedSignatures, score_result_file
 
 

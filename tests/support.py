@@ -1,5 +1,6 @@
 """What the tests share: small photo sets, a tiny backbone, and running commands as a user does."""
 
+import atexit
 import csv
 import functools
 import json
@@ -7,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +19,9 @@ import torch
 from PIL import Image
 
 from lookalike import RetrievalEvaluation, create_backbone
-from lookalike.cli.guard import exit_after
 from lookalike.cli.main import dispatch
+from lookalike.guard import exit_after
+from lookalike.images.preprocess import stacked
 
 ROOT = Path(__file__).parents[1]
 CLASSES = ("astronaut", "chelsea", "coffee", "rocket")
@@ -114,10 +117,21 @@ class Commands:
         return metrics(output_dir)
 
 
+@functools.cache
+def warm_python():
+    folder = tempfile.TemporaryDirectory()
+    command = [sys.executable, ROOT / "tests/warm_python.py", "serve", folder.name]
+    server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    atexit.register(folder.cleanup)
+    atexit.register(server.kill)
+    return server.stdout.readline().strip()
+
+
 def start(*arguments, cwd, **environment):
-    """A real process, in a group of its own."""
+    """A real process, in a group of its own. Given options for Python itself, it starts cold."""
+    python = sys.executable if arguments[0] in ("-c", "-X") else warm_python()
     return subprocess.Popen(
-        [sys.executable, *map(str, arguments)],
+        [python, *map(str, arguments)],
         cwd=cwd,
         env=os.environ | {name: str(value) for name, value in environment.items()},
         stdin=subprocess.DEVNULL,
@@ -161,3 +175,7 @@ def plain_trainer(*callbacks, **settings):
     saves = any(isinstance(callback, pl.callbacks.ModelCheckpoint) for callback in callbacks)
     defaults = {"max_epochs": 2, "enable_checkpointing": saves, **quiet}
     return pl.Trainer(callbacks=[RetrievalEvaluation(), *callbacks], **defaults | settings)
+
+
+def to_tensor(pictures):
+    return torch.from_numpy(stacked(pictures))

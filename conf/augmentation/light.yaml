@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.data.augmentation.light_augmentation@_here_
+  - /lookalike.images.augment.LightAugmentation@_here_

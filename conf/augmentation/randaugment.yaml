@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.data.augmentation.rand_augmentation@_here_
+  - /lookalike.images.augment.rand_augmentation@_here_

@@ -1,3 +1,3 @@
 # For model=bof, vlad, fisher and triangulation. Needs the extra: pip install opencv-python-headless
 defaults:
-  - /lookalike.backbones.sift.SiftBackbone.create@_here_
+  - /lookalike.nn.backbones.sift.SiftBackbone.create@_here_

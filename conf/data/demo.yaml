@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.data.readers.demo.Demo@_here_
+  - /lookalike.data.datasets.demo.Demo@_here_

@@ -10,6 +10,8 @@ model:
   class_weights: [0, 1] # the class head reads fc7 alone
   max_classes: 4
   # None of this project's additions. The paper's loss is unknown: cross-entropy through the hash units is our reading.
+  blend: 1
+  layer_decay: 1
   damping: false
   cosine_classifier: false
   similarity_loss: false

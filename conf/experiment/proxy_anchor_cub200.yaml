@@ -1,12 +1,12 @@
 # @package _global_
 # The recipe of Kim et al. (2020) for a ResNet-50 on CUB, which they report at a Recall@1 of 0.699. Not run at full size.
-# It departs from their code here: the head starts from PCA, and not after five epochs of its own; batch norm learns;
-# the map is averaged, where they add its maximum; the augmentation is ours; and the last epoch is kept.
+# It keeps the last epoch, where their code keeps the best on the test set.
 defaults:
   - override /data: cub200
   - override /backbone: resnet50
   - override /model: proxy_anchor
   - override /scheduler: none
+  - override /augmentation: crop_flip
 
 backbone:
   name: resnet50.tv_in1k
@@ -17,10 +17,14 @@ data:
   val_fraction: 0
 model:
   dim: 512
-  weights: [0, 1]
+  pooling: mean_max
+  head:
+    _target_: lookalike.nn.heads.published.proxy_anchor_head
   damping: false
   trainable_stages: all
-  choose_epochs: false
+  warmup_epochs: 5
+  blend: 1
+  layer_decay: 1
   learning_rate: 1.0e-4
   backbone_learning_rate: 1.0e-4
   loss_learning_rate: 1.0e-2

@@ -1,1 +1,1 @@
-_target_: lookalike.runs.loggers.csv_logger
+_target_: lookalike.experiment.loggers.csv_logger

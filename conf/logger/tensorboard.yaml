@@ -1,1 +1,1 @@
-_target_: lookalike.runs.loggers.tensorboard_logger
+_target_: lookalike.experiment.loggers.tensorboard_logger

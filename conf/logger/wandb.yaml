@@ -1,4 +1,4 @@
-_target_: lookalike.runs.wandb_logger.WandbRunLogger
+_target_: lookalike.experiment.wandb_logger.WandbRunLogger
 project: lookalike
 entity: null
 group: null # in a sweep, the name of its folder

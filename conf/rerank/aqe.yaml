@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.evaluation.reranking.QueryExpansion@_here_
+  - /lookalike.reranking.QueryExpansion@_here_

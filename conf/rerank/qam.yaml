@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.evaluation.reranking.QueryAdaptiveMatching@_here_
+  - /lookalike.reranking.QueryAdaptiveMatching@_here_

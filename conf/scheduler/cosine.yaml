@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.models.optimisation.cosine_schedule@_here_
+  - /lookalike.methods.optimisation.cosine_schedule@_here_

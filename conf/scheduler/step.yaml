@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.models.optimisation.step_schedule@_here_
+  - /lookalike.methods.optimisation.step_schedule@_here_

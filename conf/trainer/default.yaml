@@ -3,7 +3,7 @@
 accelerator: auto
 devices: 1
 num_nodes: 1
-max_epochs: 10
+max_epochs: auto # 10, or 2 to 4 where stages learn without augmentation
 precision: null # 32, bf16-mixed or 16-mixed; null runs the backbone in bfloat16 where the device has it
 sync_batchnorm: false
 num_sanity_val_steps: 0

@@ -1,6 +1,6 @@
 """What the processes of one run tell each other. With a single process, each function gives its argument back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,3 +73,20 @@ def whole_batch(rows: Tensor) -> Tensor:
     if rows.requires_grad:
         parts[distributed.get_rank()] = rows.detach() + count * (rows - rows.detach())
     return torch.cat(parts)
+
+
+def mean_over_ranks(tensor: Tensor) -> Tensor:
+    """In place."""
+    if (count := world_size()) > 1:
+        distributed.all_reduce(tensor)
+        tensor /= count
+    return tensor
+
+
+def as_on_first_rank(tensors: Mapping[str, Tensor]) -> None:
+    """Overwrites these tensors with the first process's."""
+    if world_size() > 1:
+        message = [{name: tensor.cpu() for name, tensor in tensors.items()}]
+        distributed.broadcast_object_list(message)
+        for name, tensor in tensors.items():
+            tensor.copy_(message[0][name])

@@ -54,3 +54,13 @@ def show_skipped(reasons: Mapping[str, str], whole_list: str) -> None:
         note(f"Skipped {name}: {reason}.")
     if len(reasons) > _MOST_SKIPPED:
         note(f"Skipped {len(reasons) - _MOST_SKIPPED} more files: see {whole_list}.")
+
+
+def counted(count: int, thing: str, things: str | None = None) -> str:
+    return f"1 {thing}" if count == 1 else f"{count:,} {things or thing + 's'}"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """As in "a, b and c", or "a, b and 7 more"."""
+    *first, last = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else names
+    return f"{', '.join(first)} and {last}" if first else last

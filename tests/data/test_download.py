@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
-from lookalike.data.download import download
-from lookalike.data.sources import RemoteFile, Source
+from lookalike.data.datasets.download import download
+from lookalike.data.datasets.publishers import RemoteFile, Source
 from lookalike.errors import LookalikeError
 
 CONTENT = np.random.default_rng(0).bytes(50_000)

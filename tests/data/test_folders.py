@@ -4,11 +4,9 @@ import shutil
 import pytest
 from support import crop, save
 
-from lookalike.data import copies
-from lookalike.data.folders import read_folder
-from lookalike.data.listing import list_folder
-from lookalike.data.overview import describe_data
-from lookalike.data.readers.own_photos import Folder
+from lookalike.data import splits as copies
+from lookalike.data.datasets.own_photos import Folder, describe_data
+from lookalike.data.sources.folder import list_folder, read_folder
 from lookalike.errors import LookalikeError
 
 

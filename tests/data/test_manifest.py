@@ -1,9 +1,9 @@
 import pytest
 from support import crop, save
 
-from lookalike.data.hierarchy import read_hierarchy
-from lookalike.data.manifest import read_manifest
-from lookalike.data.readers.own_photos import Manifest
+from lookalike.data.datasets.own_photos import Manifest
+from lookalike.data.sources.manifest import read_manifest
+from lookalike.data.sources.table import read_hierarchy
 from lookalike.errors import LookalikeError
 
 CLEAN = "path,label,split\nx/a.jpg,007,train\nx/b.jpg,NA,test\nx/c.jpg,None,query\nx/d.jpg,NA,gallery\n"

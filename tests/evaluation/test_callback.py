@@ -11,7 +11,7 @@ from torchmetrics import MetricCollection
 
 from lookalike import Folder, LookalikeError, LookalikeWarning, RetrievalScores
 from lookalike.data.truth import by_label
-from lookalike.maths.relevance import relevant
+from lookalike.relevance import relevant
 
 RANDOM = torch.Generator().manual_seed(0)
 LABELS = torch.randint(4, (60,), generator=RANDOM)

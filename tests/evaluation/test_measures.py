@@ -8,11 +8,11 @@ from PIL import Image
 from lookalike.data.records import Records
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.truth import ScoringRules
-from lookalike.evaluation.failures import confused_classes, worst_classes
 from lookalike.evaluation.measures import Outcome, summarise
-from lookalike.evaluation.ranking import Ranking
 from lookalike.evaluation.scoring import Evaluation
+from lookalike.experiment.reports.examples import confused_classes, worst_classes
 from lookalike.search import Codes, Descriptors, Gallery, Placement
+from lookalike.search.ranking import Ranking
 
 
 def evaluate(signatures, label_sets, query, gallery):
@@ -28,7 +28,7 @@ def outcome(ranks, num_positives):
 
 def test_values_worked_by_hand():
     outcomes = [outcome([1, 2, 4], 3), outcome([999], 1), outcome([], 2), outcome([], 0)]
-    figures = summarise(outcomes, ScoringRules(hit_depths=(1, 2, 999, 1000)), None, ties=False).figures
+    figures = summarise(outcomes, ScoringRules(hit_depths=(1, 2, 999, 1000)), None, ties=False).metrics
     assert [3 * figures[f"hit_at_{depth}"] for depth in (1, 2, 999, 1000)] == [0, 1, 1, 2]
     assert 3 * figures["r_precision"] == pytest.approx(2 / 3)
     assert 3 * figures["map_at_r"] == pytest.approx((1 / 2 + 2 / 3) / 3)
@@ -56,7 +56,7 @@ def test_real_photos_score_as_in_pytorch_metric_learning(real_data, search_each_
         vectors[query], labels[query], vectors[gallery], labels[gallery], search_each_other
     )
     evaluation, _ = evaluate(Descriptors(vectors.numpy()), [[path.parent.name] for path in paths], query, gallery)
-    assert {theirs: evaluation.summary.figures[ours] for ours, theirs in names.items()} == pytest.approx(
+    assert {theirs: evaluation.summary.metrics[ours] for ours, theirs in names.items()} == pytest.approx(
         expected, abs=1e-6
     )
 
@@ -75,7 +75,7 @@ def test_precision_within_radius_2_agrees_with_brute_force_on_several_labels(num
             precisions.append(relevant[near].mean() if near.any() else 0)
     label_sets = [list(map(str, np.flatnonzero(row))) for row in labels]
     evaluation, _ = evaluate(Codes.from_margins(bits), label_sets, range(300), range(100, 400))
-    assert evaluation.summary.figures["precision_within_radius_2"] == pytest.approx(np.mean(precisions))
+    assert evaluation.summary.metrics["precision_within_radius_2"] == pytest.approx(np.mean(precisions))
 
 
 @pytest.mark.parametrize("of_all", [[], ["photo"]], ids=["one label", "several labels"])

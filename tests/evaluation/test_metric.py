@@ -8,8 +8,8 @@ from sklearn.metrics import average_precision_score
 from lookalike.data.records import Records
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.truth import ScoringRules
+from lookalike.evaluation.callback import SignatureScores
 from lookalike.evaluation.measures import Outcome, summarise
-from lookalike.evaluation.signature_scores import SignatureScores
 from lookalike.search import Codes, Descriptors, Placement, Rule
 
 
@@ -20,7 +20,7 @@ def figures(signatures, labels, query, gallery, train=(), chunk=1000, rules=None
     ids = np.random.default_rng(chunk).permutation(len(labels))
     for start in range(0, len(ids), chunk):
         metric.update(ids[start : start + chunk], signatures[ids[start : start + chunk]])
-    return metric.compute().summary.figures
+    return metric.compute().summary.metrics
 
 
 def descriptors(rows):
@@ -75,7 +75,7 @@ def test_seen_unseen_and_hopeless_queries():
 def test_chance_is_the_mean_over_all_rankings(rules):
     rankings = [np.array(ranks) for ranks in itertools.combinations(range(7), 3)]
     outcomes = [Outcome(Placement(ranks, ranks, ranks * 0 + 1), 3, 7) for ranks in rankings]
-    result = summarise(outcomes, rules, None, ties=False).figures
+    result = summarise(outcomes, rules, None, ties=False).metrics
     assert result["chance"] == pytest.approx(result["map"])
 
 

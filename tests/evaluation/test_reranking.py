@@ -4,11 +4,11 @@ from PIL import Image
 from support import TINY, crop, folder_data, metrics, naive_ap, read_csv, save
 
 from lookalike import PhotoIndex
-from lookalike.backbones import create_backbone
-from lookalike.evaluation.matching import match_three_ways
-from lookalike.evaluation.ranking import Ranking
-from lookalike.evaluation.reranking import QueryExpansion
+from lookalike.experiment.matching import match_three_ways
+from lookalike.nn.backbones import create_backbone
+from lookalike.reranking import QueryExpansion
 from lookalike.search import Descriptors, Gallery
+from lookalike.search.ranking import Ranking
 
 
 def test_query_expansion_by_hand():

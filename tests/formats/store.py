@@ -42,11 +42,14 @@ MODELS = {
 
 
 def in_float32():
-    return mock.patch("lookalike.encoders.extractor._has_bfloat16", return_value=False)
+    return mock.patch("lookalike.nn.encoder._has_bfloat16", return_value=False)
 
 
 def hits(index, k=5):
-    return [asdict(hit) | {"path": None} for hit in PhotoIndex(index).search(QUERY, k)]
+    return [
+        {key: value for key, value in asdict(hit).items() if key not in ("labels", "fields")} | {"path": None}
+        for hit in PhotoIndex(index).search(QUERY, k)
+    ]
 
 
 def write_tiny_backbone(folder):

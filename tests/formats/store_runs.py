@@ -1,6 +1,6 @@
-"""Stores what a release leaves on a user's disk besides indexes: run folders, finished and stopped, and its manual.
+"""Stores what a release leaves on a user's disk besides indexes: run folders, finished and stopped.
 
-    PYTHONPATH=tests python tests/formats/store_runs.py tests/formats/runs-2.zip
+    PYTHONPATH=tests python tests/formats/store_runs.py tests/formats/runs-3.zip
 
 Run it with the release's own code, and never again afterwards.
 """
@@ -14,7 +14,7 @@ from unittest import mock
 
 from formats.store import write_tiny_backbone
 from pytorch_lightning import Callback
-from support import QUICK, ROOT, folder_data, write_photos
+from support import QUICK, folder_data, write_photos
 
 from lookalike.cli.main import dispatch
 
@@ -26,8 +26,11 @@ LEARNT = {
     "csq": ["model=csq"],
     "orthohash": ["model=orthohash"],
     "multilayer_learnt": ["model=multilayer_learnt", "model.dim=8"],
+    "hdsh_bytes": ["model=hdsh", "model.bytes=8"],
+    "proxy_anchor": ["model=proxy_anchor", "model.dim=8"],
+    "last_stage": ["model=multi_similarity", "model.dim=8", "model.trainable_stages=1"],
 }
-FITTED = {"spoc": ["model=spoc"], "crow": ["model=crow"], "lsh": ["model=lsh"]}
+FITTED = {"spoc": ["model=spoc"], "crow": ["model=crow"], "lsh": ["model=lsh"], "pq": ["model=pq"]}
 
 
 def command(name, folder):
@@ -50,9 +53,6 @@ def write_sample():
             dispatch(command(name, f"stopped/{name}"))
     for large in [*Path().rglob("report.html"), *Path("finished").glob("[!h]*/last.ckpt")]:
         large.unlink()
-    Path("manual").mkdir()
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        shutil.copy(page, "manual")
 
 
 if __name__ == "__main__":

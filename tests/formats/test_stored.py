@@ -12,10 +12,10 @@ from formats.store import hits, in_float32
 from support import crop, folder_data, metrics, save
 
 from lookalike import LookalikeError, PhotoIndex, update_index
-from lookalike.collection import snapshot
-from lookalike.collection.change import Change
-from lookalike.collection.store import IndexStore
-from lookalike.encoders import checkpoint
+from lookalike.checkpoint import file as checkpoint
+from lookalike.index.storage import folder as snapshot
+from lookalike.index.storage.change import Change
+from lookalike.index.storage.folder import IndexStore
 
 VERSIONS = range(1, max(snapshot.FORMAT_VERSION, checkpoint.FORMAT_VERSION) + 1)
 

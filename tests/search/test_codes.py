@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from lookalike.search import RULES, Codes, Gallery, Rule, concatenate, reference, scan
+from lookalike.search import RULES, Codes, Gallery, Rule, concatenate, reference
+from lookalike.search.engines.hamming import scan
 
 LENGTHS = (1, 12, 48, 64, 100, 256, 512, 1000)
 NUM_CLASSES = 9

@@ -98,7 +98,7 @@ def test_targets_outside_the_gallery(target):
 @pytest.mark.parametrize("count", [0, 40, 1900])
 @pytest.mark.parametrize("signatures", [CODES, Descriptors(np.unpackbits(CODES.bits, axis=1).astype(np.float32))])
 def test_among_some_positions_it_ranks_as_a_gallery_of_those_does(signatures, count, monkeypatch):
-    monkeypatch.setattr("lookalike.search.descriptor_engine._ELEMENTS_PER_THREAD", 100)
+    monkeypatch.setattr("lookalike.search.engines.dense._ELEMENTS_PER_THREAD", 100)
     among, queries = np.random.default_rng(count).permutation(2000)[:count], signatures[:3]
     gallery = Gallery(signatures, threads=3, among=among)
     for k in (5, 500):

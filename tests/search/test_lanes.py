@@ -6,8 +6,8 @@ import pytest
 from llvmlite.binding import get_host_cpu_features
 from numpy.testing import assert_array_equal
 
-from lookalike.search import lanes
-from lookalike.search.lanes import LANES, add_to_totals, load_bytes, sum_look_ups
+from lookalike.search.engines import simd as lanes
+from lookalike.search.engines.simd import LANES, add_to_totals, load_bytes, sum_look_ups
 
 
 @pytest.mark.parametrize("shuffles", [(), *([each] for each in lanes._SHUFFLES)], ids=str)

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal, assert_equal
 
 from lookalike.errors import LookalikeError
-from lookalike.search import Gallery, Quantised, Rule, concatenate, quantised_engine, reference
+from lookalike.search import Gallery, Quantised, Rule, concatenate, reference
+from lookalike.search.engines.quantised import engine as quantised_engine
 
 KINDS = ("normal", "near", "coarse", "flat", "lopsided", "offset")  # of tables
 

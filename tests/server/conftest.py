@@ -11,7 +11,7 @@ import uvicorn
 
 from lookalike import update_index
 from lookalike.server.app import create_app
-from lookalike.server.following import Follower
+from lookalike.server.watcher import IndexWatcher
 
 MARKUP = "<img src=x onerror=document.title=1>"
 
@@ -28,15 +28,15 @@ def server(lookalike, photos, tiny_default_backbone):
             [["path", "label", "sku", "note"], *zip(names, labels, range(48), labels, strict=True)]
         )
     update_index("photos/shop.csv", "index")
-    follower, stopped = Follower(Path("index").absolute()), threading.Event()
+    watcher, stopped = IndexWatcher(Path("index").absolute()), threading.Event()
     running = uvicorn.Server(
-        uvicorn.Config(create_app(follower, {"127.0.0.1"}), log_level="warning", timeout_graceful_shutdown=1)
+        uvicorn.Config(create_app(watcher, {"127.0.0.1"}), log_level="warning", timeout_graceful_shutdown=1)
     )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         threads = [
             threading.Thread(target=running.run, args=[[listener]]),
-            threading.Thread(target=follower.follow, args=[stopped]),
+            threading.Thread(target=watcher.watch, args=[stopped]),
         ]
         for thread in threads:
             thread.start()

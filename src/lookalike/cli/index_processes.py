@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import torch.distributed as distributed
 
-from lookalike.collection.devices import Devices
 from lookalike.errors import LookalikeError, first_line, require_count
+from lookalike.index.update.devices import Devices
 
 # The others wait while the first reads every file. If it dies they know at once, as gloo's connection closes.
 _TIMEOUT = timedelta(days=7)
@@ -27,7 +27,7 @@ def launch(device: str | None, count: int | None) -> Devices:
     from lightning_fabric.strategies import DDPStrategy
     from lightning_fabric.utilities.exceptions import MisconfigurationException
 
-    from lookalike.runs.trainer import outside_launcher, quieten_lightning
+    from lookalike.experiment.trainer import outside_launcher, quieten_lightning
 
     quieten_lightning()
     launcher = outside_launcher()

@@ -3,25 +3,67 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from lookalike import cache
+import typer
+from typer import Argument, Option
+
 from lookalike.errors import LookalikeError, require_count, require_number
 from lookalike.terminal import note, say, show_table
 
 if TYPE_CHECKING:
-    from lookalike.collection.hits import Hit
-    from lookalike.data.images import Box
+    from lookalike.images.decode import Box
+    from lookalike.index.search import Hit
 
 
-def index(photos: Path, index: Path, device: str | None, devices: int | None, **options: Any) -> None:
+DUPLICATE_SIMILARITY = 0.7
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON, one value a line.")]
+LabelSeparator = Annotated[str | None, Option(metavar="SIGN", help="Between several labels in one cell of a table.")]
+
+app = typer.Typer()
+
+
+def _box(text: str) -> "Box":
+    from lookalike.images.decode import parse_box
+
+    try:
+        return parse_box(text)
+    except LookalikeError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+@app.command(epilog="Example: lookalike index photos/ photos.index")
+def index(
+    photos: Annotated[Path, Argument(help="A folder or a manifest.")],
+    index: Path,
+    checkpoint: Annotated[Path | None, Option(help="A trained model. Without one, no labels are needed.")] = None,
+    bytes: Annotated[int | None, Option(help="Store each photo in so many, by a quantiser fitted on them.")] = None,
+    refit: Annotated[bool, Option("--refit", help="Fit the quantiser anew, on the photos as they are now.")] = False,
+    device: Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. The default is cuda if there is one.")] = None,
+    devices: Annotated[int | None, Option(help="Encode in so many processes, each with a device of its own.")] = None,
+    force: Annotated[bool, Option("--force", help="Drop photos that are out of reach, even all of them.")] = False,
+    forget_edits: Annotated[bool, Option("--forget-edits", help="Undo PhotoIndex.add and remove.")] = False,
+    label_separator: LabelSeparator = None,
+) -> None:
+    """Make or update an index of photos."""
     from lookalike.cli.index_processes import launch
-    from lookalike.collection.update import update_index
+    from lookalike.index.update.command import update_index
 
     if (own := launch(device, devices)).rank:
         own.assist()
         return
-    update = update_index(photos, index, device=own, **options)
+    update = update_index(
+        photos,
+        index,
+        checkpoint=checkpoint,
+        force=force,
+        bytes=bytes,
+        refit=refit,
+        forget_edits=forget_edits,
+        label_separator=label_separator,
+        device=own,
+    )
     _show_skipped(update.skipped)
     for text in update.notes:
         note(text)
@@ -31,27 +73,29 @@ def index(photos: Path, index: Path, device: str | None, devices: int | None, **
     )
 
 
+@app.command(epilog="Example: lookalike search photos.index query.jpg -k 5")
 def search(
     index: Path,
-    queries: Sequence[str],
-    k: int,
-    as_json: bool,
-    html: Path | None,
-    crop: "Box | None",
-    one_per_label: bool,
-    rerank: str | None,
-    where: Sequence[str],
-    min_score: float | None,
-) -> int:
-    """A query that cannot be read does not stop the others."""
+    queries: Annotated[list[str], Argument(help="Image files. One that cannot be read does not stop the others.")],
+    k: Annotated[int, Option("-k", help="Hits for each query.")] = 10,
+    as_json: AsJson = False,
+    html: Annotated[Path | None, Option(help="Also write a contact sheet to this file.")] = None,
+    crop: Annotated[Any, Option(parser=_box, metavar="LEFT,TOP,RIGHT,BOTTOM", help="Search for these pixels.")] = None,
+    one_per_label: Annotated[bool, Option("--one-per-label", help="Only each label's best photo.")] = False,
+    rerank: Annotated[Literal["aqe", "qam", "qam_channels"] | None, Option(help="For float descriptors.")] = None,
+    where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only such photos. Repeat it.")] = None,
+    min_score: Annotated[float | None, Option(help="No hits below this. `info` suggests a value.")] = None,
+) -> None:
+    """Find the photos most like a query."""
+    where = where or []
     require_count("k", k)
     if html and (html.suffix.lower() not in (".html", ".htm") or not html.parent.is_dir()):
         raise LookalikeError(f"--html {html} must end in .html, and lie in a folder that exists.")
 
-    from lookalike.collection import hits as answer
-    from lookalike.collection.filters import parse_conditions
-    from lookalike.collection.index import PhotoIndex
-    from lookalike.data.images import UnreadableImage
+    from lookalike.images.decode import UnreadableImage
+    from lookalike.index import search as answer
+    from lookalike.index.api import PhotoIndex
+    from lookalike.index.filters import parse_conditions
 
     conditions = parse_conditions(where)
     photos, answers = PhotoIndex(index), []
@@ -71,18 +115,24 @@ def search(
         else:
             say(f"\n{query}\n{_no_match(where, min_score)}")
     if html and answers:
-        from lookalike.collection.contact_sheet import write_contact_sheet
+        from lookalike.index.contact_sheet import write_contact_sheet
 
         write_contact_sheet(html, answers, crop, _no_match(where, min_score))
         note(f"Contact sheet: {html}")
-    return int(len(answers) < len(queries))
+    raise typer.Exit(int(len(answers) < len(queries)))
 
 
-def duplicates(index: Path, similarity: float, as_json: bool) -> None:
+@app.command(epilog="Example: lookalike duplicates photos.index")
+def duplicates(
+    index: Path,
+    similarity: Annotated[float, Option(help="From 0 to 1. Lower finds more.")] = DUPLICATE_SIMILARITY,
+    as_json: AsJson = False,
+) -> None:
+    """List copies of the same picture. Deletes nothing."""
     require_number("--similarity", similarity, least=0.01, most=1)
 
-    from lookalike.collection.duplicates import find_duplicates
-    from lookalike.collection.store import IndexStore
+    from lookalike.duplicates.groups import find_duplicates
+    from lookalike.index.storage.folder import IndexStore
 
     snapshot = IndexStore(index).read_finished()
     if not snapshot.photos.is_dir():
@@ -99,37 +149,58 @@ def duplicates(index: Path, similarity: float, as_json: bool) -> None:
     note(f"Groups of copies: {len(found.groups):,}, each with its largest file first. Nothing was deleted.")
 
 
-def export(source: Path, file: Path) -> None:
+@app.command(epilog="Example: lookalike export model.ckpt model.onnx")
+def export(
+    source: Annotated[Path, Argument(help="A checkpoint or an index.")],
+    file: Annotated[Path, Argument(help="FILE.onnx for the model, or FILE.npy for an index's signatures.")],
+) -> None:
+    """Write a model as ONNX, or an index's signatures for faiss."""
     if file.suffix.lower() == ".onnx":
-        from lookalike.collection.loading import checkpoint_file
-        from lookalike.deploy.export import export_checkpoint
+        from lookalike.export.onnx import export_checkpoint
+        from lookalike.index.model import checkpoint_file
 
         difference = export_checkpoint(checkpoint_file(source), file)
         say(f"Wrote {file}. On three photos, its outputs are within {difference:.0e} of torch's.")
     elif source.is_file():
         raise LookalikeError(f"{file} must end in .onnx, to hold a checkpoint. Signatures are exported from an index.")
     else:
-        from lookalike.collection.index import PhotoIndex
+        from lookalike.index.api import PhotoIndex
 
         say(f"Wrote {', '.join(map(str, PhotoIndex(source).export(file)))}.")
 
 
-def serve(index: Path, **options: Any) -> None:
+@app.command(epilog="Example: lookalike serve photos.index --port 8000")
+def serve(
+    index: Path,
+    port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    allow_host: Annotated[list[str] | None, Option(metavar="NAME", help="A name by which a proxy reaches it.")] = None,
+) -> None:
+    """Search an index over HTTP, and in a browser."""
     try:
         from lookalike.server.run import serve
     except ModuleNotFoundError as error:
         raise LookalikeError(f"The server needs {error.name}. Run: pip install 'lookalike[serve]'") from error
-    serve(index, **options)
+    serve(index, host, port, allow_host or [])
 
 
-def info(path: Path | None, as_json: bool, clear_cache: bool, label_separator: str | None) -> None:
+@app.command(epilog="Example: lookalike info runs/a/model.ckpt")
+def info(
+    path: Annotated[Path | None, Argument(help="An index, a checkpoint, a folder of photos or a table.")] = None,
+    as_json: AsJson = False,
+    clear_cache: Annotated[bool, Option("--clear-cache", help="Empty the cache.")] = False,
+    label_separator: LabelSeparator = None,
+) -> None:
+    """Describe an index, a checkpoint, photos or the cache."""
+    from lookalike.cache import folder as cache
+
     if clear_cache:
         cache.clear()
         note("The cache is empty now.")
     if path is None:
         about: dict[str, Any] = cache.describe()
     else:
-        from lookalike.collection.info import describe
+        from lookalike.index.info import describe
 
         about = describe(path, label_separator)
     if as_json:

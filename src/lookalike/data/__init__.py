@@ -1,1 +1,1 @@
-"""Records, ground truth, image loading, sampling and DataModules."""
+"""Records, ground truth, splits, sampling and the DataModule."""

@@ -1,45 +1,30 @@
 """The DataModule that all data sets share. A subclass adds `read`, for its own layout of files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
 from pytorch_lightning import LightningDataModule, Trainer
 from pytorch_lightning.plugins.environments import SLURMEnvironment
-from torch import Tensor, nn
-from torch.utils.data import DataLoader, Sampler
+from torch import Tensor
+from torch.utils.data import DataLoader
 
-from lookalike.backbones import Preprocessing
-from lookalike.data.augmentation import Augmentation, light_augmentation
-from lookalike.data.batches import PLAIN_INPUT, Batches, KnownFeatures, LabelledImages
-from lookalike.data.checking import unreadable_files
-from lookalike.data.hierarchy import read_hierarchy
-from lookalike.data.listing import list_folder
+from lookalike.data.loading import DEFAULT_BATCH_SIZE, Inputs, Loading
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.sampling import Shard, TrainingBatches, run_seed
-from lookalike.data.splits import by_class, hold_out
+from lookalike.data.sources.checking import unreadable_files
+from lookalike.data.sources.folder import list_folder
+from lookalike.data.sources.table import read_hierarchy
+from lookalike.data.splits import hold_out
 from lookalike.data.truth import Task
 from lookalike.errors import LookalikeError, require_choice, require_count, require_number, require_switches
-from lookalike.parts import call, completed, python_only
-from lookalike.search.threads import available_cores
+from lookalike.parts import Unused, python_only
+from lookalike.threads import available_cores
 
-_MAX_WORKERS = 8
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """What a model asks of the loaders, through its method `wanted_inputs`. Other modules get `(images, labels)`."""
-
-    preprocessing: Preprocessing
-    known: KnownFeatures | None = None
-    learns: bool = False
-    augment: bool | None = None  # None leaves it to the data
-    samples_per_class: int = 1  # unless the data says otherwise
-    first_epoch: int = 0  # Lightning draws a resumed run's first batches before it tells the sampler the epoch
+_MAX_WORKERS = 24  # each decodes some 250 photos a second, and a fast GPU encodes 5,000
 
 
 @dataclass(kw_only=True, eq=False)
@@ -64,10 +49,11 @@ class RetrievalDataModule(LightningDataModule):
         split_seed: apart from a run's seed, so that runs with several seeds share one split.
         sampling: `balanced` draws every class equally often; `plain` shuffles the images.
         samples_per_class: images of one class that come together in a batch. None is 4 for a loss over pairs, else 1.
-        batch_size: for each device.
-        num_workers: None is none on a CPU, and up to 8 for each GPU.
+        batch_size: of training, for each device. None is 32, and 128 on a GPU for 6,400 training images or more.
+        encoding_batch_size: of all other passes. None is 32, and 256 on a GPU; for a module of yours, `batch_size`.
+        num_workers: None is none on a CPU. A GPU gets one for each of its share of the cores, up to 24.
         augmentation: from a PIL image to another, or a class or partial that gives one and may ask for `size`.
-            None is a light one while a backbone learns, and `torch.nn.Identity` is none at all.
+            None is a light one while a whole backbone learns, and `torch.nn.Identity` is none at all.
         transform: for a module of yours, from a PIL image to the tensor that it takes.
 
     Example:
@@ -76,6 +62,8 @@ class RetrievalDataModule(LightningDataModule):
         images, labels = next(iter(data.train_dataloader()))
         ```
     """
+
+    can_be_partial: ClassVar[bool] = False
 
     path: str | Path | None = field(default=None, kw_only=False)
     allow_partial: bool = False
@@ -90,7 +78,8 @@ class RetrievalDataModule(LightningDataModule):
     split_seed: int = 0
     sampling: str = "balanced"
     samples_per_class: int | None = None
-    batch_size: int = 32
+    batch_size: int | None = None
+    encoding_batch_size: int | None = None
     num_workers: int | None = None
     augmentation: Any = python_only()
     transform: Callable[[Image.Image], Tensor] | None = python_only()
@@ -104,18 +93,20 @@ class RetrievalDataModule(LightningDataModule):
             require_count("data.val_gallery_size", self.val_gallery_size, least=10)
         require_count("data.split_seed", self.split_seed, least=0)
         require_choice("data.sampling", self.sampling, ("balanced", "plain"))
-        require_count("data.batch_size", self.batch_size)
-        require_count("data.cutoff", 1 if self.cutoff is None else self.cutoff)
+        for key in ("batch_size", "encoding_batch_size", "cutoff"):
+            require_count(f"data.{key}", 1 if getattr(self, key) is None else getattr(self, key))
+        batch_size = self.batch_size or DEFAULT_BATCH_SIZE
         require_count("data.num_workers", self.num_workers or 0, least=0)
         if self.samples_per_class not in (None, 1):
-            require_count("data.samples_per_class", self.samples_per_class, most=self.batch_size)
-            if self.sampling == "plain" or self.batch_size % self.samples_per_class:
+            require_count("data.samples_per_class", self.samples_per_class, most=batch_size)
+            if self.sampling == "plain" or batch_size % self.samples_per_class:
                 raise LookalikeError(
                     f"data.samples_per_class={self.samples_per_class} needs data.sampling=balanced, "
                     "and a data.batch_size that is a multiple of it."
                 )
 
     def read(self) -> RetrievalSet:
+        """The one method that a reader of your own needs. It finds its files at `self.location`."""
         raise NotImplementedError
 
     @property
@@ -153,17 +144,29 @@ class RetrievalDataModule(LightningDataModule):
         """What each label stands for."""
         return self.dataset.records.class_names
 
+    @property
+    def loading(self) -> Loading:
+        """How the images reach this process."""
+        keys = self.sampling, self.samples_per_class, self.batch_size, self.encoding_batch_size
+        loading = Loading(*keys, self.augmentation, self.transform, self.num_workers or 0)
+        if (trainer := self.trainer) is None:
+            return loading
+        on_gpu = trainer.strategy.root_device.type == "cuda"
+        if on_gpu and self.num_workers is None:  # on a CPU the backbone needs every core itself
+            loading = replace(loading, workers=min(_MAX_WORKERS, _own_cores(trainer)))
+        shows = trainer.is_global_zero and trainer.progress_bar_callback is not None
+        return replace(
+            loading, on_gpu=on_gpu, shows_progress=shows, rank=trainer.global_rank, world_size=trainer.world_size
+        )
+
+    def unused_keys(self) -> Iterator[Unused]:
+        if not self.can_be_partial:
+            yield ["data.allow_partial"], "only a benchmark can be partial"
+        if not self.dataset.val_is_drawn:
+            yield ["data.val_fraction", "data.val_class_fraction"], "the data has validation images of its own"
+
     def train_dataloader(self) -> DataLoader[Any]:
-        inputs, ids = self._inputs(), self.dataset.labelled_train
-        if inputs and not inputs.learns:  # it has fitted itself already, and Lightning wants one step
-            return self.one_pass(np.zeros(1, np.int64), replace(inputs, known=None))
-        if not len(ids):
-            raise LookalikeError("This data has no labelled training image. Put the photos in class sub-folders.")
-        groups = by_class(self.dataset.records, ids, salt="") if self.sampling == "balanced" else [ids]
-        wanted = min(inputs.samples_per_class, max(self.batch_size // 2, 1)) if inputs and len(groups) > 1 else 1
-        sampler = TrainingBatches(groups, self.batch_size, run_seed(), *self._place, self.samples_per_class or wanted)
-        sampler.set_epoch(inputs.first_epoch if inputs else 0)
-        return self._loader(sampler, inputs, self._augmentation(inputs))
+        return self.loading.training(self.dataset, self._inputs())
 
     def val_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
         return self._task_loader(self.dataset.validation)
@@ -173,63 +176,21 @@ class RetrievalDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader[Any]:
         """Every image, in the order of `dataset.records`."""
-        return self.one_pass(np.arange(len(self.dataset.records)), self._inputs())
-
-    def one_pass(self, ids: np.ndarray, inputs: Inputs | None, task: Task | None = None) -> DataLoader[Any]:
-        """Each of these images once, on one of the processes."""
-        return self._loader(Shard(ids, self.batch_size, *self._place, task), inputs)
+        return self.loading.one_pass(self.dataset.records, np.arange(len(self.dataset.records)), self._inputs())
 
     def _task_loader(self, task: Task | None) -> DataLoader[Any] | list[DataLoader[Any]]:
-        return self.one_pass(task.images, self._inputs(), task) if task else []
+        return self.loading.one_pass(self.dataset.records, task.images, self._inputs(), task) if task else []
 
     def _inputs(self) -> Inputs | None:
         running = self.trainer is not None and not self.trainer.state.stopped
-        ask = getattr(self.trainer.lightning_module, "wanted_inputs", None) if self.trainer and running else None
-        if ask and self.transform:
+        module: Any = self.trainer.lightning_module if self.trainer and running else None
+        inputs = module.inputs_wanted if hasattr(type(module), "inputs_wanted") else None
+        if inputs and self.transform:
             raise LookalikeError(
                 "`transform` is for modules of your own: Lookalike's methods prepare images as their backbone "
                 "takes them. Leave it out, or give it as `augmentation`."
             )
-        return ask() if ask else None
-
-    def _augmentation(self, inputs: Inputs | None) -> Augmentation | None:
-        wanted = inputs.augment if inputs else None
-        if wanted is False or (wanted is None and self.augmentation is None):
-            return None
-        from torchvision.transforms import InterpolationMode
-
-        recipe = inputs.preprocessing if inputs else PLAIN_INPUT
-        known = {"size": recipe.image_size, "interpolation": InterpolationMode(recipe.interpolation)}
-        if self.augmentation is None:
-            return call(light_augmentation, **known)
-        augmentation = completed(self.augmentation, **known)
-        return None if isinstance(augmentation, nn.Identity) else augmentation
-
-    @property
-    def _place(self) -> tuple[int, int]:
-        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-
-    def _loader(
-        self, sampler: Sampler[Any], inputs: Inputs | None, augmentation: Augmentation | None = None
-    ) -> DataLoader[Any]:
-        records = self.dataset.records
-        batches = (
-            Batches(records, inputs.preprocessing, None if augmentation else inputs.known, augmentation)
-            if inputs
-            else LabelledImages(records, self.transform, augmentation)
-        )
-        on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
-        workers = self.num_workers
-        if workers is None:  # on a CPU the backbone needs every core itself
-            workers = min(_MAX_WORKERS, _own_cores(self.trainer)) if self.trainer and on_gpu else 0
-        return DataLoader(
-            batches,
-            batch_size=None,
-            sampler=sampler,
-            num_workers=workers,
-            persistent_workers=workers > 0,
-            pin_memory=on_gpu,
-        )
+        return inputs
 
 
 def _own_cores(trainer: Trainer) -> int:

@@ -10,9 +10,9 @@ from typing import Self
 
 import numpy as np
 
-from lookalike.data.images import Box, ImageSource
 from lookalike.files import path_from
-from lookalike.maths.relevance import is_labelled
+from lookalike.images.decode import Box, ImageSource
+from lookalike.relevance import is_labelled
 
 UNLABELLED = -1
 
@@ -34,7 +34,10 @@ def shuffle_keys(names: np.ndarray, salt: str = "") -> np.ndarray:
 
 @dataclass(frozen=True)
 class Records:
-    """An image's id is its row. Columns are flat arrays, so forked loader workers share them."""
+    """A table of images, whose row is an image's id. `Records.of` makes one.
+
+    Its columns are flat arrays, so forked loader workers share them.
+    """
 
     root: Path
     names: np.ndarray  # paths relative to `root`, as bytes
@@ -48,7 +51,10 @@ class Records:
     def of(
         cls, root: Path, names: Sequence[str], labels: Sequence[str | None] | None = None, *, as_viewed: bool = False
     ) -> Self:
-        """Classes are numbered once, over all images, so a split that lacks a class shifts nothing."""
+        """From file names below `root`, and each one's class or None. `as_viewed` turns photos upright by EXIF.
+
+        Classes are numbered once, over all images, so a split that lacks a class shifts nothing.
+        """
         labels = [None] * len(names) if labels is None else labels
         class_names = sorted({label for label in labels if label})
         numbers: dict[str | None, int] = {label: number for number, label in enumerate(class_names)}

@@ -1,24 +1,32 @@
-"""What every reader returns: images, their roles, and the ground truth."""
+"""What every reader returns: images, their roles and the ground truth; and how they were read, in plain sentences."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from lookalike.data.copies import copies_among
 from lookalike.data.records import Records, id_array
-from lookalike.data.summary import summarise
+from lookalike.data.splits import copies_among
 from lookalike.data.truth import Judgement, ScoringRules, Task, by_label
+from lookalike.terminal import counted, some_of
+
+_MOST_REASONS = 5
 
 
 @dataclass(frozen=True)
 class RetrievalSet:
-    """Roles are arrays of ids into `records`, and may overlap.
+    """What a reader returns: images with their roles. Roles are arrays of ids into `records`, and may overlap.
 
     Attributes:
+        name: of the data, for reports.
+        train: the images to learn from.
+        val: the images to validate on. Without any, a share of `train` is held out.
+        query: the images to search with.
+        gallery: the images to search in. A query never finds itself.
         fit: other photos, to fit whitening and codebooks on.
         listed_truth: for each setting, each query's judgement. Without it, labels decide.
         parents: the class hierarchy, from child to parents.
@@ -97,6 +105,10 @@ class RetrievalSet:
         truths = {"": by_label(self.records.labels, gallery)}
         return Task(self.query, gallery, truths, self.rules, self._in_classes_of(self.train_rows, self.query))
 
+    def without(self, held_out: np.ndarray) -> Self:
+        """With these training images among those that validate."""
+        return replace(self, train=np.setdiff1d(self.train, held_out), val=np.union1d(self.val, held_out))
+
     def overlaps_test(self, ids: np.ndarray) -> bool:
         """Whether any of these images is a query or in the gallery: by its path, or as a copy under another."""
         return bool(self._has_test_path[ids].any() or np.isin(ids, self.copies_of_test).any())
@@ -135,3 +147,64 @@ class RetrievalSet:
     def _in_classes_of(self, images: np.ndarray, queries: np.ndarray) -> np.ndarray:
         labels, classes = self.records.labels[queries], self.records.classes_among(images)
         return np.isin(labels, classes) if labels.ndim == 1 else labels[:, classes].any(axis=1)
+
+
+def summarise(dataset: RetrievalSet) -> list[str]:
+    return [
+        _contents(dataset),
+        _split(dataset),
+        *_skipped(dataset.skipped),
+        *dataset.remarks,
+        *copies_line(dataset.records, dataset.copies_of_test, "of the images to train or fit on", "test images"),
+    ]
+
+
+def copies_line(records: Records, copies: np.ndarray, these: str, those: str) -> list[str]:
+    names = [records.name(image) for image in copies[:1]]
+    return [
+        f"Copies across splits: {len(copies):,} {these} have the bytes of {those}, such as {name}." for name in names
+    ]
+
+
+def _contents(dataset: RetrievalSet) -> str:
+    records, everything = dataset.records, np.arange(len(dataset.records))
+    unseen = np.setdiff1d(records.classes_among(dataset.query), records.classes_among(dataset.train_rows))
+    details = {
+        "with several labels": int((records.labels.sum(axis=1) > 1).sum()) if records.labels.ndim == 2 else 0,
+        "with no label": len(records) - len(records.labelled(everything)),
+        "cropped to a box": len(records.boxes),
+    }
+    listed = ", ".join(f"{count:,} {what}" for what, count in details.items() if count)
+    return (
+        f"Read {counted(len(records), 'image')}{f' ({listed})' if listed else ''} "
+        f"in {counted(len(records.class_names), 'class', 'classes')}"
+        f"{f', {len(unseen):,} of them tested but not trained on' if len(unseen) else ''}."
+    )
+
+
+def _split(dataset: RetrievalSet) -> str:
+    parts = [f"{len(dataset.train_rows):,} train"]
+    if len(dataset.val) and dataset.val_is_drawn:
+        parts[0] += f" ({len(dataset.val):,} of them held out to validate)"
+    elif len(dataset.val):
+        parts.append(f"{len(dataset.val):,} val")
+    if not len(dataset.query):
+        parts.append("none to test")
+    elif np.array_equal(dataset.query, dataset.gallery):
+        parts.append(f"{len(dataset.query):,} test, which search each other")
+    else:
+        parts += [counted(len(dataset.query), "query", "queries"), f"{len(dataset.gallery):,} gallery"]
+    if len(dataset.fit):
+        parts.append(f"{len(dataset.fit):,} more to fit on")
+    return f"The split is {dataset.split_origin}: {', '.join(parts)}."
+
+
+def _skipped(skipped: Mapping[str, str]) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for name, reason in skipped.items():
+        by_reason[reason.partition(" (")[0]].append(name)  # less the decoder's own words
+    commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
+    for reason, names in commonest[:_MOST_REASONS]:
+        yield f"Skipped {len(names):,} ({some_of(names, most=2)}): {reason}."
+    if rest := sum(len(names) for _, names in commonest[_MOST_REASONS:]):
+        yield f"Skipped {rest:,} more, for other reasons."

@@ -1,8 +1,20 @@
-"""Seeded, stratified splits. They follow file names, so the order of files on disk changes nothing."""
+"""Seeded, stratified splits, and the copies that cross them. The order of files on disk changes nothing."""
+
+import os
+import zlib
+from collections.abc import Callable, Hashable
+from pathlib import Path
 
 import numpy as np
 
+from lookalike.cache.folder import remembered
 from lookalike.data.records import Records, id_array, name_array, shuffle_keys
+from lookalike.files import file_digest
+
+FOLDS, FEWEST_TO_HOLD_OUT = 3, 6
+
+_MOST_QUERIES = 2000  # of a fold, unless a single class has more. One such fold is enough.
+_SAMPLE_BYTES = 512
 
 
 def drawn_by(seed: int) -> str:
@@ -48,3 +60,51 @@ def hold_out(records: Records, train: np.ndarray, fraction: float, class_fractio
         held.append(members[:count])
         owed = min(owed - count, 1.0)
     return np.sort(np.concatenate([id_array(), *held]))
+
+
+def copies_among(records: Records, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    """The ids in `these` whose file has the bytes of one of `those`. A file that is not there has no copy."""
+    for mark in (os.path.getsize, _sample, _digest):
+        if not len(these) or not len(those):
+            return these[:0]
+        ours, theirs = _marks(records, these, mark), _marks(records, those, mark)
+        shared = set(ours).intersection(theirs) - {None}
+        these, those = these[[each in shared for each in ours]], those[[each in shared for each in theirs]]
+    return these
+
+
+def _marks(records: Records, ids: np.ndarray, mark: Callable[[bytes], Hashable]) -> list[Hashable]:
+    root, marks = os.fsencode(records.root), list[Hashable]()
+    for name in records.names[ids].tolist():
+        try:
+            marks.append(mark(os.path.join(root, name)))  # noqa: PTH118 (a Path costs more than the file's size does)
+        except OSError:
+            marks.append(None)
+    return marks
+
+
+def _sample(path: bytes) -> int:
+    """Among a million files nearly every size is shared, and their middles tell them apart."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        size = file.seek(0, os.SEEK_END)
+        file.seek(size // 2)
+        return size << 32 | zlib.crc32(file.read(_SAMPLE_BYTES))
+
+
+def _digest(path: bytes) -> str:
+    return remembered(Path(os.fsdecode(path)), "digest", file_digest)
+
+
+def held_out_classes(records: Records, train: np.ndarray, seed: int) -> list[np.ndarray]:
+    """Folds of training images, each of other classes: a third of them, or fewer where they have many images.
+
+    There are none with fewer than six classes, or with several labels for an image.
+    """
+    classes = [members for members in by_class(records, train, "") if len(members) > 1]
+    if len(classes) < FEWEST_TO_HOLD_OUT or records.labels.ndim > 1:
+        return []
+    classes = [classes[place] for place in np.random.default_rng(seed).permutation(len(classes))]
+    thirds = [classes[fold::FOLDS] for fold in range(FOLDS)]
+    counts = [max(int(np.searchsorted(np.cumsum(list(map(len, third))), _MOST_QUERIES)), 1) for third in thirds]
+    folds = [np.concatenate(third[:count]) for third, count in zip(thirds, counts, strict=True)]
+    return folds if len(train) <= FOLDS * _MOST_QUERIES else folds[:1]

@@ -1,7 +1,9 @@
 """The Lightning callback that scores any module's validation and test steps."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,91 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities import CombinedLoader
 from torch.utils.data import DistributedSampler, RandomSampler, SequentialSampler
 
+from lookalike.cache.rows import finish_writing
+from lookalike.data.records import Records
 from lookalike.data.sampling import Shard
-from lookalike.encoders.encoder import Encoder
+from lookalike.data.truth import Task
 from lookalike.errors import LookalikeError, LookalikeWarning
-from lookalike.evaluation.metric import RetrievalScores, as_signatures, with_map
-from lookalike.evaluation.reranking import Reranker
+from lookalike.evaluation.metric import CPU, RetrievalScores, as_signatures, evaluate_by_labels, rank, with_map
 from lookalike.evaluation.scoring import Evaluation
-from lookalike.evaluation.signature_scores import SignatureScores
-from lookalike.features.storage import finish_writing
+from lookalike.nn.encoder import Encoder
+from lookalike.processes import from_all_ranks, joined_arrays, own_share
+from lookalike.reranking import Pictures, Reranker
+from lookalike.search import Rule, Signatures
+from lookalike.search.ranking import Ranking
+from lookalike.search.results import TopK
+from lookalike.search.signatures import Descriptors
 
 MONITOR = "val/map"
+
+
+class SignatureScores:
+    """Takes the signatures of a task's images, in any order and on any process. Without a task, labels decide."""
+
+    def __init__(self, task: Task | None, rule: Rule | None, device: torch.device = CPU) -> None:
+        self.task = task
+        self.rule = rule
+        self.device = device
+        self._queries, self._gallery = map(_Role, (task.queries, task.gallery) if task else (None, None))
+        self._labels: list[np.ndarray] = []
+
+    def update(self, ids: np.ndarray, signatures: Signatures, labels: np.ndarray | None = None) -> None:
+        self._queries.add(ids, signatures)
+        if self.task:  # what only a query needs can be a hundred times the rest
+            self._gallery.add(ids, signatures.stored())
+        elif labels is not None:
+            self._labels.append(labels)
+
+    def compute(self, rerank: Callable[[Task, Ranking], Ranking] | None = None) -> Evaluation:
+        """Once, and on every process."""
+        queries, rows = self._queries.gather()
+        if self.task is None:
+            everything, labels = np.ones(len(rows), bool), joined_arrays(self._labels)[rows]
+            return evaluate_by_labels(queries, labels, everything, everything, self.rule, self.device, shared=True)
+        ranking = rank(queries, self._gallery.gather()[0], self.rule, self.device)
+        return Evaluation(self.task, rerank(self.task, ranking) if rerank else ranking, shared=True)
+
+
+class _Role:
+    """The signatures of the `wanted` images, or of all that come."""
+
+    def __init__(self, wanted: np.ndarray | None) -> None:
+        self._wanted = wanted
+        self._is_wanted = None if wanted is None else np.append(np.bincount(wanted) > 0, False)
+        self._ids: list[np.ndarray] = []
+        self._parts: list[Signatures] = []
+
+    def add(self, ids: np.ndarray, signatures: Signatures) -> None:
+        chosen = np.ones(len(ids), bool) if self._is_wanted is None else self._is_wanted.take(ids, mode="clip")
+        if chosen.any():
+            self._ids.append(ids[chosen])
+            self._parts.append(signatures[chosen])
+
+    def gather(self) -> tuple[Signatures, np.ndarray]:
+        """Each image once, in the order wanted, and the rows that they had among all that came."""
+        ids, rows = np.unique(joined_arrays([np.empty(0, np.int64), *self._ids]), return_index=True)
+        if self._wanted is not None:
+            if len(missing := np.setdiff1d(self._wanted, ids)):
+                raise LookalikeError(f"{len(missing)} images were not encoded, and a ranking needs them all.")
+            rows = rows[np.searchsorted(ids, self._wanted)]
+        signatures, self._parts = _joined(self._parts), []
+        return signatures[rows], rows
+
+
+def reranked(reranker: Reranker, encoder: Encoder, records: Records, task: Task, ranking: Ranking) -> Ranking:
+    """Each process re-ranks its share of the queries."""
+    rows = own_share(len(task.queries))
+    queries = [records.source(query) for query in task.queries[rows].tolist()]
+    pictures = Pictures(queries, lambda position: records.source(int(task.gallery[position])), cached=True)
+    own = reranker(ranking.of_queries(rows), encoder, pictures)
+    assert isinstance(own.queries, Descriptors)
+    shortlist = own.shortlist and TopK(*(joined_arrays([part]) for part in own.shortlist))
+    return Ranking(own.gallery, Descriptors(joined_arrays([own.queries.vectors])), shortlist)
+
+
+def _joined(parts: Sequence[Signatures]) -> Signatures:
+    empty = next(each for each in from_all_ranks(parts[0][:0] if parts else None) if each is not None)
+    return replace(empty, **{name: joined_arrays([getattr(part, name) for part in parts]) for name in empty.arrays()})  # type: ignore[arg-type]
 
 
 class RetrievalEvaluation(Callback):
@@ -103,7 +180,7 @@ class _Pass:
         task = self._sampler.task if isinstance(self._sampler, Shard) and not self._is_cut else None
         self._signatures = SignatureScores(task, getattr(self._module, "rule", None), self._module.device)
         self._embeddings = RetrievalScores().to(self._module.device)
-        self._by_signatures = task is not None or hasattr(self._module, "wanted_inputs")
+        self._by_signatures = task is not None or hasattr(type(self._module), "inputs_wanted")
 
     def add(self, outputs: Any, step: int) -> None:
         if isinstance(self._sampler, Shard) and not len(self._sampler.batch(step)):
@@ -127,11 +204,11 @@ class _Pass:
                 LookalikeWarning,
                 stacklevel=2,
             )
-        if reranker and not (self._signatures.task and hasattr(self._module, "wanted_inputs")):
+        if reranker and not (self._signatures.task and hasattr(type(self._module), "inputs_wanted")):
             raise LookalikeError("Re-ranking needs one of Lookalike's methods and DataModules, and all its batches.")
         if not self._by_signatures:
             return {name: float(value) for name, value in self._embeddings.compute().items()}, None
-        rerank = reranker.for_tasks(self._module.encoder, self._loader.dataset.records) if reranker else None  # type: ignore[arg-type]
+        rerank = partial(reranked, reranker, self._module.encoder, self._loader.dataset.records) if reranker else None  # type: ignore[arg-type]
         evaluation = self._signatures.compute(rerank)
         return with_map(evaluation), evaluation
 

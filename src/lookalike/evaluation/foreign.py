@@ -10,14 +10,14 @@ from typing import Self
 
 import numpy as np
 
-from lookalike.data.decoders import IMAGE_SUFFIXES
-from lookalike.data.readers.locating import endings
+from lookalike.data.datasets.benchmark import endings
 from lookalike.data.records import Records
-from lookalike.data.tables import read_lines
+from lookalike.data.sources.table import read_lines
 from lookalike.data.truth import Task
 from lookalike.errors import LookalikeError
 from lookalike.evaluation.measures import Outcome, Summary, summarise
 from lookalike.evaluation.scoring import judgements
+from lookalike.images.formats import IMAGE_SUFFIXES
 from lookalike.search import Codes, Descriptors, Placement, Signatures
 
 

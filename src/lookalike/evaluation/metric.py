@@ -11,10 +11,10 @@ from torchmetrics import Metric
 from lookalike.data.truth import ScoringRules, Task, by_label
 from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.evaluation.device_gallery import DeviceGallery, fits_on
-from lookalike.evaluation.ranking import Ranking
 from lookalike.evaluation.scoring import Evaluation
 from lookalike.processes import from_all_ranks, joined_rows
 from lookalike.search import Codes, Descriptors, Gallery, Rule, Signatures
+from lookalike.search.ranking import Ranking
 
 CPU = torch.device("cpu")
 _COLUMNS = ("embeddings", "labels", "is_query", "is_gallery", "ids")
@@ -130,6 +130,6 @@ def rank(queries: Signatures, gallery: Signatures, rule: Rule | None, device: to
 
 def with_map(evaluation: Evaluation) -> dict[str, float]:
     """The figures, with a `map` even where there is none, as callers will look for it."""
-    if "map" not in (figures := evaluation.summary.figures):
+    if "map" not in (metrics := evaluation.summary.metrics):
         warnings.warn("No query shares a label with a gallery image, so mAP is NaN.", LookalikeWarning, stacklevel=2)
-    return {"map": float("nan")} | figures
+    return {"map": float("nan")} | metrics

@@ -7,11 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from lookalike.data.truth import Judgement, Task, Truth
-from lookalike.evaluation.measures import DEPTHS, Outcome, Summary, summarise
-from lookalike.evaluation.radius import RADIUS, precision_within_radius
-from lookalike.evaluation.ranking import Ranking
+from lookalike.evaluation.measures import DEPTHS, RADIUS, Outcome, Summary, precision_within_radius, summarise
 from lookalike.processes import joined_arrays, own_share
 from lookalike.search import Codes, Descriptors
+from lookalike.search.ranking import Ranking
 
 _BY_SETTING = ("map", *(f"precision_at_{depth}" for depth in DEPTHS))
 _HITS_AT_ONCE = 1_000_000
@@ -47,15 +46,15 @@ def _summary(task: Task, ranking: Ranking, shared: bool) -> Summary:
     }
     headline = next(iter(summaries.values()))
     for setting, summary in summaries.items():
-        if setting and summary.figures["num_queries"]:
-            headline.figures.update({f"{name}_{setting}": summary.figures[name] for name in _BY_SETTING})
-    if isinstance(queries, Codes) and isinstance(gallery, Codes) and headline.figures["num_queries"]:
+        if setting and summary.metrics["num_queries"]:
+            headline.metrics.update({f"{name}_{setting}": summary.metrics[name] for name in _BY_SETTING})
+    if isinstance(queries, Codes) and isinstance(gallery, Codes) and headline.metrics["num_queries"]:
         judged = _by_position(task, next(iter(task.truths.values())))
         near = precision_within_radius(queries, gallery, judged)
-        headline.figures[f"precision_within_radius_{RADIUS}"] = float(
+        headline.metrics[f"precision_within_radius_{RADIUS}"] = float(
             np.mean(joined_arrays([near]) if shared else near)
         )
-    headline.figures.update(gallery_size=len(task.gallery), bytes_per_image=queries.bytes_per_image)
+    headline.metrics.update(gallery_size=len(task.gallery), bytes_per_image=queries.bytes_per_image)
     return headline
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from lookalike.errors import LookalikeError, require_count
 from lookalike.search import reference
-from lookalike.search.descriptor_engine import DescriptorEngine
-from lookalike.search.results import Hits, Placement
+from lookalike.search.engines.dense import DescriptorEngine
+from lookalike.search.results import Placement, TopK
 from lookalike.search.rules import Rule
 from lookalike.search.signatures import Codes, Descriptors, Quantised, Signatures
-from lookalike.search.threads import available_cores, map_lazily
+from lookalike.threads import available_cores, map_lazily
 
 _MOST_SHARE_COPIED = 1 / 8  # more descriptors than that are ranked where they lie, as in a mapped file
 
@@ -22,7 +22,7 @@ class _Engine(Protocol):
 
     queries_at_once: int
 
-    def search(self, queries: Any, k: int, threads: int) -> Hits: ...
+    def search(self, queries: Any, k: int, threads: int) -> TopK: ...
 
     def locate(self, queries: Any, targets: list[np.ndarray]) -> Iterator[Placement]: ...
 
@@ -63,10 +63,10 @@ class Gallery:
         if isinstance(signatures, Descriptors):
             return DescriptorEngine(signatures)
         if isinstance(signatures, Quantised):
-            from lookalike.search.quantised_engine import QuantisedEngine
+            from lookalike.search.engines.quantised.engine import QuantisedEngine
 
             return QuantisedEngine(signatures)
-        from lookalike.search.code_engine import CodeEngine  # importing numba takes a moment
+        from lookalike.search.engines.hamming.engine import CodeEngine  # importing numba takes a moment
 
         if self.rule.reads_classes(signatures):
             self.rule.require_fields(signatures, as_queries=False)
@@ -80,20 +80,20 @@ class Gallery:
         """Those that are ranked."""
         return np.arange(len(self)) if self._among is None else self._among
 
-    def search(self, queries: Signatures, k: int) -> Hits:
+    def search(self, queries: Signatures, k: int) -> TopK:
         """Each query's best min(k, N) images. Scores are float32 for descriptors, and otherwise float64."""
         self._check(queries)
         require_count("k", int(k) if isinstance(k, np.integer) else k)
         k = min(int(k), len(self))
         if k == 0 or len(queries) == 0:
             shape, dtype = (len(queries), k), np.float32 if isinstance(queries, Descriptors) else np.float64
-            return Hits(np.empty(shape, np.int64), np.empty(shape, dtype))
+            return TopK(np.empty(shape, np.int64), np.empty(shape, dtype))
         if len(queries) <= self._engine.queries_at_once:
             positions, scores = self._engine.search(queries, k, self.threads)
         else:
             parts = map_lazily(lambda chunk: self._engine.search(chunk, k, 1), self._chunks(queries), self.threads)
             positions, scores = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        return Hits(positions if self._among is None else self._among[positions], scores)
+        return TopK(positions if self._among is None else self._among[positions], scores)
 
     def locate(self, queries: Signatures, targets: Iterable[np.ndarray]) -> Iterator[Placement]:
         """For each query, where its targets (gallery positions) stand in its ranking of the whole gallery.

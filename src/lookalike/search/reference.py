@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lookalike.search.results import Hits, Placement
+from lookalike.search.results import Placement, TopK
 from lookalike.search.rules import OUTSIDER_PENALTY, Rule
 from lookalike.search.signatures import FULL_STRENGTH, Codes, Descriptors, Quantised, Signatures
 
@@ -66,12 +66,12 @@ def scores(query: Signatures, gallery: Signatures, rule: Rule) -> np.ndarray:
     return np.where(r > 0, as_candidate, h - OUTSIDER_PENALTY)
 
 
-def search(queries: Signatures, gallery: Signatures, rule: Rule, k: int) -> Hits:
+def search(queries: Signatures, gallery: Signatures, rule: Rule, k: int) -> TopK:
     """The best k images for each query. Of equal scores, the lower position comes first."""
     table = np.array([scores(queries[[row]], gallery, rule) for row in range(len(queries))])
     table = table.reshape(len(queries), len(gallery))
     positions = np.argsort(-table, axis=1, kind="stable")[:, :k]
-    return Hits(positions, np.take_along_axis(table, positions, axis=1))
+    return TopK(positions, np.take_along_axis(table, positions, axis=1))
 
 
 def locate(query: Signatures, gallery: Signatures, rule: Rule, targets: np.ndarray) -> Placement:

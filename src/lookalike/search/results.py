@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Hits(NamedTuple):
+class TopK(NamedTuple):
     """Each query's best images, best first: int64 gallery `positions` and their `scores`, both (Q, k)."""
 
     positions: np.ndarray

@@ -1,6 +1,6 @@
 """What is stored for an image: a float descriptor, a binary code or a quantised one, perhaps with classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar, Self, TypeVar
 
@@ -247,3 +247,27 @@ def _weigh(margins: np.ndarray) -> np.ndarray:
     shares = np.divide(sizes, largest, out=np.ones_like(sizes), where=largest > 0)
     weights = np.rint(MAX_BIT_WEIGHT * shares).astype(np.uint8)
     return _pack(np.stack([weights & 1, weights >> 1], axis=1))
+
+
+def from_outputs(outputs: Mapping[str, np.ndarray], weighted_bits: bool, num_classes: int) -> Signatures:
+    """A quantised query is scored by its `tables` alone, so only what will be stored needs `centres`."""
+    if "descriptor" in outputs:
+        return Descriptors(outputs["descriptor"])
+    classes, probabilities = outputs.get("classes"), outputs.get("probabilities")
+    if "margins" in outputs:
+        return Codes.from_margins(
+            outputs["margins"],
+            weighted=weighted_bits,
+            num_classes=num_classes,
+            classes=classes,
+            probabilities=probabilities,
+            confidence=outputs.get("confidence"),
+        )
+    return Quantised.from_centres(
+        outputs.get("centres", np.zeros(outputs["tables"].shape[:2], np.uint8)),
+        tables=outputs["tables"],
+        num_classes=num_classes,
+        classes=classes,
+        probabilities=probabilities,
+        class_weights=outputs.get("class_weights"),
+    )

@@ -1,19 +1,73 @@
-"""The work behind each request. It runs off the event loop."""
+"""What each request takes and gives, and the work behind it, which runs off the event loop."""
 
 import io
 import random
 from typing import Any
 
 from fastapi import HTTPException
+from pydantic import BaseModel, ConfigDict, Field
 
-from lookalike.collection.catalogue import Entry
-from lookalike.collection.filters import parse_conditions
-from lookalike.collection.hits import as_json
-from lookalike.collection.searching import Searcher
-from lookalike.data.images import ImageSource
-from lookalike.reports.pictures import thumbnail
+from lookalike.images.decode import Box, ImageSource, parse_box, thumbnail
+from lookalike.index.filters import parse_conditions
+from lookalike.index.search import Options, Searcher, as_json
+from lookalike.index.storage.catalogue import Entry
 from lookalike.server import limits
-from lookalike.server.schemas import Sample, Search
+from lookalike.server.limits import MOST_HITS
+
+
+class Filtered(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a filter that is misspelt must not pass for none
+
+    where: list[str] = Field([], description="COLUMN=VALUE, such as label=milk. Several of a column allow any.")
+
+
+class Sample(Filtered):
+    count: int = Field(12, ge=1, le=100)
+
+
+class Search(Filtered):
+    k: int = Field(10, ge=1, le=MOST_HITS, description="How many hits.")
+    min_score: float | None = Field(None, allow_inf_nan=False, description="No hits below this score.")
+    crop: str | None = Field(None, description="LEFT,TOP,RIGHT,BOTTOM: search for this part, in pixels.")
+
+    @property
+    def options(self) -> Options:
+        return Options(self.k, parse_conditions(self.where), self.min_score)
+
+    @property
+    def box(self) -> Box | None:
+        return None if self.crop is None else parse_box(self.crop)
+
+
+class Photo(BaseModel):
+    id: str = Field(description="Follows from the file's content, so it outlasts updates.")
+    name: str
+    label: str | None
+    fields: dict[str, str] = {}
+
+
+class Hit(Photo):
+    path: str
+    score: float
+    labels: list[str] = Field([], description="Where it has several.")
+    code_similarity: float | None = None
+    class_similarity: float | None = None
+    predicted_class: str | None = None
+
+
+class Answer(BaseModel):
+    query: str
+    hits: list[Hit] = Field(description="Best first. None means no match.")
+
+
+class Health(BaseModel):
+    status: str = Field(description="ok, or stale while the index on disk cannot be read.")
+    photos: int
+    problem: str | None = None
+
+
+class Problem(BaseModel):
+    detail: str
 
 
 def search_body(searcher: Searcher, body: bytes, asked: Search) -> dict[str, Any]:

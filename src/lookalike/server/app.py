@@ -13,13 +13,13 @@ from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException as StarletteError
 
-from lookalike.collection.catalogue import LABEL
-from lookalike.collection.damage import Damaged
-from lookalike.collection.threshold import Suggestion, TooFewPhotos
 from lookalike.errors import LookalikeError
-from lookalike.reports.pictures import LARGE_THUMBNAIL_SIZE
-from lookalike.server import answers, limits, schemas
-from lookalike.server.following import Follower
+from lookalike.images.decode import LARGE_THUMBNAIL_SIZE
+from lookalike.index.calibration import Suggestion, TooFewPhotos
+from lookalike.index.storage.catalogue import LABEL
+from lookalike.index.storage.damage import Damaged
+from lookalike.server import answers, limits
+from lookalike.server.watcher import IndexWatcher
 
 Result = TypeVar("Result")
 
@@ -28,7 +28,7 @@ _PAGE = {
     "/page.js": ("lookalike.server", "page/page.js", "text/javascript"),
     "/box.js": ("lookalike.server", "page/box.js", "text/javascript"),
     "/page.css": ("lookalike.server", "page/page.css", "text/css"),
-    "/hits.css": ("lookalike.reports", "templates/hits.css", "text/css"),
+    "/hits.css": ("lookalike.pages", "templates/hits.css", "text/css"),
 }
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:",
@@ -47,7 +47,7 @@ class Json(Response):
         return json.dumps(content).encode()
 
 
-def create_app(index: Follower, host_names: Collection[str] | None = None) -> FastAPI:
+def create_app(index: IndexWatcher, host_names: Collection[str] | None = None) -> FastAPI:
     """With `host_names`, a request for any other is refused, so that no web page reaches it under a name of its own."""
 
     async def require_known_host(request: Request) -> None:
@@ -60,7 +60,7 @@ def create_app(index: Follower, host_names: Collection[str] | None = None) -> Fa
         summary="Search an index of photos by example. Read-only.",
         redoc_url=None,
         dependencies=[Depends(require_known_host)],
-        responses={"4XX": {"model": schemas.Problem}, 503: {"model": schemas.Problem}},
+        responses={"4XX": {"model": answers.Problem}, 503: {"model": answers.Problem}},
     )
     admission = limits.Admission()
     # The encoder takes all cores for one picture. A second thread decodes the next meanwhile.
@@ -70,16 +70,16 @@ def create_app(index: Follower, host_names: Collection[str] | None = None) -> Fa
         with admission.place():
             return await asyncio.wrap_future(threads.submit(work))
 
-    @app.post("/search", response_model=schemas.Answer, openapi_extra=_IMAGE_BODY)
-    async def search(request: Request, asked: Annotated[schemas.Search, Query()]) -> Response:
+    @app.post("/search", response_model=answers.Answer, openapi_extra=_IMAGE_BODY)
+    async def search(request: Request, asked: Annotated[answers.Search, Query()]) -> Response:
         """The photos most like the image that is the body."""
         with admission.place():
             body = await limits.read_body(request)
             work = searching.submit(lambda: answers.search_body(index.searcher, body, asked))
             return Json(await asyncio.wrap_future(work))
 
-    @app.get("/photos", response_model=list[schemas.Photo])
-    async def random_photos(asked: Annotated[schemas.Sample, Query()]) -> Response:
+    @app.get("/photos", response_model=list[answers.Photo])
+    async def random_photos(asked: Annotated[answers.Sample, Query()]) -> Response:
         """A random sample of the collection."""
         return Json(await admitted(drawing, lambda: answers.sample(index.searcher, asked)))
 
@@ -89,8 +89,8 @@ def create_app(index: Follower, host_names: Collection[str] | None = None) -> Fa
         content = await admitted(drawing, lambda: answers.jpeg(index.searcher, photo_id, size))
         return Response(content, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
-    @app.get("/photos/{photo_id}/hits", response_model=schemas.Answer)
-    async def search_from_photo(photo_id: str, asked: Annotated[schemas.Search, Query()]) -> Response:
+    @app.get("/photos/{photo_id}/hits", response_model=answers.Answer)
+    async def search_from_photo(photo_id: str, asked: Annotated[answers.Search, Query()]) -> Response:
         """The photos most like an indexed one."""
         return Json(await admitted(searching, lambda: answers.search_photo(index.searcher, photo_id, asked)))
 
@@ -107,7 +107,7 @@ def create_app(index: Follower, host_names: Collection[str] | None = None) -> Fa
         except TooFewPhotos:
             return Json(None)
 
-    @app.get("/health", response_model=schemas.Health)
+    @app.get("/health", response_model=answers.Health)
     async def health() -> Response:
         """Answers at once, however many requests are waiting."""
         state = {"status": "stale", "problem": index.problem} if index.problem else {"status": "ok"}
@@ -117,7 +117,7 @@ def create_app(index: Follower, host_names: Collection[str] | None = None) -> Fa
         app.get(address, include_in_schema=False)(_page_file(*file))
     for kind in (LookalikeError, RequestValidationError, StarletteError):
         app.add_exception_handler(kind, _refuse)
-    app.add_middleware(limits.Lingering)
+    app.add_middleware(limits.DrainRefusedBodies)
     return app
 
 

@@ -51,7 +51,7 @@ async def read_body(request: Request) -> bytes:
     return bytes(body)
 
 
-class Lingering:
+class DrainRefusedBodies:
     """After an early refusal, discards the rest of the body. Closing on it would cost the client the answer."""
 
     def __init__(self, app: ASGIApp) -> None:

@@ -9,26 +9,25 @@ from pathlib import Path
 
 import uvicorn
 
-from lookalike.data.phrases import counted
 from lookalike.errors import LookalikeError, require_count
 from lookalike.server.app import create_app
-from lookalike.server.following import Follower
-from lookalike.terminal import note, say
+from lookalike.server.watcher import IndexWatcher
+from lookalike.terminal import counted, note, say
 
 
 def serve(index: Path, host: str, port: int, allow_host: Sequence[str]) -> None:
     require_count("--port", port, least=0, most=65535)
     with _listen(host, port) as listener:
-        follower, stopped = Follower(index), threading.Event()
+        watcher, stopped = IndexWatcher(index), threading.Event()
         address, port = listener.getsockname()[:2]
         is_loopback = ipaddress.ip_address(address).is_loopback
         names = {name.lower() for name in ("localhost", "127.0.0.1", "::1", host, *allow_host)}
-        app = create_app(follower, names if is_loopback or allow_host else None)
-        threading.Thread(target=follower.follow, args=[stopped], daemon=True).start()
+        app = create_app(watcher, names if is_loopback or allow_host else None)
+        threading.Thread(target=watcher.watch, args=[stopped], daemon=True).start()
         if not is_loopback:
             note("There is no login: whoever reaches this address can see and search every photo.")
         photos, shown = (
-            counted(len(follower.searcher.snapshot.catalogue), "photo"),
+            counted(len(watcher.searcher.snapshot.catalogue), "photo"),
             f"[{host}]" if ":" in host else host,
         )
         say(f"Serving {photos} at http://{shown}:{port}/ until Ctrl-C. The API is described at /docs.")

@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.images.augment.crop_and_flip@_here_

@@ -1,0 +1,65 @@
+"""A small set made on the spot, from the photographs that come inside scikit-image."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from PIL import Image, ImageEnhance, ImageFilter
+
+from lookalike.cache.folder import part_folder
+from lookalike.data.module import RetrievalDataModule
+from lookalike.data.records import Records
+from lookalike.data.retrieval_set import RetrievalSet
+from lookalike.files import replacing
+from lookalike.parts import Unused
+
+SEEN = ("astronaut.png", "coffee.png", "rocket.jpg", "camera.png", "coins.png", "brick.png", "grass.png", "ihc.png")
+UNSEEN = ("chelsea.png", "motorcycle_left.png", "gravel.png", "hubble_deep_field.jpg")
+TRAINING_VIEWS, TEST_VIEWS = 14, 10
+NOTE = "This is a demonstration, not a benchmark: each class is one photograph, cropped and changed at random."
+
+
+def demo_folder() -> Path:
+    return part_folder("demo-1")
+
+
+class Demo(RetrievalDataModule):
+    def unused_keys(self) -> Iterator[Unused]:
+        yield from super().unused_keys()
+        yield ["data.path"], "data=demo brings its own photos. Choose data=folder or data=manifest"
+
+    def read(self) -> RetrievalSet:
+        root = demo_folder()
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / ".lock"):
+            names = [name for photo in (*SEEN, *UNSEEN) for name in _write_views(photo, root)]
+        tested = np.array([int(Path(name).stem) < TEST_VIEWS for name in names])
+        records = Records.of(root, names, [name.split("/")[0] for name in names], as_viewed=True)
+        test = np.flatnonzero(tested)
+        return RetrievalSet("demo", records, train=np.flatnonzero(~tested), query=test, gallery=test, notes=[NOTE])
+
+
+def _write_views(file_name: str, root: Path) -> list[str]:
+    label = Path(file_name).stem
+    names = [f"{label}/{view:02}.jpg" for view in range(TEST_VIEWS + TRAINING_VIEWS * (file_name in SEEN))]
+    if not all((root / name).exists() for name in names):
+        (root / label).mkdir(exist_ok=True)
+        with (files("skimage") / "data" / file_name).open("rb") as file:
+            photo = Image.open(file).convert("RGB")
+        random = np.random.default_rng(list(label.encode()))
+        for name in names:
+            with replacing(root / name) as file:
+                _random_view(photo, random).save(file, "JPEG", quality=85)
+    return names
+
+
+def _random_view(photo: Image.Image, random: np.random.Generator) -> Image.Image:
+    side = min(photo.size) * random.uniform(0.3, 0.7)
+    left, top = (random.uniform(0, length - side) for length in photo.size)
+    view = photo.resize((280, 280), Image.Resampling.BICUBIC, box=(left, top, left + side, top + side))
+    view = view.rotate(random.uniform(-15, 15), Image.Resampling.BICUBIC).crop((28, 28, 252, 252))
+    for change in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        view = change(view).enhance(random.uniform(0.6, 1.4))
+    return view.filter(ImageFilter.GaussianBlur(random.uniform(0, 1.5)))

@@ -1,1 +1,0 @@
-"""Plain modules from image to signature, and how they are stored."""

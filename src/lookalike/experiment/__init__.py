@@ -1,0 +1,1 @@
+"""config -> model and data -> run -> results."""

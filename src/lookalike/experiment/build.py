@@ -1,0 +1,121 @@
+"""From a resolved config to the objects of a run."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import get_object, instantiate
+from pytorch_lightning import seed_everything
+
+from lookalike.data.module import RetrievalDataModule
+from lookalike.errors import LookalikeError, first_line, suggestion
+from lookalike.experiment.config import defaults_of, packaged_targets
+from lookalike.experiment.reports.tables import flattened
+from lookalike.experiment.trainer import OUR_OWN_SETTINGS
+from lookalike.methods.base import RetrievalModel
+from lookalike.parts import TRAINING_KEYS
+
+# These are finished by the model, which knows the number of classes and the features' size.
+_MODEL_PARTS = ("loss", "head")
+
+
+def without_others_keys(config: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Drops the keys that only another choice of their group has, with a note each, and refuses those that none has."""
+    kept, notes = dict(config), []
+    for group in ("model", "data", "backbone"):
+        target = str((config.get(group) or {}).get("_target_"))
+        if not target.startswith("lookalike."):
+            continue
+        own = inspect.signature(get_object(target)).parameters
+        known = {key for other in packaged_targets()[group] for key in defaults_of(other)}
+        for key in [key for key in config[group] if key not in own and not key.startswith("_")]:
+            if key not in known:
+                close = suggestion(f"{group}.{key}", [f"{group}.{name}" for name in known])
+                raise LookalikeError(f"There is no key {group}.{key}.{close} `--cfg job` lists the keys.")
+            kept[group] = {name: value for name, value in kept[group].items() if name != key}
+            notes.append(f"{group}.{key} has no effect: {group}={config['choices'][group]} has no such key.")
+    return kept, notes
+
+
+def notes_on_unused(
+    config: Mapping[str, Any], typed: Sequence[str], model: RetrievalModel, data: RetrievalDataModule
+) -> list[str]:
+    """One for each typed key that has no effect."""
+    reasons = [*data.unused_keys(), ([f"trainer.{key}" for key in OUR_OWN_SETTINGS], "Lookalike sets it itself")]
+    if "checkpoint" in config:
+        reasons.append((TRAINING_KEYS, "nothing is trained"))
+        reasons.append((("data.fit_path", "data.fit_on_gallery", "data.hierarchy"), "the checkpoint is fitted already"))
+    else:
+        reasons += model.unused_keys(data.dataset)
+    notes: dict[str, str] = {}
+    for keys, reason in reasons:
+        for key in typed:
+            if f"{key}.".startswith(tuple(f"{unused}." for unused in keys)):
+                notes.setdefault(key, f"{key} has no effect: {reason}.")
+    return list(notes.values())
+
+
+def build(settings: Mapping[str, Any], **more: Any) -> Any:
+    """Only for configs that the user composed. What a checkpoint or an index names never comes here."""
+    for target in [value for key, value in flattened(settings).items() if key.endswith("_target_") and value]:
+        _require_importable(str(target))
+    try:
+        make = instantiate({**settings, "_partial_": True}, _convert_="all")
+        return make if settings.get("_partial_") else make(**more)
+    except (InstantiationException, TypeError, ValueError) as error:
+        cause = error.__cause__ if isinstance(error, InstantiationException) and error.__cause__ else error
+        if isinstance(cause, LookalikeError | OSError):
+            raise cause from None
+        raise LookalikeError(f"{settings['_target_']} cannot be built: {first_line(cause)}. Check its keys.") from error
+
+
+def factory(config: Mapping[str, Any], group: str) -> Any:
+    """The group's `_target_` with its keys, to be called once the rest is known. None where it has none."""
+    settings = config.get(group)
+    if settings and "_target_" not in settings:
+        raise LookalikeError(
+            f"{group}.{next(iter(settings))} needs a choice first, as {group}=NAME or {group}._target_."
+        )
+    return build({**settings, "_partial_": True}) if settings and settings["_target_"] else None
+
+
+def build_data(config: Mapping[str, Any]) -> RetrievalDataModule:
+    augmentation = factory(config, "augmentation")
+    return build(config["data"], **({"augmentation": augmentation} if augmentation else {}))
+
+
+def build_model(config: Mapping[str, Any]) -> RetrievalModel:
+    seed_everything(config["seed"], verbose=False)
+    fast = config["trainer"].get("precision") is None
+    if "checkpoint" in config:
+        return RetrievalModel.load_from_checkpoint(str(config["checkpoint"]), fast_backbone=fast, **config["model"])
+    settings = dict(config["model"])
+    for key in _MODEL_PARTS:
+        if isinstance(settings.get(key), Mapping) and "_target_" in settings[key]:
+            settings[key] = {**settings[key], "_partial_": True}
+        elif settings.get(key) is not None:
+            raise LookalikeError(f"Name the {key} by its import path, as model.{key}._target_=my_module.MyClass.")
+    make = build(settings | {"_partial_": True})
+    parts = {
+        group: factory(config, group) for group in ("optimizer", "scheduler") if getattr(make.func, "learns", False)
+    }
+    return build(settings, backbone=build(config["backbone"]), fast_backbone=fast, **parts)
+
+
+def _require_importable(target: str) -> None:
+    try:
+        get_object(target)
+    except (ImportError, ValueError) as error:
+        root: BaseException = error
+        while root.__cause__:
+            root = root.__cause__
+        if isinstance(root, ModuleNotFoundError) and f"{target}.".startswith(f"{root.name}."):
+            fix = (
+                "Check the name." if "." in str(root.name) else "Put its folder on PYTHONPATH, or install its package."
+            )
+        elif isinstance(root, ImportError):
+            fix = "Install what it needs."
+        else:
+            fix = "Check the name, and the module's own code."
+        raise LookalikeError(f"{target} cannot be imported: {first_line(root)}. {fix}") from error

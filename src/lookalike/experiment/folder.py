@@ -1,0 +1,147 @@
+"""A run's folder, and the rules for using it again."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from lookalike.errors import LookalikeError
+from lookalike.experiment.reports.comparison import RunSummary
+from lookalike.experiment.reports.tables import flattened
+from lookalike.files import remove_partial_files, write_json
+
+Config = Mapping[str, Any]
+
+_CHANGES_NO_RESULT = (
+    "model.cache",
+    "output_dir",
+    "resume",
+    "logger.",
+    "choices.",
+    "data.num_workers",
+    "data.encoding_batch_size",
+    "trainer.timeout_minutes",
+)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.status = path / "status.json"
+        self.model = path / "model.ckpt"
+        self.last = path / "last.ckpt"
+        self.metrics = path / "metrics.json"
+        self.queries = path / "queries.csv"
+        self.rankings = path / "rankings.csv"
+        self.report = path / "report.html"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise LookalikeError(
+                f"Another run is at work in {self.path}. Wait, or choose another output_dir."
+            ) from None
+        with lock:
+            remove_partial_files(self.path)
+            yield
+
+    def read_status(self) -> dict[str, Any]:
+        """`state` is running, finished, failed or stopped. A run that was killed outright stays running."""
+        return _read_json(self.status) if self.status.exists() else {"state": None}
+
+    def read_config(self) -> dict[str, Any]:
+        return dict(yaml.safe_load(self.config.read_text("utf-8")))
+
+    def read_metrics(self) -> dict[str, Any]:
+        return _read_json(self.metrics)
+
+    def check_reuse(self, config: Mapping[str, Any], inputs: str, update: Callable[[Config, Config], Config]) -> bool:
+        """Whether this very run has finished here. Refuses to let another one take over its results.
+
+        `inputs` is a digest of what the config only points to: the images' roles, and any checkpoint.
+        `update` gives a stored config the keys that came after its release.
+        """
+        status = self.read_status()
+        if status["state"] is None:
+            if clash := next((f for f in (self.config, self.model, self.metrics, self.report) if f.exists()), None):
+                raise LookalikeError(f"{clash} exists, and is not this run's. Choose another output_dir.")
+            return False
+        if not self.holds_results:
+            return False
+        before, now = flattened(update(self.read_config(), config)), flattened(config)
+        changed = sorted(
+            key for key in before | now if before.get(key) != now.get(key) and not key.startswith(_CHANGES_NO_RESULT)
+        )
+        may_change = ("trainer.", "save_rankings") if config.get("resume") else ()
+        if blocking := [key for key in changed if not key.startswith(may_change)]:
+            key = blocking[0]
+            raise LookalikeError(
+                f"{self.path} holds a run with {key}={before.get(key)}, not {now.get(key)}. Choose another output_dir"
+                + (", or go on from it with resume=true." if all(k.startswith("trainer.") for k in blocking) else ".")
+            )
+        if status["inputs"] != inputs:
+            raise LookalikeError(
+                f"The images or the checkpoint have changed since the run in {self.path}. Choose another output_dir."
+            )
+        return status["state"] == "finished" and not changed
+
+    @property
+    def holds_results(self) -> bool:
+        return self.last.exists() or self.metrics.exists()
+
+    @contextmanager
+    def running(self, config: Mapping[str, Any], inputs: str | None) -> Iterator[None]:
+        """Keeps status.json true. Lightning ends a terminated run with exit status 0, so that cannot tell."""
+        status = {"state": "running", "inputs": inputs}
+        write_json(self.status, status)
+        self.config.write_text(yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True), "utf-8")
+        try:
+            yield
+            status["state"] = "finished"
+        except Exception as error:
+            status |= {"state": "failed", "error": f"{error}".strip().rpartition("\n")[2] or repr(error)}
+            raise
+        except BaseException:
+            status["state"] = "stopped"
+            raise
+        finally:
+            write_json(self.status, status)
+
+    def summary(self, name: str) -> RunSummary:
+        status, config = self.read_status(), flattened(self.read_config())
+        changed_at = self.status.stat().st_mtime
+        if status["state"] != "finished":
+            return RunSummary(name, status["state"], config, status.get("error"), changed_at=changed_at)
+        by_query = []
+        if self.queries.exists():
+            with self.queries.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+                by_query = [float(row["ap"]) for row in csv.DictReader(file) if row["ap"]]
+        return RunSummary(name, "finished", config, None, self.read_metrics(), by_query, changed_at=changed_at)
+
+
+def find_runs(folder: Path) -> list[RunSummary]:
+    """The runs below a folder, in natural order: 16 before 128."""
+    runs = [RunFolder(status.parent) for status in folder.glob("*/**/status.json")]
+    names = {run.path.relative_to(folder).as_posix(): run for run in runs if run.config.exists()}
+    return [names[name].summary(name) for name in sorted(names, key=_natural)]
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"(?<![.\d])\d+", lambda digits: digits[0].zfill(12), name)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise LookalikeError(f"{path} is damaged. Delete that run's folder, and run it again.") from error

@@ -1,0 +1,145 @@
+"""`train` and `eval`: Hydra composes each job's config, and the job itself runs without it."""
+
+import math
+import os
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from lookalike.errors import LookalikeError, first_line
+from lookalike.experiment.config import CONFIG_MODULE, GROUPS, explain_config_error, for_hydra, job_name, swept_keys
+from lookalike.experiment.reports.comparison import RunSummary
+from lookalike.guard import exit_after, explain
+from lookalike.terminal import note, say
+
+
+class JobFailed(Exception):
+    """Already explained. Hydra runs a sweep's other jobs before it passes this on."""
+
+
+class SweepStart(Callback):
+    """Tells this process where the sweep's folder is, as a launcher may run every job elsewhere."""
+
+    folder: ClassVar[Path | None] = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        SweepStart.folder = Path(config.hydra.sweep.dir)
+
+
+def main(program: str) -> NoReturn:
+    """The whole of train.py and eval.py."""
+    exit_after(lambda: run(program, sys.argv[1:]))
+
+
+def run(program: str, arguments: Sequence[str]) -> int:
+    overrides = for_hydra(arguments, program)
+    typed = [override for override in overrides if "=" in override and not override.startswith("-")]
+
+    errors: list[Exception] = []
+
+    @hydra.main(f"pkg://{CONFIG_MODULE}", program, version_base="1.3")
+    def job(config: DictConfig) -> float:
+        try:
+            return _job(config, typed)
+        except Exception as error:
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                raise
+            errors.append(error)  # Hydra would print a line of its own before ours
+            return math.nan
+        except KeyboardInterrupt:
+            note(f"To go on from the work done, run the same command with output_dir={config.output_dir}")
+            raise
+
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach this function
+    SweepStart.folder, failed, started = None, False, time.time()
+    argv, sys.argv = sys.argv, [sys.argv[0], *overrides]
+    try:
+        job()
+        if errors:
+            raise errors[0]
+    except JobFailed:
+        failed = True
+    except HydraException as error:
+        raise LookalikeError(explain_config_error(error, program, overrides)) from error
+    except OmegaConfBaseException as error:
+        raise LookalikeError(f"{first_line(error)}. Set it on the command line, as key=value.") from error
+    except ValueError:  # Optuna's, when it has no best trial to name
+        if not _has_only_failures(SweepStart.folder, started):
+            raise
+        failed = True
+    finally:
+        sys.argv = argv
+    if SweepStart.folder is not None and not _cluster_rank():
+        # Optuna keeps a trial's failure to itself. The folder may also hold an earlier sweep's failures.
+        failed |= any(job.state == "failed" and job.changed_at > started for job in report(SweepStart.folder))
+    return int(failed)
+
+
+def report(folder: Path) -> list[RunSummary]:
+    """Writes the report on the runs below a folder."""
+    from lookalike.experiment.folder import RunFolder, find_runs
+    from lookalike.experiment.reports.sweep_report import write_sweep_report
+
+    if RunFolder(folder).status.exists():
+        raise LookalikeError(f"{folder} is one run, and has its own report.html. Give a folder of runs.")
+    if not (runs := find_runs(folder)):
+        raise LookalikeError(f"There is no run below {folder}. Give the output_dir of a sweep.")
+    write_sweep_report(folder, runs)
+    return runs
+
+
+def _has_only_failures(folder: Path | None, since: float) -> bool:
+    from lookalike.experiment.folder import find_runs
+
+    return folder is not None and {job.state for job in find_runs(folder) if job.changed_at > since} == {"failed"}
+
+
+def _job(composed: DictConfig, typed: Sequence[str]) -> float:
+    """Returns the validation figure, for a sweeper to maximise."""
+    hydra_config = HydraConfig.get()
+    config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    choices = hydra_config.runtime.choices
+    config["choices"] = {group: choices[group] for group in GROUPS if choices.get(group)}
+    folder = Path(str(config["output_dir"])).expanduser()
+
+    from lookalike.experiment.job import run_job
+    from lookalike.experiment.results import show_result
+
+    keys = [override.partition("=")[0].lstrip("+~") for override in hydra_config.overrides.task]
+    if hydra_config.mode != RunMode.MULTIRUN:
+        metrics = run_job(config | {"output_dir": str(folder)}, keys)
+        if metrics:
+            show_result(metrics)
+            say(f"\nReport: {folder / 'report.html'}")
+        return float(metrics.get("val_map", 0))
+
+    ready_made = [f"{key}={values}" for key, values in (hydra_config.sweeper.get("params") or {}).items()]
+    name = job_name(hydra_config.overrides.task, swept_keys([*ready_made, *typed]))
+    if config["logger"].get("group", "") is None:
+        config["logger"]["group"] = folder.resolve().name
+    note(f"Job {hydra_config.job.num + 1}: {name}")
+    try:
+        return float(run_job(config | {"output_dir": str(folder / name)}, keys).get("val_map", 0))
+    except Exception as error:
+        if _cluster_rank() is not None:  # the other processes would wait for this one for ever
+            raise SystemExit(f"error: {explain(error) or traceback.format_exc()}") from error
+        note(f"error: {explain(error) or traceback.format_exc()}")
+        raise JobFailed(name) from None
+
+
+def _cluster_rank() -> int | None:
+    from lookalike.experiment.trainer import outside_launcher
+
+    launcher = outside_launcher()
+    return launcher.global_rank() if launcher and launcher.world_size() > 1 else None

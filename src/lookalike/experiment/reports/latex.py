@@ -1,0 +1,103 @@
+"""report.tex: a sweep as a paper's booktabs tables."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from lookalike.experiment.reports.comparison import LENGTH_KEYS, Comparison, Variant
+from lookalike.experiment.reports.tables import TITLES
+from lookalike.terminal import printable
+
+_ESCAPES = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[*"}  # at the start of a row, \\ would take them for its own
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " "}
+)
+
+Cell = tuple[Variant, str]  # whose figure, and which
+
+
+def latex_tables(comparisons: Sequence[Comparison]) -> str:
+    tables = []
+    for comparison in comparisons:
+        for figure in comparison.shown(["map", "map_all_queries", "map_seen", "map_unseen", "map_easy", "map_hard"]):
+            tables.append(_table(TITLES[figure], _by_length(comparison, figure), comparison))
+        if rows := _by_measure(comparison):
+            tables.append(_table("Recall@K, R-precision and MAP@R", rows, comparison))
+    return "\n".join(["% Needs \\usepackage{booktabs}.\n", *tables])
+
+
+def _by_length(comparison: Comparison, figure: str) -> dict[str, dict[str, Cell]]:
+    """Methods by lengths, as hashing papers have it."""
+    variants = [variant for variant in comparison.variants if variant.has(figure)]
+    code_lengths = {variant.length for variant in variants if variant.has("num_bits")}
+    places = Counter((variant.series, variant.length) for variant in variants)
+    rows: dict[str, dict[str, Cell]] = {}
+    for variant in variants:
+        length = variant.length or 0
+        column = f"{length} bits" if length in code_lengths else f"{length // 8} bytes"
+        alone = places[variant.series, variant.length] == 1  # few photos can cut two lengths to one
+        rows.setdefault(_name(variant, comparison, LENGTH_KEYS if alone else ()), {})[column] = variant, figure
+    return rows
+
+
+def _by_measure(comparison: Comparison) -> dict[str, dict[str, Cell]]:
+    """Methods by measures, as metric-learning papers have it. Hamming codes are left to the first table."""
+    rows = {}
+    for variant in comparison.variants:
+        if variant.has("map_at_r") and not variant.has("num_bits"):
+            hits = [name for name in variant.runs[0].metrics if name.startswith("hit_at_") and variant.has(name)]
+            columns = {name.replace("hit_at_", "R@"): name for name in hits} | {
+                "RP": "r_precision",
+                "MAP@R": "map_at_r",
+            }
+            rows[_name(variant, comparison, ())] = {column: (variant, figure) for column, figure in columns.items()}
+    return rows
+
+
+def _name(variant: Variant, comparison: Comparison, without: Sequence[str]) -> str:
+    name = " ".join(filter(None, [variant.runs[0].method, variant.name(without=["model", *without])]))
+    classes = f" (+{variant.class_bytes} bytes)" if variant.class_bytes else ""
+    numbers = ",".join(str(comparison.caveats.index(caveat) + 1) for caveat in variant.caveats)
+    return _text((name or variant.runs[0].name) + classes) + (f"$^{{{numbers}}}$" if numbers else "")
+
+
+def _table(subject: str, rows: Mapping[str, Mapping[str, Cell]], comparison: Comparison) -> str:
+    by_length = sorted((cell for row in rows.values() for cell in row.items()), key=lambda cell: cell[1][0].length or 0)
+    best: dict[str, float] = {}
+    for column, (variant, figure) in by_length:
+        best[column] = max(best.get(column, 0), round(variant.mean(figure), 3))
+
+    def cell(column: str, variant: Variant, figure: str) -> str:
+        mean, sign, spread = variant.text(figure).partition(" ± ")
+        mean = f"\\textbf{{{mean}}}" if round(variant.mean(figure), 3) == best[column] else mean
+        return f"{mean} $\\pm$ {spread}" if sign else mean
+
+    lines = [
+        " & ".join([name, *(cell(column, *row[column]) if column in row else "--" for column in best)])
+        for name, row in rows.items()
+    ]
+    seeds = sorted({len(variant.runs) for _, (variant, _) in by_length})
+    caption = [_text(f"{subject} on {comparison.title}."), "The highest of each column is in bold."]
+    if seeds != [1]:
+        caption.append(f"Mean $\\pm$ standard deviation over {' or '.join(map(str, seeds))} seeds.")
+    caption += [f"$^{{{number}}}${_text(caveat)}." for number, caveat in enumerate(comparison.caveats, 1)]
+    return "\n".join(
+        [
+            "\\begin{table}",
+            "\\centering",
+            f"\\caption{{{' '.join(caption)}}}",
+            f"\\begin{{tabular}}{{l{'c' * len(best)}}}",
+            "\\toprule",
+            f"{' & '.join(['Method', *best])} \\\\",
+            "\\midrule",
+            *(f"{line} \\\\" for line in lines),
+            "\\bottomrule",
+            "\\end{tabular}",
+            "\\end{table}\n",
+        ]
+    )
+
+
+def _text(text: str) -> str:
+    return printable(text).translate(_ESCAPES)

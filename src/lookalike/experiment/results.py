@@ -1,0 +1,158 @@
+"""What a finished run leaves in its folder and shows in the terminal, with all that is needed to repeat it."""
+
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import Trainer
+
+from lookalike.cache.features import weights_digest
+from lookalike.checkpoint.provenance import method_name
+from lookalike.data.records import Records
+from lookalike.data.retrieval_set import RetrievalSet
+from lookalike.evaluation.measures import RECALLS
+from lookalike.evaluation.scoring import Evaluation
+from lookalike.experiment.folder import RunFolder
+from lookalike.experiment.reports.examples import (
+    bit_shares,
+    code_metrics,
+    confused_classes,
+    example_strips,
+    worst_classes,
+)
+from lookalike.experiment.reports.plots import Line
+from lookalike.experiment.reports.run_report import RunReport
+from lookalike.experiment.reports.tables import headline, inert_path, write_csv
+from lookalike.files import write_json
+from lookalike.methods.base import RetrievalModel
+from lookalike.nn.backbones.base import Backbone
+from lookalike.terminal import note, say, show_skipped, show_table
+
+PARTIAL = "Scored on a partial copy of the benchmark: not comparable with published figures"
+
+_PACKAGES = ("lookalike", "torch", "torchvision", "pytorch-lightning", "timm", "transformers", "numpy", "pillow")
+
+_NOTHING_SCORED = "No test query has another image of its class to find, so there is no test figure."
+
+
+def data_provenance(dataset: RetrievalSet) -> dict[str, Any]:
+    return {
+        "data": dataset.name,
+        "data_options": dict(dataset.rules.options),
+        "data_notes": list(dataset.notes),
+        "ap_definition": dataset.rules.definition,
+        "split_digest": dataset.split_digest,
+        "validation_digest": dataset.validation_digest,
+        "images": {role: len(getattr(dataset, role)) for role in ("train", "val", "fit", "query", "gallery")},
+    }
+
+
+def provenance(
+    config: Mapping[str, Any], dataset: RetrievalSet, model: RetrievalModel, trainer: Trainer
+) -> dict[str, Any]:
+    backbone = model.encoder.extractor.backbone if model.is_built else model.backbone
+    assert isinstance(backbone, Backbone)
+    device = trainer.strategy.root_device
+    return {
+        **data_provenance(dataset),
+        "seed": config["seed"],
+        "weights": {"backbone": backbone.name, "digest": weights_digest(backbone)},
+        "preprocessing": asdict(backbone.preprocessing) | {"as_viewed": dataset.records.as_viewed},
+        "precision": str(model.backbone_dtype(trainer)).removeprefix("torch."),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "processes": trainer.world_size,
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+        "config": dict(config),
+    }
+
+
+def write_queries(folder: RunFolder, evaluation: Evaluation, records: Records) -> None:
+    """Each query's AP, in the order of their names, for paired comparisons between runs."""
+    queries, precisions = evaluation.task.queries, evaluation.summary.average_precisions
+    rows = (
+        (inert_path(records.name(queries[row])), None if np.isnan(precisions[row]) else float(precisions[row]))
+        for row in np.argsort(records.names[queries], kind="stable")
+    )
+    write_csv(folder.queries, ["query", "ap"], rows)
+
+
+def write_rankings(folder: RunFolder, evaluation: Evaluation, records: Records, depth: int | str) -> None:
+    task = evaluation.task
+    hits = evaluation.hits(np.arange(len(task.queries)), len(task.gallery) if depth == "all" else int(depth))
+
+    def rows() -> Iterator[tuple[str, int, str, float]]:
+        for query, (ids, scores) in zip(task.queries, hits, strict=True):
+            name = inert_path(records.name(query))
+            for rank, (hit, score) in enumerate(zip(ids.tolist(), scores.tolist(), strict=True), 1):
+                yield name, rank, inert_path(records.name(hit)), score
+
+    write_csv(folder.rankings, ["query", "rank", "path", "score"], rows())
+
+
+def title(metrics: Mapping[str, Any]) -> str:
+    about = metrics["provenance"]
+    method = f"{name} with {about['weights']['backbone']}" if (name := method_name(about)) else "Scores"
+    return f"{method} on {about['data']}{' (partial)' if metrics['partial'] else ''}"
+
+
+def show_result(metrics: Mapping[str, Any]) -> None:
+    show_skipped(metrics["skipped"], whole_list="metrics.json")
+    for text in [*(f"{caveat}." for caveat in metrics["marks"]), *metrics["notes"]]:
+        note(text)
+    if rows := headline(metrics):
+        say(f"\n{title(metrics)}, {metrics['provenance']['ap_definition']} AP")
+        show_table(["figure", "value"], rows)
+
+
+@dataclass(frozen=True)
+class Results:
+    dataset: RetrievalSet
+    test: Evaluation | None
+
+    def metrics(
+        self, more_metrics: Mapping[str, float | None], provenance: Mapping[str, Any], notes: Sequence[str]
+    ) -> dict[str, Any]:
+        figures = self.test.summary.metrics | code_metrics(self.test) if self.test else {}
+        figures |= {name: value for name, value in more_metrics.items() if value is not None}
+        partial = self.dataset.rules.partial
+        return {
+            **figures,
+            "partial": partial,
+            "marks": [*([PARTIAL] if partial else []), *provenance["marks"]],
+            "notes": [*self.dataset.notes, *notes, *([] if "map" in figures else [_NOTHING_SCORED])],
+            "data_overview": list(self.dataset.overview),
+            "skipped": dict(self.dataset.skipped),
+            "provenance": provenance,
+        }
+
+    def write(
+        self,
+        folder: RunFolder,
+        metrics: Mapping[str, Any],
+        epochs: Sequence[Mapping[str, float]],
+        ranking_depth: int | str | None,
+    ) -> RunReport:
+        trained = sum(any(name.startswith("train/") for name in epoch) for epoch in epochs)
+        stored = {**metrics, "epochs_trained": trained}
+        report, test, records = RunReport(title(metrics), metrics, epochs), self.test, self.dataset.records
+        if test and ranking_depth:
+            write_rankings(folder, test, records, ranking_depth)
+        if test and "map" in metrics:
+            write_queries(folder, test, records)
+            recalls, precisions = RECALLS.round(2).tolist(), test.summary.precisions.tolist()
+            stored["precision_recall"] = {"recall": recalls, "precision": precisions}
+            report = replace(
+                report,
+                precision_recall=Line(recalls, precisions),
+                strips=example_strips(test, records),
+                bit_shares=bit_shares(test).tolist() if "num_bits" in metrics else [],
+                worst_classes=worst_classes(test, records),
+                confused_classes=confused_classes(test, records),
+            )
+        report.write(folder.report)
+        write_json(folder.metrics, stored)
+        return report

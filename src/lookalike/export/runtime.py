@@ -1,0 +1,68 @@
+"""An exported encoder, run by ONNX Runtime on the CPU. Imports no torch."""
+
+import ctypes
+import os
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lookalike.errors import first_line
+from lookalike.export.metadata import METADATA_KEY, EncoderMetadata
+from lookalike.search import Signatures
+from lookalike.search.signatures import from_outputs
+from lookalike.threads import available_cores
+
+# It would report to Microsoft, from a thread that a forked child then waits for. This is read on import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
+_sessions = weakref.WeakSet[onnxruntime.InferenceSession]()
+
+
+def _never_close_sessions() -> None:
+    """A forked child has none of their threads. It can run them, but closing one would wait for those for ever."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_close_sessions)
+
+
+class Graph:
+    """One ONNX file, or its content. Damage is a ValueError."""
+
+    def __init__(self, file: Path | bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = available_cores()
+        options.log_severity_level = 4  # errors are raised anyway
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # ranking needs the cores next
+        # ONNX Runtime takes no path that is not UTF-8.
+        model = file if isinstance(file, bytes) else str(file) if str(file).isprintable() else file.read_bytes()
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+        except Exception as error:  # each of its kinds derives from Exception alone
+            raise ValueError(first_line(error)) from error
+        _sessions.add(self._session)
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+
+    def __call__(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+        outputs = self._session.run(None, {self._session.get_inputs()[0].name: batch})
+        return {about.name: output for about, output in zip(self._session.get_outputs(), outputs, strict=True)}
+
+
+class OnnxEncoder:
+    """`graphs` are the whole encoder, or its extractor and then its head."""
+
+    def __init__(self, graphs: Sequence[Graph]) -> None:
+        self.graphs = graphs
+        self.metadata = EncoderMetadata.from_json(graphs[-1].metadata[METADATA_KEY])
+
+    def outputs(self, images: np.ndarray) -> dict[str, np.ndarray]:
+        *extractor, head = self.graphs
+        return head(extractor[0](images)["features"] if extractor else images)
+
+    def queries(self, images: np.ndarray) -> Signatures:
+        return from_outputs(self.outputs(images), self.metadata.weighted_bits, len(self.metadata.class_names))

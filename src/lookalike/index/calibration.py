@@ -1,0 +1,97 @@
+"""A `min_score` that tells "no match" from a match, measured on the index's own photos."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from lookalike.errors import LookalikeError
+from lookalike.images.decode import ImageSource, UnreadableImage
+from lookalike.index.search import Searcher
+from lookalike.index.storage.catalogue import LABEL, Entry
+from lookalike.search import Codes, Descriptors, Signatures, concatenate
+from lookalike.threads import chunks
+
+FEWEST_PHOTOS = 20
+SHARE_KEPT = 0.98  # a later query, from another day or camera, scores lower than an index's own photos
+# The share of new products that a trained model turns away. Under a hierarchy, those with relatives score high.
+SHARE_OF_NEW_PRODUCTS, SHARE_UNDER_A_HIERARCHY = 0.25, 0.1
+
+_MOST_STORED, _MOST_ENCODED = 1000, 200
+_AT_ONCE = 64
+
+
+class TooFewPhotos(LookalikeError):
+    pass
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A value for `min_score`. Each of a sample of the index's photos has searched all the others.
+
+    Attributes:
+        keeps: the share that still had a hit. One that is alone in its label does not count, unless nearly all are.
+        turns_away: the share that had none once all photos of their own labels were left out too, as a new product
+            would. None without labels. Photos of another kind altogether score far lower than those.
+        photos: the size of the sample.
+
+    Example:
+        ```python
+        index = PhotoIndex("photos.index")
+        hits = index.search("query.jpg", min_score=index.suggest_min_score().min_score)
+        ```
+    """
+
+    min_score: float
+    keeps: float
+    turns_away: float | None
+    photos: int
+
+
+def suggest_min_score(searcher: Searcher) -> Suggestion:
+    sample = list(_sample(searcher))
+    scores = np.array([row for part in chunks(sample, _AT_ONCE) for row in _best_scores(searcher, part)]).reshape(-1, 3)
+    is_alone = scores[:, 2] == 1
+    if np.count_nonzero(~is_alone) >= FEWEST_PHOTOS:  # the only photo of its label has no true match to keep
+        scores[is_alone, 0] = math.nan
+    to_others, to_strangers = (column[~np.isnan(column)] for column in scores.T[:2])
+    if len(to_others) < FEWEST_PHOTOS:
+        raise TooFewPhotos(
+            f"A suggestion for min_score needs {FEWEST_PHOTOS} different photos that can be read. Index more."
+        )
+    score, has_labels = np.quantile(to_others, 1 - SHARE_KEPT, method="lower"), len(to_strangers) >= FEWEST_PHOTOS
+    if has_labels and (metadata := searcher.snapshot.encoder.for_queries.metadata).is_trained:
+        # It may have been trained on these very photos, which then match each other far better than a query will.
+        # How they score with other labels is less inflated, except where a class's bare code is all that is left.
+        share = SHARE_OF_NEW_PRODUCTS if metadata.rule.class_similarity is None else SHARE_UNDER_A_HIERARCHY
+        stored, by_labels = searcher.snapshot.signatures, np.quantile(to_strangers, share)
+        is_bare_code = isinstance(stored, Codes) and stored.classes is None
+        score = min(score, (score + by_labels) / 2 if is_bare_code else by_labels)
+    min_score = math.floor(1000 * score) / 1000
+    turns_away = float(np.mean(to_strangers < min_score)) if has_labels else None
+    return Suggestion(min_score, float(np.mean(to_others >= min_score)), turns_away, len(to_others))
+
+
+def _sample(searcher: Searcher) -> Iterator[tuple[Entry, Signatures]]:
+    """A code's query holds more than is stored, so those photos are encoded again."""
+    snapshot = searcher.snapshot
+    is_stored = isinstance(snapshot.signatures, Descriptors)
+    for entry in snapshot.catalogue.entries(snapshot.catalogue.ids(most=_MOST_STORED if is_stored else _MOST_ENCODED)):
+        with suppress(UnreadableImage):
+            source = ImageSource(snapshot.photos / entry.name)
+            yield entry, snapshot.signatures[[entry.id]] if is_stored else next(searcher.encode([source]))
+
+
+def _best_scores(searcher: Searcher, sample: Sequence[tuple[Entry, Signatures]]) -> Iterator[tuple[float, float, int]]:
+    """For each photo: its best score with another picture, and with one of none of its labels; its labels' size."""
+    catalogue = searcher.snapshot.catalogue
+    by_labels = {labels: catalogue.ids({LABEL: labels}) for labels in {photo.labels for photo, _ in sample}}
+    copies = [[copy.id for copy in catalogue.copies(photo.digest)] for photo, _ in sample]
+    depth = max(map(len, by_labels.values())) + max(map(len, copies)) + 1
+    hits = searcher.gallery().search(concatenate([query for _, query in sample]), depth)
+    for (photo, _), same, ids, scores in zip(sample, copies, *hits, strict=True):
+        is_other, relevant = ~np.isin(ids, same), by_labels[photo.labels]
+        strangers = scores[is_other & ~np.isin(ids, relevant)] if photo.labels else ()
+        yield next(iter(scores[is_other]), math.nan), next(iter(strangers), math.nan), len(relevant)

@@ -1,0 +1,22 @@
+"""The page that `lookalike search --html` writes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lookalike.images.decode import LARGE_THUMBNAIL_SIZE, Box, ImageSource, thumbnail
+from lookalike.index.search import Hit, as_json
+from lookalike.pages import write_page
+
+
+def write_contact_sheet(
+    path: Path, answers: Sequence[tuple[str, Sequence[Hit]]], crop: Box | None, no_match: str
+) -> None:
+    sheets = [
+        {
+            "query": query,
+            "picture": thumbnail(ImageSource(Path(query), box=crop), LARGE_THUMBNAIL_SIZE),
+            "hits": [(as_json(hit), thumbnail(ImageSource(hit.path), LARGE_THUMBNAIL_SIZE)) for hit in hits],
+        }
+        for query, hits in answers
+    ]
+    write_page(path, "hits.html", {"sheets": sheets, "no_match": no_match})

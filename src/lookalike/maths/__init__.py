@@ -1,1 +1,0 @@
-"""Formulas on arrays and tensors: no Lightning, no files."""

@@ -1,0 +1,117 @@
+"""A user's own DataLoader, as the images to fit on."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, DistributedSampler
+
+from lookalike.data.loading import Inputs
+from lookalike.data.own_batches import OwnBatch, unpack
+from lookalike.data.records import id_array
+from lookalike.data.sampling import run_seed
+from lookalike.data.splits import FEWEST_TO_HOLD_OUT, FOLDS
+from lookalike.errors import LookalikeError
+from lookalike.methods.fitting import Classes, FittingImages, Rows, Trial
+from lookalike.processes import from_all_ranks
+from lookalike.relevance import is_labelled
+
+
+class LoaderImages(FittingImages):
+    """An image's id is its place in a pass. The loader is read as it is, as its sampler may leave images out."""
+
+    def __init__(self, loader: Any, device: torch.device, held_out: Tensor | None = None) -> None:
+        if isinstance(loader, Iterator):
+            raise LookalikeError(
+                "Fitting reads the training images more than once. Give a DataLoader, not an iterator."
+            )
+        self._loader: Any = () if loader is None else copy.copy(loader)
+        if isinstance(loader, DataLoader):  # its persistent workers are serving Lightning's pass
+            vars(self._loader)["persistent_workers"] = False
+        self.device, self._held_out = device, held_out
+        self.shared_out = isinstance(getattr(loader, "sampler", None), DistributedSampler)
+
+    def __iter__(self) -> Iterator[OwnBatch]:
+        for batch in map(unpack, self._loader):
+            if self._held_out is not None:
+                kept = ~torch.isin(_labels_of(batch), self._held_out)
+                batch = OwnBatch(*(None if part is None else part[kept] for part in batch))  # type: ignore[arg-type]
+            yield batch
+
+    def trial(self) -> Trial | None:
+        if len(labels := self.classes.labels) < FEWEST_TO_HOLD_OUT or self.classes.several:
+            return None
+        held_out = torch.from_numpy(np.random.default_rng(0).permutation(labels)[::FOLDS])
+        return Trial(LoaderImages(self._loader, self.device, held_out), self, id_array())
+
+    def training_loader(self, inputs: Inputs) -> Any:
+        return _EvenBatches(self, self._loader)
+
+    @cached_property
+    def image_size(self) -> int:
+        return max(unpack(next(iter(self._loader))).images.shape[2:])
+
+    @cached_property
+    def _labels(self) -> Tensor:
+        parts = [_labels_of(batch) for batch in self]
+        if not parts:
+            raise LookalikeError("The training loader gives no batch. Check its data, its batch size and drop_last.")
+        return torch.cat(parts)
+
+    @cached_property
+    def ids(self) -> np.ndarray:  # type: ignore[override]
+        count = len(self._labels)
+        if self.shared_out:  # the sampler evens out the processes' shares with repeats, which come last
+            sampler = self._loader.sampler
+            count = min(count, len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas)))
+        return np.arange(count)
+
+    @cached_property
+    def classes(self) -> Classes:  # type: ignore[override]
+        labels = torch.cat(from_all_ranks(self._labels)) if self.shared_out else self._labels
+        present = (
+            labels[is_labelled(labels)].unique() if labels.ndim == 1 else labels.any(dim=0).nonzero()[:, 0]
+        ).numpy()
+        dataset = getattr(self._loader, "dataset", ())
+        given = getattr(dataset, "classes", ())  # as torchvision's data sets name them
+        names = [str(given[label] if len(given) > present.max(initial=0) else label) for label in present]
+        whole = getattr(dataset, "dataset", dataset)  # the ids of a Subset's images are those of the whole
+        return Classes(
+            names, present, labels.ndim == 2, max(len(labels), len(whole) if hasattr(whole, "__len__") else 0)
+        )
+
+    def read(self, ids: np.ndarray) -> Iterator[Rows]:
+        start = 0
+        for batch in self:
+            places = np.arange(start, start := start + len(batch.images))
+            if chosen := np.flatnonzero(np.isin(places, ids)).tolist():
+                labels = self.classes.number(_labels_of(batch)[chosen]).to(self.device)
+                yield Rows(places[chosen], self.source.of_images(batch.images[chosen].to(self.device)), labels)
+
+    def in_sampling_order(self) -> np.ndarray:
+        return np.random.default_rng(run_seed()).permutation(self.ids)
+
+
+@dataclass
+class _EvenBatches:
+    """Leaving classes out shortens each process's batch by another number, and a loss needs them equally long."""
+
+    batches: Iterable[OwnBatch]
+    loader: Any
+
+    def __len__(self) -> int:
+        return len(self.loader) if isinstance(self.loader, Sized) else sum(1 for _ in self.batches)
+
+    def __iter__(self) -> Iterator[list[Tensor]]:
+        for batch in self.batches:
+            if (count := min(from_all_ranks(len(batch.images)))) > 1:
+                yield [part[:count] for part in batch if part is not None]
+
+
+def _labels_of(batch: OwnBatch) -> Tensor:
+    return torch.full((len(batch.images),), -1) if batch.labels is None else batch.labels

@@ -1,0 +1,80 @@
+"""The state of one training, and the watch for its divergence."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from lookalike.checkpoint.file import is_finite
+from lookalike.errors import LookalikeError
+from lookalike.methods.fitting import FittingImages
+from lookalike.methods.synced_norm import BatchNorms
+from lookalike.nn.encoder import Encoder
+
+_FP16_PATIENCE = 20  # steps in a row whose loss overflows. The gradient scaler skips them.
+
+
+class Streak:
+    """The longest run of steps for which something held. The count comes from a GPU when it comes: no step waits."""
+
+    def __init__(self) -> None:
+        self._current: Tensor | int = 0
+        self._longest: Tensor | None = None
+        self._on_host = torch.zeros((), dtype=torch.int64)
+
+    def count(self, holds: Tensor) -> int:
+        self._current = current = holds * (self._current + 1)
+        if self._longest is None:
+            self._longest, self._on_host = current, torch.zeros((), dtype=torch.int64, pin_memory=holds.is_cuda)
+        self._longest = self._longest.maximum(current)
+        return int(self._on_host.copy_(self._longest, non_blocking=holds.is_cuda))
+
+
+@dataclass
+class Training:
+    """
+    Attributes:
+        start: the encoder's `starting_weights`.
+        share: of the trained weights in the blend. None until it is chosen, and for a frozen backbone.
+        finished_at: the step at which the model was last finished.
+        rates: the first learning rates, by group.
+    """
+
+    images: FittingImages
+    start: dict[str, Tensor]
+    batch_norms: BatchNorms
+    overflows: Streak = field(default_factory=Streak)
+    unlabelled: Streak = field(default_factory=Streak)
+    share: float | None = None
+    first_epoch: int = 0
+    epoch: int = 0
+    finished_at: int = 0
+    rates: dict[str, float] = field(default_factory=dict)
+
+    def watch(self, loss: Tensor, precision: torch.dtype | None) -> None:
+        if self.overflows.count(~loss.isfinite()) > (_FP16_PATIENCE if precision == torch.float16 else 0):
+            raise self._diverged("its loss is")
+
+    def require_finite(self, model: nn.Module) -> None:
+        if not is_finite(model):
+            raise self._diverged("its weights are")
+
+    def _diverged(self, subject: str) -> LookalikeError:
+        rates = {name.partition(",")[0]: rate for name, rate in self.rates.items() if " -" not in name}
+        listed = ", ".join(f"{rate:g} for the {name}" for name, rate in rates.items())
+        return LookalikeError(
+            f"Training diverged in epoch {self.epoch + 1}: {subject} not finite. The learning rates were "
+            f"{listed}. Lower model.learning_rate{' or model.backbone_learning_rate' * ('backbone' in rates)}."
+        )
+
+
+def starting_weights(encoder: Encoder) -> dict[str, Tensor]:
+    """What can change in the backbone, and all whole numbers, which a running average would round."""
+    extractor, state = encoder.extractor, encoder.state_dict(keep_vars=True)
+    frozen, has_statistics = extractor.backbone.frozen, extractor.backbone.has_learning_batch_norm
+
+    def is_kept(name: str, tensor: Tensor) -> bool:
+        can_change = tensor.requires_grad if isinstance(tensor, nn.Parameter) else has_statistics and not frozen
+        return (can_change and name.startswith("extractor.")) or not tensor.is_floating_point()
+
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items() if is_kept(name, tensor)}

@@ -1,0 +1,1 @@
+"""Plain torch modules from image to signature. No Lightning, and no files."""

@@ -1,0 +1,75 @@
+"""From a backbone's name to a frozen network with its weights."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from torch import nn
+
+from lookalike.errors import LookalikeError, require_switch
+from lookalike.images.preprocess import Preprocessing
+from lookalike.nn.backbones.base import Backbone, OwnNetwork
+from lookalike.nn.backbones.sift import SiftBackbone
+from lookalike.nn.backbones.timm_models import TimmBackbone
+from lookalike.nn.backbones.torchvision_models import GoogLeNetBackbone, TorchvisionBackbone
+from lookalike.nn.backbones.transformers_models import TransformersBackbone
+from lookalike.nn.backbones.weights import PRETRAINED
+
+DEFAULT_BACKBONE = "facebook/dinov2-small"
+_AS_IN_CONFIGS = {"dinov2_small": DEFAULT_BACKBONE}  # the others are timm's or torchvision's names already
+BACKBONE_CLASSES = (
+    TimmBackbone,
+    TransformersBackbone,
+    TorchvisionBackbone,
+    GoogLeNetBackbone,
+    SiftBackbone,
+    OwnNetwork,
+)
+
+
+def create_backbone(
+    name: str | nn.Module = DEFAULT_BACKBONE,
+    weights: str = PRETRAINED,
+    image_size: int = 224,
+    before_relu: bool = False,
+    resize: str = "squash",
+) -> Backbone:
+    """A frozen network without its classifier, with the preprocessing that its weights expect.
+
+    Args:
+        name: a timm name; a Hugging Face `owner/name` or folder; `dinov2_small`, `alexnet`, `vgg16`, `vgg19` or
+            `googlenet`. Or a module of your own, from (batch, 3, size, size) images, normalised as for
+            ImageNet, to (batch, channels) vectors or (batch, channels, height, width) maps.
+        weights: "pretrained", "random", or a local file.
+        image_size: the side of the network's square input, in pixels.
+        before_relu: take AlexNet's and VGG's maps before their ReLU.
+        resize: how a picture is made square. `squash` scales all of it, `crop` takes the middle seven eighths of its
+            shorter side, `zoom` those of each side, and `pad` keeps its shape and fills the rest.
+
+    Example:
+        ```python
+        backbone = create_backbone("resnet18", image_size=160)
+        model = HDSH(backbone=backbone, trainable_stages=1)
+        ```
+    """
+    Preprocessing(image_size, resize=resize)  # refuses wrong ones before any download
+    require_switch("backbone.before_relu", before_relu)
+    if isinstance(name, nn.Module):
+        backbone: Backbone = OwnNetwork(name, Preprocessing(image_size))
+    else:
+        name = _AS_IN_CONFIGS.get(str(name), str(name))
+        backbone = _load(name.removeprefix("timm/"), str(weights), image_size, before_relu)
+        backbone.freeze()
+    backbone.preprocessing = replace(backbone.preprocessing, resize=resize)
+    return backbone.eval()
+
+
+def _load(name: str, weights: str, image_size: int, before_relu: bool) -> Backbone:
+    if name in TorchvisionBackbone.NAMES:
+        return TorchvisionBackbone.load(name, weights, image_size, before_relu)
+    if before_relu:
+        raise LookalikeError(f"backbone.before_relu works with AlexNet and VGG only, not with {name}.")
+    if name == "googlenet":
+        return GoogLeNetBackbone.load(name, weights, image_size)
+    if "/" in name or Path(name, "config.json").is_file():
+        return TransformersBackbone.load(name, weights, image_size)
+    return TimmBackbone.load(name, weights, image_size)

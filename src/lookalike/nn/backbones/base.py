@@ -1,0 +1,179 @@
+"""What every backbone offers: the map of any stage, and its last two layers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from lookalike.errors import LookalikeError, first_line
+from lookalike.images.preprocess import Preprocessing
+
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+
+
+@dataclass(frozen=True)
+class Activations:
+    maps: Sequence[Tensor]  # one (batch, channels, height, width) for each stage
+    layers: tuple[Tensor, Tensor]  # (batch, size) each: fc6 and fc7, or what stands for them
+
+    @classmethod
+    def of_convolutions(cls, maps: Sequence[Tensor]) -> Self:
+        return cls(maps, (maps[-2].mean(dim=(2, 3)), maps[-1].mean(dim=(2, 3))))
+
+    @classmethod
+    def of_tokens(cls, maps: Sequence[Tensor], summary: Tensor) -> Self:
+        """`summary` is the network's own vector for the whole image: most often its class token."""
+        return cls(maps, (maps[-1].mean(dim=(2, 3)), summary))
+
+    def stage(self, index: int) -> Tensor:
+        count = len(self.maps)
+        if type(index) is not int or not -count <= index < count:
+            raise LookalikeError(
+                f"The backbone has {count} stages, and no stage {index}: "
+                f"choose from -{count} (the first) to -1 (the last)."
+            )
+        return self.maps[index].float()
+
+
+class Backbone(nn.Module):
+    """A network without its classifier, frozen until `unfreeze` is called.
+
+    A subclass's constructor builds the architecture alone, with no download, so that a checkpoint
+    opens offline. `create_backbone` adds the weights.
+    """
+
+    network: nn.Module
+    has_maps = True  # False where the local features lie on no grid
+
+    def __init__(self, name: str, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.name = name
+        self.preprocessing = preprocessing
+        # Names, as synchronised batch norm swaps modules out.
+        self._in_training_mode: list[str] = []
+        self._thawed: set[str] = set()
+
+    def activations(self, pixels: Tensor) -> Activations:
+        """Run the network on normalised (batch, 3, height, width) pixels."""
+        raise NotImplementedError
+
+    def stage_ends(self) -> list[nn.Module]:
+        """The last module of each stage."""
+        raise NotImplementedError
+
+    def export_weights(self) -> dict[str, Tensor]:
+        """The network's weights, under names that later versions of its library still read."""
+        return dict(self.network.state_dict())
+
+    def import_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Raises RuntimeError unless the weights fit exactly."""
+        self.network.load_state_dict(weights)
+
+    def forward(self, images: Tensor) -> Activations:
+        """`images` are (batch, 3, height, width), with values from 0 to 255."""
+        return self.activations(self.preprocessing.normalise(images).contiguous(memory_format=torch.channels_last))
+
+    @torch.no_grad()
+    def probe(self) -> Activations:
+        """The activations of a blank image, for their shapes."""
+        size = self.preprocessing.image_size
+        device = next(self.parameters(), torch.empty(0)).device
+        was_training = self.training
+        try:
+            activations: Activations = self.eval()(torch.zeros(1, 3, size, size, device=device))
+        except (RuntimeError, ValueError, AssertionError) as error:
+            raise LookalikeError(
+                f"{self.name} cannot take {size}-pixel images ({first_line(error)}). "
+                "Choose another backbone.image_size."
+            ) from error
+        self.train(was_training)
+        return activations
+
+    def require_maps(self, method: str) -> None:
+        if not self.has_maps:
+            raise LookalikeError(
+                f"{method} needs a network's feature maps, and {self.name} gives only keypoints. "
+                "Choose another backbone, or model=bof, vlad, fisher or triangulation."
+            )
+
+    @property
+    def frozen(self) -> bool:
+        return not any(weight.requires_grad for weight in self.parameters())
+
+    @property
+    def has_learning_batch_norm(self) -> bool:
+        layers = map(self.get_submodule, self._in_training_mode if self.training else ())
+        return any(isinstance(layer, BATCH_NORMS) for layer in layers)
+
+    def freeze(self) -> None:
+        self.requires_grad_(False).unfreeze(0)
+
+    def unfreeze(self, stages: int | str, frozen_batch_norm: bool = True) -> None:
+        """Lets the last `stages` stages learn, or "all", and the weights that the user has set to learn. No others."""
+        count = len(self.stage_ends()) if stages else 0
+        if stages != "all" and (type(stages) is not int or not 0 <= stages <= count):
+            raise LookalikeError(
+                f"model.trainable_stages={stages} does not work: {self.name} has {count} stages. "
+                "Give 0, a number up to that, or all."
+            )
+        wanted = count if isinstance(stages, str) else stages
+        learning = [name for name, depth in self.depths().items() if depth < wanted] if wanted else []
+        own = {name for name, weight in self.named_parameters() if weight.requires_grad} - self._thawed
+        self._thawed = {name for name, _ in self.named_parameters() if name.rpartition(".")[0] in learning} - own
+        for name, weight in self.named_parameters():
+            weight.requires_grad_(name in own or name in self._thawed)
+        self._in_training_mode = [
+            name for name in learning if not (frozen_batch_norm and isinstance(self.get_submodule(name), BATCH_NORMS))
+        ]
+        self.train(self.training)
+
+    def thawed_parameters(self) -> list[nn.Parameter]:
+        """Those of the stages that `unfreeze` has named."""
+        return [weight for name, weight in self.named_parameters() if name in self._thawed]
+
+    def depths(self) -> dict[str, int]:
+        """For each module, how many stages follow its own. What follows the last stage belongs to it."""
+        last_modules = [[*end.modules()][-1] for end in self.stage_ends()[:-1]]
+        depths, depth = {}, len(last_modules)
+        for name, module in self.network.named_modules(prefix="network"):
+            depths[name] = depth
+            depth -= last_modules.count(module)
+        return depths
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen stages stay in evaluation mode, and so does a batch norm whose statistics must not drift."""
+        super().train(False)
+        self.training = mode
+        for name in self._in_training_mode:
+            self.get_submodule(name).training = mode
+        return self
+
+
+class OwnNetwork(Backbone):
+    """It gives one map, and one last layer: that map's mean. Each child that has weights is a stage to unfreeze."""
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
+        super().__init__(type(network).__name__, preprocessing)
+        self.network = network
+        if all(weight.requires_grad for weight in network.parameters()):  # as torch makes them: nobody has chosen
+            self.freeze()
+
+    def forward(self, images: Tensor) -> Activations:
+        return self.activations(self.preprocessing.normalise(images).contiguous())  # it may call `view`
+
+    def activations(self, pixels: Tensor) -> Activations:
+        output = self.network(pixels)
+        if not isinstance(output, Tensor) or output.ndim not in (2, 4):
+            given = f"the shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            raise LookalikeError(
+                f"The backbone {self.name} gives {given}. "
+                "It must give one tensor: (batch, channels), or (batch, channels, height, width)."
+            )
+        maps = output if output.ndim == 4 else output[:, :, None, None]
+        vectors = maps.mean(dim=(2, 3))
+        return Activations([maps], (vectors[:, :0], vectors))
+
+    def stage_ends(self) -> list[nn.Module]:
+        return [child for child in self.network.children() if list(child.parameters())] or [self.network]

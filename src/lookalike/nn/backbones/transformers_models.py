@@ -1,0 +1,136 @@
+"""Networks from Hugging Face's transformers."""
+
+import inspect
+import json
+import math
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from safetensors.torch import load
+from torch import Tensor, nn
+
+from lookalike.errors import LookalikeError
+from lookalike.images.preprocess import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from lookalike.nn.backbones.base import Activations, Backbone
+from lookalike.nn.backbones.weights import PRETRAINED, RANDOM, fetching, load_strictly, read_weights
+
+_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 3: "bicubic"}  # by Pillow's numbers, as preprocessor configs store them
+_MAX_LAYERS = 1000
+_NOT_ARCHITECTURE = {"auto_map", "attn_implementation", "dtype", "id2label", "label2id", "transformers_version"}
+
+
+class TransformersBackbone(Backbone):
+    """Without `own_summary`, a transformer's last layer is its first token, as in checkpoints of format 1."""
+
+    network: Any
+
+    def __init__(
+        self, name: str, preprocessing: Preprocessing, architecture: dict[str, Any], own_summary: bool = True
+    ) -> None:
+        from transformers import AutoConfig, AutoModel, logging
+
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()  # its loading report lists the classifier that is left out on purpose
+        super().__init__(name, preprocessing)
+        # Private keys and `auto_map` can name code on a hub, and this may come from a stranger's checkpoint.
+        self.architecture = {
+            key: value
+            for key, value in architecture.items()
+            if not key.startswith("_") and key not in _NOT_ARCHITECTURE
+        }
+        self.own_summary = own_summary
+        layers = architecture.get("num_hidden_layers")
+        if isinstance(layers, int) and layers > _MAX_LAYERS:  # transformers would first name each of them
+            raise LookalikeError(f"{name} is said to have over {_MAX_LAYERS:,} layers. Choose another network.")
+        config = AutoConfig.for_model(**self.architecture)
+        if hasattr(config, "mask_ratio"):  # a masked autoencoder would drop most patches
+            config.mask_ratio = 0.0
+        self.network = AutoModel.from_config(config, trust_remote_code=False)
+        if "pixel_values" not in self._inputs or "input_ids" in self._inputs:
+            raise LookalikeError(f"{name} is not an image-only network. Choose one, or its image tower in timm.")
+        # A learnt pooler belongs to a classifier, and many published weights lack it.
+        if any(key.startswith("pooler.") for key in self.network.state_dict()):
+            self.network.pooler = None
+
+    @classmethod
+    def load(cls, name: str, weights: str, image_size: int) -> Self:
+        from transformers import AutoConfig, ImageProcessingMixin
+
+        with fetching(name):
+            architecture = json.loads(AutoConfig.from_pretrained(name, trust_remote_code=False).to_json_string())
+            recipe, _ = ImageProcessingMixin.get_image_processor_dict(name)
+        if recipe.get("do_flip_channel_order"):
+            raise LookalikeError(f"{name} takes its colours as BGR, which Lookalike does not give. Take it from timm.")
+        normalises = recipe.get("do_normalize", True)
+        preprocessing = Preprocessing(
+            image_size,
+            recipe.get("image_mean", IMAGENET_MEAN) if normalises else (0, 0, 0),
+            recipe.get("image_std", IMAGENET_STD) if normalises else (1, 1, 1),
+            _INTERPOLATIONS.get(recipe.get("resample", 2), "bilinear"),
+        )
+        backbone = cls(name, preprocessing, architecture)
+        if weights == PRETRAINED:
+            with fetching(name):
+                backbone._adopt(name)
+        elif weights != RANDOM:
+            load_strictly(backbone, read_weights(weights), weights, unused=("classifier.",))
+        return backbone
+
+    def export_weights(self) -> dict[str, Tensor]:
+        # transformers renames its modules between versions, but keeps reading the names that it saves.
+        with tempfile.TemporaryDirectory() as folder:
+            self.network.save_pretrained(folder)
+            files = Path(folder).glob("*.safetensors")
+            return {name: value for file in files for name, value in load(file.read_bytes()).items()}
+
+    def import_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self._adopt(None, dict(weights))
+
+    def _adopt(self, name: str | None, weights: dict[str, Tensor] | None = None) -> None:
+        loaded, report = type(self.network).from_pretrained(
+            name, config=self.network.config, state_dict=weights, dtype=torch.float32, output_loading_info=True
+        )
+        # transformers would fill these with random values.
+        if missing := sorted(set(self.network.state_dict()) & set(report["missing_keys"])):
+            raise RuntimeError(f"{len(missing)} weights are missing, such as {missing[0]}")
+        self.network.load_state_dict(loaded.state_dict(), strict=False)  # but for the pooler
+
+    @property
+    def _inputs(self) -> list[str]:
+        return list(inspect.signature(self.network.forward).parameters)
+
+    def activations(self, pixels: Tensor) -> Activations:
+        options: dict[str, Any] = {}
+        if "interpolate_pos_encoding" in self._inputs:
+            options["interpolate_pos_encoding"] = True
+        if "noise" in self._inputs:  # a masked autoencoder sorts the patches by it
+            order = torch.arange(math.prod(self._grid(pixels)), device=pixels.device)
+            options["noise"] = order.expand(pixels.size(0), -1)
+        output = self.network(pixel_values=pixels, output_hidden_states=True, **options)
+        _, *states = output.get("reshaped_hidden_states") or output.hidden_states
+        if states[-1].ndim == 4:
+            return Activations.of_convolutions(states)
+        states = [*map(self._final_norm, states[:-1]), output.last_hidden_state]
+        height, width = self._grid(pixels)
+        maps = [tokens[:, -height * width :].mT.unflatten(2, (height, width)) for tokens in states]
+        if self.own_summary and output.get("pooler_output") is not None:
+            return Activations.of_tokens(maps, output.pooler_output)
+        averages = states[-1].shape[1] == height * width or getattr(self.network.config, "use_mean_pooling", False)
+        summary = maps[-1].mean(dim=(2, 3)) if self.own_summary and averages else states[-1][:, 0]
+        return Activations.of_tokens(maps, summary)
+
+    def _grid(self, pixels: Tensor) -> list[int]:
+        return [side // self.network.config.patch_size for side in pixels.shape[2:]]
+
+    @property
+    def _final_norm(self) -> nn.Module:
+        """What the network's last state has been through. CLIP norms its class token alone; SigLIP every token."""
+        others = ["norm", *(["post_layernorm"] if hasattr(self.network, "use_head") else [])]
+        names = ["layernorm", *(others if self.own_summary else [])]
+        return next((getattr(self.network, name) for name in names if hasattr(self.network, name)), nn.Identity())
+
+    def stage_ends(self) -> list[nn.Module]:
+        return list(next(module for module in self.network.modules() if isinstance(module, nn.ModuleList)))

@@ -1,0 +1,211 @@
+"""From images to signatures: an extractor, whose output can be cached while it is frozen, and a head."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, normalize
+
+from lookalike.errors import LookalikeError, first_line, require_number
+from lookalike.nn.backbones.base import Backbone
+from lookalike.nn.readouts import Readout
+from lookalike.search import Rule, Signatures
+from lookalike.search.signatures import from_outputs
+from lookalike.threads import available_cores
+
+# On a CPU, a few images at a time stay in its caches, and go through faster than a whole batch.
+_CPU_PIXELS_AT_ONCE = 4 * 224 * 224
+
+
+class Extractor(nn.Module):
+    """With several views of the image, the features are the weighted sum of each view's, at unit length.
+
+    Args:
+        scales: the views' sizes, as shares of the image's.
+        turned_weight: above 0, each is also seen turned a quarter left and right, as if the photo lay on its side.
+
+    Attributes:
+        precision: what the backbone computes in. None takes bfloat16 where the device is fast at it.
+            It belongs to a run, and is not stored.
+    """
+
+    def __init__(
+        self, backbone: Backbone, readout: Readout, scales: Sequence[float] = (1,), turned_weight: float = 0.0
+    ) -> None:
+        super().__init__()
+        for scale in scales:
+            require_number("model.scales", scale, least=0.1, most=10)
+        self.backbone = backbone
+        self.readout = readout
+        self.scales = list(scales)
+        self.turned_weight = turned_weight
+        self.precision: torch.dtype | None = None
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.read(images, [self.readout])[0]
+
+    def read(self, images: Tensor, readouts: Sequence[Readout]) -> list[Tensor]:
+        """Several readouts of (batch, 3, size, size) images, for one pass through the backbone."""
+        if self.scales == [1] and not self.turned_weight:
+            return self._read_in_chunks(images, readouts)
+        by_view = [
+            [weight * normalize(part) for part in self._read_in_chunks(view, readouts)]
+            for weight, view in self._views(images)
+        ]
+        return [torch.stack(parts).sum(dim=0) for parts in zip(*by_view, strict=True)]
+
+    def feature_shape(self) -> torch.Size:
+        return self.readout(self.backbone.probe()).shape[1:]
+
+    def freeze_unused(self) -> None:
+        """DDP waits for a gradient of every weight that learns, and some, such as a mask token, never get one."""
+        if learning := [weight for weight in self.backbone.parameters() if weight.requires_grad]:
+            size, was_training = self.backbone.preprocessing.image_size, self.backbone.training
+            with torch.enable_grad():
+                features = self.readout(self.backbone.eval()(learning[0].new_zeros(1, 3, size, size)))
+            reached = torch.autograd.grad(features.sum(), learning, allow_unused=True) if features.requires_grad else []
+            for weight, gradient in zip_longest(learning, reached):
+                weight.requires_grad_(gradient is not None)
+            self.backbone.train(was_training)
+
+    def dtype_on(self, device: torch.device) -> torch.dtype:
+        return self.precision or fastest_dtype(device)
+
+    def precision_on(self, device: torch.device) -> str:
+        return str(self.dtype_on(device)).removeprefix("torch.")
+
+    def autocast(self, device: torch.device) -> torch.autocast:
+        reduced = (dtype := self.dtype_on(device)) != torch.float32
+        return torch.autocast(device.type, dtype if reduced else None, enabled=reduced)
+
+    def chunks(self, batch: Tensor) -> Sequence[Tensor]:
+        """What to pass through the backbone at once. In an export, chunks would fix the batch size."""
+        if batch.device.type != "cpu" or self.backbone.has_learning_batch_norm or torch.compiler.is_exporting():
+            return [batch]
+        return batch.split(max(1, _CPU_PIXELS_AT_ONCE // self.backbone.preprocessing.image_size**2))
+
+    def _views(self, images: Tensor) -> Iterator[tuple[float, Tensor]]:
+        for scale in self.scales:
+            scaled = _scaled(images, scale)
+            yield 1.0, scaled
+            if self.turned_weight:
+                yield from ((self.turned_weight, scaled.rot90(turns, dims=(2, 3))) for turns in (1, -1))
+
+    def _read_in_chunks(self, images: Tensor, readouts: Sequence[Readout]) -> list[Tensor]:
+        by_chunk = []
+        for chunk in self.chunks(images):
+            with self.autocast(images.device):
+                activations = self.backbone(chunk)
+            with torch.autocast(images.device.type, enabled=False):
+                by_chunk.append([readout(activations) for readout in readouts])
+        return [torch.cat(parts) for parts in zip(*by_chunk, strict=True)]
+
+
+def decoding_threads(device: torch.device) -> int:
+    """Beside a GPU, every core has time to decode."""
+    return torch.get_num_threads() if device.type == "cpu" else available_cores()
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if _has_bfloat16(device) else torch.float32
+
+
+def _scaled(images: Tensor, scale: float) -> Tensor:
+    size = round(scale * images.shape[-1])
+    return interpolate(images.float(), (size, size), mode="bilinear", antialias=True)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+class Head(nn.Module):
+    """The second half of an encoder: from features to signatures. It holds all that was fitted."""
+
+    class_names: Sequence[str] = ()
+    weighted_bits = False  # whether a query's surer bits count more
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(batch, size) embeddings: a descriptor, or the real values whose signs are a code."""
+        raise NotImplementedError
+
+    def descriptors(self, features: Tensor) -> Tensor:
+        """(batch, size) unit vectors that rank by dot product: what a quantiser compresses."""
+        return normalize(self(features), dim=-1)
+
+    def outputs(self, features: Tensor) -> dict[str, Tensor]:
+        """All that a search needs of a query, named as `from_outputs` reads it. An ONNX file ends in these."""
+        raise NotImplementedError
+
+    def signatures(self, features: Tensor) -> Signatures:
+        return self._packed(self.outputs(features))
+
+    def _packed(self, outputs: Mapping[str, Tensor]) -> Signatures:
+        arrays = {name: output.cpu().numpy() for name, output in outputs.items()}
+        return from_outputs(arrays, self.weighted_bits, len(self.class_names))
+
+    @property
+    def rule(self) -> Rule:
+        return Rule("adaptive" if self.weighted_bits else "hash")
+
+    def rescore(self, scoring: str | None, threshold: float | None) -> None:
+        """Rank by another rule from now on. None keeps a setting as it is."""
+        if scoring is not None or threshold is not None:
+            raise LookalikeError(
+                "model.scoring and model.threshold are HDSH's, and this is another model. Leave them out."
+            )
+
+
+class Encoder(nn.Module):
+    def __init__(self, extractor: Extractor, head: Head) -> None:
+        super().__init__()
+        self.extractor = extractor
+        self.head = head
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Embeddings of (batch, 3, size, size) images, with values from 0 to 255."""
+        return self.embeddings(self.extractor(images))
+
+    @torch.no_grad()
+    def encode(self, images: Tensor) -> Signatures:
+        return self.signatures(self.extractor(images))
+
+    def blank_image(self) -> Tensor:
+        """A batch of one, to learn the size of what the encoder gives."""
+        side = self.extractor.backbone.preprocessing.image_size
+        return torch.zeros(1, 3, side, side, device=next(self.parameters(), torch.empty(0)).device)
+
+    def embeddings(self, features: Tensor) -> Tensor:
+        """The head works in float32, so that mixed precision in training does not change a ranking."""
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head(features)
+
+    @torch.no_grad()
+    def signatures(self, features: Tensor) -> Signatures:
+        if not features.isfinite().all():  # their signs would still make a code
+            raise LookalikeError(
+                "The backbone gives values that are not finite. If it was fine-tuned, it has diverged: "
+                "lower model.backbone_learning_rate. Under trainer.precision=16-mixed, take bf16-mixed."
+            )
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head.signatures(features)
+
+
+@torch.no_grad()
+def require_output(encoder: Encoder, size: int) -> None:
+    """A head that was passed in may have been made for another backbone, or another length."""
+    features = encoder.extractor.readout(encoder.extractor.backbone.probe()).cpu()
+    try:
+        found = (
+            f"gives the shape {tuple(shape)}" if (shape := encoder.head.eval()(features).shape) != (1, size) else None
+        )
+    except RuntimeError as error:
+        found = f"fails ({first_line(error)})"
+    if found:
+        raise LookalikeError(
+            f"For one image the head should give {size} numbers, but {found}. "
+            "Pass its class, which is then told in_features and out_features."
+        )

@@ -1,0 +1,1 @@
+"""The second half of an encoder: from features to signatures."""

@@ -1,0 +1,1 @@
+"""One loss a file. `lookalike.losses` has their public names."""

@@ -1,0 +1,38 @@
+"""Self-contained HTML pages. Everything from a user is escaped."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from lookalike.files import replacing
+
+_templates = Environment(
+    loader=PackageLoader("lookalike.pages"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def jpeg_uri(picture: Image.Image) -> str:
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=80)
+    return data_uri(buffer.getvalue(), "image/jpeg")
+
+
+_templates.filters.update(jpeg_uri=jpeg_uri, data_uri=data_uri)
+
+
+def write_page(path: Path, template: str, content: dict[str, Any]) -> None:
+    page = _templates.get_template(template).render(content)
+    with replacing(path) as file:
+        file.write(page.encode(errors="replace"))

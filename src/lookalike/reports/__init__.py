@@ -1,1 +1,0 @@
-"""Tables, plots and contact sheets, made from plain data."""

@@ -1,1 +1,0 @@
-"""One run from start to finish: its folder, status and provenance."""

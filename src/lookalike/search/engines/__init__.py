@@ -1,0 +1,1 @@
+"""The compiled kernels behind `Gallery`, one engine for each kind of signature."""

@@ -1,0 +1,65 @@
+"""Going through long lists: on threads, or a part at a time."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """The process is part of the key, because a forked child inherits a pool but not its threads."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="lookalike-search")
+
+
+def map_lazily(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """`map` in threads, never more than two items a thread ahead of the reader."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    for item in items:
+        pending.append(_pool(threads, os.getpid()).submit(function, item))
+        if len(pending) == 2 * threads:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def map_at_once(function: Callable[[Item], Result], items: list[Item], threads: int) -> list[Result]:
+    """`map` over at most one item a thread. The caller takes the first, which saves waking a thread."""
+    others = [_pool(threads, os.getpid()).submit(function, item) for item in items[1:]]
+    return [function(items[0]), *(other.result() for other in others)]
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """`map` on threads of its own, for work that is long beside starting them."""
+    if min(threads, len(items)) <= 1:
+        return list(map(function, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))
+
+
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` that works on the next item while the reader has this one. A single item starts no thread."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = None
+        for place, item in enumerate(items):
+            before, pending = pending, pool.submit(function, item).result if place else partial(function, item)
+            if before:
+                yield before()
+        if pending:
+            yield pending()
+
+
+def chunks(items: Sequence[Item], size: int = 4096) -> Iterator[Sequence[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,174 @@
+import shlex
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from scipy.stats import bootstrap
+from support import ROOT, read_csv
+
+from lookalike.experiment.folder import find_runs
+from lookalike.experiment.reports.comparison import RunSummary, compare, paired_difference
+from lookalike.experiment.reports.latex import latex_tables
+from lookalike.experiment.reports.run_report import RunReport
+from lookalike.experiment.reports.sweep_report import write_sweep_report
+
+
+def run(name, test, val, definition="step", **config):
+    about = {
+        "data": "set",
+        "data_notes": [],
+        "split_digest": "s",
+        "validation_digest": "v",
+        "ap_definition": definition,
+    }
+    figures = {"map": test, "val_map": val, "bytes_per_image": 8, "partial": False, "marks": [], "provenance": about}
+    return RunSummary(name, "finished", config, None, figures, [test] * 5)
+
+
+def test_the_best_run_is_chosen_by_validation_alone():
+    (comparison,) = compare([run("a", test=0.9, val=0.5, x=1), run("b", test=0.1, val=0.6, x=2)])
+    assert comparison.best.name() == "x=2"
+
+
+@pytest.mark.parametrize(("validated", "warned"), [({}, True), ({"val_map_unseen": 0.5}, False)])
+def test_a_choice_that_is_blind_to_unseen_classes_says_so(tmp_path, validated, warned):
+    open_set = run("a", 0.5, 0.5)
+    open_set.metrics.update(map_seen=0.6, map_unseen=0.4, **validated)
+    write_sweep_report(tmp_path, [open_set])
+    assert ("Validation has no unseen classes" in (tmp_path / "report.md").read_text()) == warned
+
+
+def test_other_definitions_of_ap_are_never_compared():
+    assert len(compare([run("a", 0.5, 0.5), run("b", 0.5, 0.5, definition="trapezoid")])) == 2
+
+
+def test_the_paired_interval_agrees_with_scipy():
+    random = np.random.default_rng(0)
+    these = random.uniform(size=300)
+    those = these - random.normal(0.02, 0.05, 300)
+    expected = bootstrap([these, those], lambda a, b, axis: (a - b).mean(axis), paired=True, method="percentile", rng=0)
+    assert paired_difference(these, those) == pytest.approx(
+        [(these - those).mean(), *expected.confidence_interval], abs=6e-4
+    )
+
+
+def test_users_text_stays_text_in_every_form(tmp_path, capsys):
+    nasty = "<script>[bold]|$x^$"
+    failed = RunSummary("=1+1", "failed", {}, "@oops")
+    write_sweep_report(tmp_path, [run("a", 0.5, 0.5, x=nasty), run("b", 0.4, 0.4, x=2), failed])
+    assert nasty in capsys.readouterr().out
+    assert "<script>" not in (tmp_path / "report.html").read_text()
+    assert r"\<script\>\[bold\]\|" in (tmp_path / "report.md").read_text()
+    assert (
+        r"\textless{}script\textgreater{}{[}bold]\textbar{}\$x\textasciicircum{}\$"
+        in (tmp_path / "report.tex").read_text()
+    )
+    rows = read_csv(tmp_path / "report.csv")
+    assert (rows[2]["run"], rows[2]["cause"], float(rows[1]["difference"])) == ("'=1+1", "'@oops", pytest.approx(-0.1))
+
+
+def hashing(method, bits, test, val, seed=0):
+    config = {"choices.model": method, "model.num_bits": bits, "seed": seed}
+    made = run(f"{method} {bits}-{seed}", test, val, **config)
+    curve = {"recall": [0.5, 1], "precision": [test, test / 2]}
+    made.metrics.update(num_bits=bits, bytes_per_image=bits // 8, precision_at_1=val, precision_recall=curve)
+    return made
+
+
+@pytest.fixture(scope="module")
+def paper(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    figures = [("my_loss", 32, 0.7, 0.9), ("my_loss", 16, 0.5, 0.4), ("csq", 16, 0.4, 0.5), ("csq", 32, 0.8, 0.6)]
+    runs = [hashing(m, bits, test + seed / 50, val, seed) for m, bits, test, val in figures for seed in (0, 1)]
+    write_sweep_report(folder, runs)
+    return folder
+
+
+def test_the_latex_table_has_methods_by_lengths_and_the_best_in_bold(paper):
+    lines = (paper / "report.tex").read_text().splitlines()
+    assert lines[lines.index(r"\toprule") + 1 : lines.index(r"\bottomrule")] == [
+        r"Method & 16 bits & 32 bits \\",
+        r"\midrule",
+        r"my\_loss & \textbf{0.510} $\pm$ 0.014 & 0.710 $\pm$ 0.014 \\",
+        r"csq & 0.410 $\pm$ 0.014 & \textbf{0.810} $\pm$ 0.014 \\",
+    ]
+
+
+def test_the_csv_has_methods_whole_lengths_and_differences_at_equal_length(paper):
+    rows = read_csv(paper / "report.csv")
+    assert [(row["method"], row["bits"], row["bytes"]) for row in rows[1:3]] == [
+        ("my_loss", "16", "2"),
+        ("csq", "16", "2"),
+    ]
+    assert [float(row["difference"] or 0) for row in rows] == pytest.approx([0, -0.2, -0.3, 0.1])
+    assert [float(row["difference_at_equal_length"] or 0) for row in rows] == pytest.approx([0, 0.1, 0, 0.1])
+
+
+def test_the_page_leads_with_the_best_row_and_its_command(paper):
+    lead, table = (paper / "report.html").read_text().replace("&#39;", "'").split("<table>")
+    assert "Best by validation: model=my_loss model.num_bits=32" in lead
+    assert "<b>0.900</b>precision at 1" in lead
+    assert f"photos.index --checkpoint {shlex.quote(str(paper / 'my_loss 32-0/model.ckpt'))}" in lead
+    assert '<tr class="best"><td>model=my_loss model.num_bits=32 ★' in table
+    assert table.count("image/svg+xml") == 2
+
+
+def test_nothing_is_plotted_at_a_single_length_or_a_single_epoch(tmp_path):
+    runs = [hashing("csq", 16, 0.5, 0.5), hashing("itq", 16, 0.4, 0.4)]
+    write_sweep_report(tmp_path, runs)
+    assert "against" not in (tmp_path / "report.html").read_text()
+    metrics = {"marks": [], "notes": [], "skipped": {}, "provenance": {}, "untrained_val_map": 0.5, "best_epoch": 0}
+    for count in (1, 2):
+        RunReport("", metrics, [{"epoch": n, "val/map": 0.4} for n in range(count)]).write(tmp_path / "run.html")
+        page = (tmp_path / "run.html").read_text()
+        assert ("image/svg+xml" in page, "0 (untrained)" in page) == (count == 2, True)
+
+
+def test_an_untrained_row_has_no_learning_rate_and_counts_each_seed_once():
+    runs = []
+    for model, epochs in [("spoc", 0), ("spoc", 5), ("csq", 0), ("csq", 5)]:
+        for rate in (0.1, 0.2):
+            config = {"choices.model": model, "trainer.max_epochs": epochs, "model.learning_rate": rate, "seed": 0}
+            runs.append(run("", 0.5, 0.5, **config, **({} if model == "spoc" else {"model.trainable_stages": 0})))
+            runs[-1].metrics["epochs_trained"] = 0 if model == "spoc" else epochs
+    assert [(variant.title, len(variant.runs)) for variant in compare(runs)[0].variants] == [
+        ("model=spoc", 1),
+        ("model=csq trainer.max_epochs=0", 1),
+        ("model=csq trainer.max_epochs=5 model.learning_rate=0.1", 1),
+        ("model=csq trainer.max_epochs=5 model.learning_rate=0.2", 1),
+    ]
+
+
+def test_a_row_says_when_training_was_thrown_away():
+    runs = [run("", 0.5, 0.5, seed=seed) for seed in range(3)]
+    for epoch, each in enumerate(runs):
+        each.metrics.update(best_epoch=epoch, epochs_trained=epoch)
+    (variant,) = compare(runs)[0].variants
+    assert variant.caveats == ["Training did not help, and the untrained model was kept for 1 of 3 seeds"]
+
+
+def test_runs_of_the_first_release_report_beside_new_ones(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/formats/runs-1.zip", tmp_path)
+    runs = find_runs(tmp_path)
+    old = next(each for each in runs if each.name == "finished/csq")
+    new = hashing("csq", 64, 0.5, 0.5)
+    new.config.update(old.config | {"model.a_new_key": 1, "model._target_": "moved.CSQ"})
+    new.metrics.update(provenance=old.metrics["provenance"], data_overview=[])
+    new.average_precisions[:] = old.average_precisions
+    write_sweep_report(tmp_path, [*runs, new])
+    rows = read_csv(tmp_path / "report.csv")
+    assert len(rows) == len(runs) + 1
+    names = [row["run"] for row in rows if (row["method"], row["state"]) == ("csq", "finished")]
+    assert names == ["model=csq release=first", "model=csq release=0.1.0"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_latex_compiles_whatever_the_names(tmp_path):
+    names = ["[a]", "*b", r"\input{x} & 100% #1 $x^2_é~ <|>", "line\n\nbreak \udcff"]
+    (tmp_path / "report.tex").write_text(latex_tables(compare([hashing(name, 16, 0.5, 0.5) for name in names])))
+    document = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{report}\end{document}"
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "-jobname=paper", document], cwd=tmp_path, check=True, stdin=subprocess.DEVNULL
+    )
+    assert (tmp_path / "paper.pdf").stat().st_size
