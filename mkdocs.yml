@@ -5,28 +5,36 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
+  - Home: index.md
   - Tutorial: tutorial.md
-  - Your data: data.md
-  - Training: training.md
-  - Write a method: write-a-method.md
-  - Sweeps and dashboards: sweeps.md
-  - Several GPUs and large data: scale.md
-  - Figures and reports: reports.md
-  - Photo index: index.md
-  - Search server: server.md
-  - Embeddings and ONNX: deploy.md
-  - Benchmarks: benchmarks.md
-  - Methods: methods.md
-  - Compression: compression.md
-  - Search: search.md
-  - Results: results.md
-  - Contributing: extending.md
+  - Guides:
+      - Prepare your data: data.md
+      - Train and score: training.md
+      - Fine-tune: fine-tuning.md
+      - Compress: compression.md
+      - Sweep: sweeps.md
+      - Scale up: scale.md
+      - Index and search: photo-index.md
+      - Serve: server.md
+      - Find duplicates: duplicates.md
+      - Embeddings and ONNX: deploy.md
+      - Write a method: write-a-method.md
+      - Write a reader: write-a-reader.md
+      - Benchmarks: benchmarks.md
+  - Reference:
+      - Keys: keys.md
+      - Figures and reports: reports.md
+      - Methods: methods.md
+      - Search: search.md
+      - Files and formats: formats.md
+      - Results: results.md
   - Python interface:
       - Methods: api/methods.md
       - Losses: api/losses.md
       - Data: api/data.md
       - Scoring: api/scoring.md
       - Photo index: api/photo-index.md
+  - Contributing: contributing.md
 markdown_extensions:
   - pymdownx.superfences
 plugins:
