@@ -21,10 +21,11 @@ _exported = defaultdict(list)
 
 
 def export(traced, inputs, **options):
-    part = traced.encoder.extractor if options["output_names"] == ["features"] else traced.encoder
+    prefix = "encoder.extractor." if options["output_names"] == ["features"] else "encoder."
+    part = traced.get_submodule(prefix[:-1])
     structure = re.sub(r'"(dim|size)": \d+|"class_names": \[.*?]', "", json.dumps(describe(part)))
     earlier = _exported[structure, *options["input_names"], *options["output_names"]]
-    weights = {name: tensor.numpy().copy() for name, tensor in traced.state_dict().items()}
+    weights = {name: tensor.numpy().copy() for name, tensor in part.state_dict(prefix=prefix).items()}
     for model in (_with_weights(*each, weights) for each in earlier):
         if _agrees(model, traced, inputs[0]):
             return SimpleNamespace(model_proto=model)

@@ -56,9 +56,13 @@ def path_from(folder: Path, target: Path) -> str:
         return target.resolve().as_posix()
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
-        file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+        file.write(text.encode(errors="replace"))
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
 def file_digest(path: Path) -> str:

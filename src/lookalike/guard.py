@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.terminal import note, printable
+from lookalike.threads import limit_threads
 
 INTERRUPTED = 130
 
@@ -42,6 +43,7 @@ def show_warnings_plainly() -> None:
 
 
 def exit_after(command: Callable[[], int | None]) -> NoReturn:
+    limit_threads()
     stop_on_sigterm()
     show_warnings_plainly()
     if isinstance(sys.stdout, io.TextIOWrapper):

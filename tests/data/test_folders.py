@@ -4,6 +4,7 @@ import shutil
 import pytest
 from support import crop, save
 
+from lookalike import Manifest
 from lookalike.data import splits as copies
 from lookalike.data.datasets.own_photos import Folder, describe_data
 from lookalike.data.sources.folder import list_folder, read_folder
@@ -151,3 +152,14 @@ def test_what_cannot_be_followed_is_reported_until_it_is_back(make, monkeypatch,
         "new/0.png",
         "one.png",
     ]
+
+
+def test_a_name_is_one_in_any_unicode_form_and_bins_are_passed_over(tmp_path):
+    composed, apart = "K\u00e4se", "Ka\u0308se"
+    for number, folder in enumerate(
+        [composed, apart, "milk", "@Recycle/milk", "#snapshot/1/milk", "@Recently-Snapshot"]
+    ):
+        save(crop("coffee", number), tmp_path / folder / f"{number}.jpg")
+    assert Folder(tmp_path).class_names == [composed, "milk"]
+    (tmp_path / "photos.csv").write_text(f"path,label\n{composed}/1.jpg,cheese\n")
+    assert Manifest(tmp_path / "photos.csv").dataset.records.name(0) == f"{apart}/1.jpg"

@@ -137,3 +137,14 @@ def test_a_hierarchy_of_any_depth_in_either_column_order(tmp_path):
     file.write_text("child,parent\nlemur,primate\nprimate,lemur\n")
     with pytest.raises(LookalikeError, match="circle"):
         read_hierarchy(file, ["lemur"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"), [("1 2 -1 NaN", ["1", "2"]), ("cat dog -1 None", ["None", "cat", "dog"])]
+)
+def test_what_exported_tables_write_for_no_label(tmp_path, labels, classes):
+    rows = [f"{number}.jpg,{label},a" for number, label in enumerate(labels.split())]
+    (tmp_path / "photos.csv").write_text("\n".join(["path,label,sequence", *rows]))
+    listed = read_manifest(tmp_path / "photos.csv")
+    assert listed.records().class_names == classes
+    assert len(listed.remarks) == 3 and "sequence" in listed.remarks[0]

@@ -99,7 +99,9 @@ def test_optuna_does_not_hide_failed_trials(lookalike, sweep):
 
 
 def test_each_job_is_a_wandb_run_in_one_group_without_a_login(lookalike, sweep):
-    outcome = lookalike(*sweep, "logger=wandb", "logger.log_model=true", "model.num_bits=16,32,48")
+    outcome = lookalike(
+        *sweep, "logger=wandb", "logger.log_model=true", "logger.log_images=true", "model.num_bits=16,32,48"
+    )
     assert outcome.err.count("wandb sync") == 3
     files = sorted(Path("sweep").glob("*/wandb/offline-run-*/*.wandb"))
     runs = [next(record["run"] for record in wandb_records(file) if "run" in record) for file in files]
@@ -115,8 +117,8 @@ def test_each_job_is_a_wandb_run_in_one_group_without_a_login(lookalike, sweep):
     )
 
 
-def test_a_resumed_run_continues_its_wandb_run_and_pictures_can_stay_home(lookalike, photos):
-    command = *folder_data(photos), "logger=wandb", "logger.log_images=false"
+def test_a_resumed_run_continues_its_wandb_run_and_a_users_photos_stay_home(lookalike, photos):
+    command = *folder_data(photos), "logger=wandb"
     lookalike.train("run", *command)
     lookalike.train("run", *command, "resume=true", "trainer.max_epochs=3")
     first, second = sorted(Path("run").glob("wandb/offline-run-*/*.wandb"))
@@ -144,3 +146,15 @@ def test_tensorboard(lookalike, photos):
     events = EventAccumulator("run/tensorboard").Reload()
     assert len(events.Scalars("train/loss")) == 2
     assert events.Scalars("test/map")[0].value == pytest.approx(result["map"])
+
+
+def test_optuna_is_refused_without_validation(lookalike, sweep):
+    outcome = lookalike.attempt(*sweep, "sweep=optuna", "hydra.sweeper.n_trials=1", "data.val_fraction=0")
+    assert (outcome.status, "no validation images" in outcome.err) == (1, True)
+
+
+def test_the_checkpoints_of_several_seeds_are_one_row(lookalike, sweep, photos):
+    lookalike(*sweep, "model=lsh", "seed=0,1")
+    checkpoints = "checkpoint=sweep/seed-0/model.ckpt,sweep/seed-1/model.ckpt"
+    lookalike("eval", "-m", checkpoints, *folder_data(photos), "output_dir=scored")
+    assert [(row["method"], row["seeds"]) for row in read_csv("scored/report.csv")] == [("lsh", "2")]

@@ -61,7 +61,9 @@ def test_format_1_is_only_read_by_a_search_and_migrates_whole(format_1):
         before = hits(model, k=100)
         assert version(model) == 1
         assert update_index("photos", model).encoded == 0
-        assert (version(model), hits(model, k=100)) == (2, before)
+        scores = [{hit["name"]: hit["score"] for hit in each} for each in (before, hits(model, k=100))]
+        assert version(model) == 2
+        assert scores[1] == pytest.approx(scores[0], abs=2e-3)  # queries now run on ONNX Runtime
         assert not list(Path(model).glob("*.npz"))
 
 

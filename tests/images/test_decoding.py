@@ -18,6 +18,7 @@ from lookalike.data.sources.checking import unreadable_files
 from lookalike.data.sources.folder import list_images
 from lookalike.images import formats as decoders
 from lookalike.images.decode import ImageSource, UnreadableImage
+from lookalike.images.jxl import jxl_size
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -204,3 +205,14 @@ def test_importing_leaves_pillow_and_the_warnings_alone():
     script = f"import warnings, numpy; from PIL import Image; a = {state}; import lookalike.images.decode"
     script += f"; assert a == {state}"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("size", [(64, 64), (96, 72), (1100, 7), (301, 9000)])
+@pytest.mark.parametrize("boxed", [False, True])
+def test_a_jpeg_xl_file_is_measured_before_it_is_decoded(size, boxed, monkeypatch):
+    plugin = pytest.importorskip("pillow_jxl.JpegXLImagePlugin")
+    Image.new("RGB", size).save(file := io.BytesIO(), "JXL", use_container=boxed, effort=1)
+    assert jxl_size(file) == size
+    monkeypatch.setattr(plugin, "JXLImageFile", None)
+    with pytest.raises(UnreadableImage, match="more than the limit"):
+        ImageSource(file.getvalue(), most_pixels=size[0] * size[1] - 1).load()

@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 from pathlib import Path
@@ -72,14 +73,14 @@ def test_a_blurred_copy_joins_no_two_pictures_even_as_the_largest_file(tmp_path)
     with save(form(135).resize((42, 30)), tmp_path / "thumbnail.bmp").open("ab") as file:
         file.write(bytes(100_000))
     (group,) = groups(tmp_path)
-    assert (group[0], len(group)) == ("thumbnail.bmp", 2)
+    assert (group[1], len(group)) == ("thumbnail.bmp", 2)
 
 
 def test_many_copies_make_one_group(tmp_path):
     for side in range(100, 140):
         save(photograph("astronaut").resize((side, side)), tmp_path / f"{side}.jpg")
     (group,) = groups(tmp_path)
-    sizes = [(tmp_path / name).stat().st_size for name in group]
+    sizes = [math.prod(Image.open(tmp_path / name).size) for name in group]
     assert (len(group), sizes) == (40, sorted(sizes, reverse=True))
 
 
@@ -138,3 +139,11 @@ def test_real_photos_of_one_thing_stay_apart_and_their_copies_are_found(real_dat
     found = find_duplicates([*copies, *copies.values()], DUPLICATE_SIMILARITY).groups
     assert all(group == [group[0], copies[group[0]]] for group in found)
     assert len(found) >= 0.95 * len(originals)
+
+
+def test_the_picture_of_most_pixels_comes_first(tmp_path):
+    original = save(crop("coffee", 0, (600, 450)), tmp_path / "original.jpg")
+    shrunk = save(Image.open(original).resize((300, 225)), tmp_path / "shrunk.png")
+    assert shrunk.stat().st_size > original.stat().st_size
+    found = find_duplicates([shrunk, original], DUPLICATE_SIMILARITY)
+    assert (found.groups, found.sizes[original]) == ([[original, shrunk]], (600, 450))

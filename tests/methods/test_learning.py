@@ -26,9 +26,12 @@ class Standstill(torch.optim.SGD):
 def loaders():
     random, labels = torch.Generator().manual_seed(0), torch.arange(360) % CLASSES
     means, loud = torch.randn(CLASSES, 768, generator=random), torch.randn(4, 768, generator=random)
-    noise = 3 * torch.randn(360, 4, generator=random) @ loud + 0.5 * torch.randn(360, 768, generator=random)
+    noise = 2 * torch.randn(360, 4, generator=random) @ loud + 0.5 * torch.randn(360, 768, generator=random)
     images = (116 + 6 * (means[labels] + noise)).clamp(0, 255).to(torch.uint8).view(-1, 3, 16, 16)
-    return [DataLoader(TensorDataset(images[part], labels[part]), 48) for part in (slice(240), slice(240, None))]
+    return [
+        DataLoader(TensorDataset(images[part], labels[part]), 48, shuffle=True)
+        for part in (slice(240), slice(240, None))
+    ]
 
 
 def configs():

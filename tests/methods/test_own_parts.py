@@ -250,3 +250,13 @@ def test_a_loaded_model_trains_on_towards_the_same_centres(photos):
     fitted(first, Folder(photos))
     fitted(second := CSQ.load_from_checkpoint("model.ckpt"), Folder(photos))
     assert torch.equal(second.criterion.loss.centres, first.criterion.loss.centres)
+
+
+def test_a_loaders_range_is_settled_once_and_kept(pictures):
+    images, labels = pictures
+    normalise, grey = tiny_backbone().preprocessing.normalise, torch.full((1, 3, 64, 64), 150).byte()
+    trainer = fitted(model := SPoC(tiny_backbone()), loader(normalise(images), labels))
+    expected = model.eval()(grey)
+    torch.testing.assert_close(SPoC.load_from_checkpoint("model.ckpt")(normalise(grey)), expected, atol=1e-3, rtol=0)
+    alone, _ = trainer.predict(model, DataLoader(TensorDataset(normalise(torch.cat([grey, images[:1]])))))
+    torch.testing.assert_close(alone, expected, atol=1e-3, rtol=0)

@@ -1,5 +1,6 @@
 """The methods under a Trainer that knows nothing of Lookalike."""
 
+import math
 import subprocess
 import sys
 from functools import partial
@@ -88,7 +89,10 @@ def test_the_trainers_precision_is_obeyed(photos, precision, dtype):
         ({"scheduler": None}, [0.01] * 4),
         ({"scheduler": step_schedule}, [0.01, 0.01, 0.001, 0.0001]),
         ({"scheduler": partial(torch.optim.lr_scheduler.StepLR, step_size=1, gamma=0.5)}, [0.01, 0.01, 0.005, 0.005]),
-        ({"optimizer": partial(torch.optim.SGD, lr=0.5)}, [0, 0.25 * (1 + 0.5**0.5), 0.25, 0.25 * (1 - 0.5**0.5)]),
+        (
+            {"optimizer": partial(torch.optim.SGD, lr=0.5)},
+            [0.25 * (1 + math.cos(math.pi / 8)), 0.25 * (1 + 0.5**0.5), 0.25, 0.25 * (1 - 0.5**0.5)],
+        ),
     ],
 )
 def test_the_optimiser_and_the_schedule_are_passed_in(photos, parts, rates):

@@ -58,3 +58,10 @@ def test_class_centres_are_hadamard_rows_where_they_can_be():
     centres = class_centres(20, 16, seeded())
     assert set((centres @ centres.T)[~torch.eye(20, dtype=torch.bool)].tolist()) == {0, -16}
     assert (class_centres(50, 12, seeded()).sum(dim=1) == 0).all()
+
+
+@pytest.mark.parametrize(("classes", "bits", "least"), [(100, 16, 4), (100, 48, 13), (200, 8, 1), (3000, 16, 1)])
+def test_no_two_classes_have_near_centres(classes, bits, least):
+    for seed in range(3):
+        centres = class_centres(classes, bits, torch.Generator().manual_seed(seed))
+        assert (bits - (centres @ centres.T).fill_diagonal_(-bits).max()) / 2 >= least

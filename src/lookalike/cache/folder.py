@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from lookalike.cache.store import Segment, Store, segments
 from lookalike.errors import LookalikeError, LookalikeWarning
 
 DEFAULT_LIMIT_GB = 20
+_PART = re.compile(r"lookalike-(features|facts|store|demo-\d|cifar10-[0-9a-f]{12})")  # of any release
 _METADATA_BYTES = 400_000_000  # of each kind: the digests of 4 million files
 
 
@@ -91,7 +93,7 @@ def keep(store: Store, keys: Sequence[str], values: Sequence[bytes]) -> bool:
 
 
 def describe() -> dict[str, object]:
-    size = sum(file.stat().st_size for file in cache_folder().glob("lookalike-*/**/*") if file.is_file())
+    size = sum(file.stat().st_size for part in _parts() for file in part.rglob("*") if file.is_file())
     entries = sum(segment.num_entries for segment in feature_segments())
     gigabytes = {"size_gb": round(size / 1e9, 3), "limit_gb": size_limit() / 1e9}
     return {"folder": str(cache_folder()), "entries": entries, **gigabytes}
@@ -100,8 +102,12 @@ def describe() -> dict[str, object]:
 def clear() -> None:
     """Removes only what Lookalike put there: LOOKALIKE_CACHE may name a folder that holds other things."""
     _open_metadata.cache_clear()
-    for part in cache_folder().glob("lookalike-*"):
+    for part in _parts():
         shutil.rmtree(part)
+
+
+def _parts() -> list[Path]:
+    return [part for part in cache_folder().glob("lookalike-*") if _PART.fullmatch(part.name)]
 
 
 @functools.cache

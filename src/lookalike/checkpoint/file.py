@@ -47,8 +47,12 @@ def contents(
 
 
 def write_checkpoint(file: BinaryIO, encoder: Encoder, provenance: Mapping[str, Any]) -> None:
+    write_contents(file, contents(encoder, provenance))
+
+
+def write_contents(file: BinaryIO, content: Mapping[str, Any]) -> None:
     try:
-        torch.save(contents(encoder, provenance), file)
+        torch.save(content, file)
     except RuntimeError as error:  # how torch reports a full disk
         raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
@@ -161,7 +165,7 @@ def borrow_backbone(path: Path) -> None:
     if own and (digest := _digest(own)) == _digest(_lent_to(path)):
         rest = {name: tensor for name, tensor in content["state_dict"].items() if name not in own}
         with replacing(path) as file:
-            torch.save(content | {"state_dict": rest, _BORROWED: digest}, file)
+            write_contents(file, content | {"state_dict": rest, _BORROWED: digest})
 
 
 def fetch_backbone(content: dict[str, Any], path: Path) -> None:

@@ -145,8 +145,8 @@ def duplicates(
         if as_json:
             print(json.dumps(list(map(str, group))))
         else:
-            say("\n  ".join([f"Group {number}", *map(str, group)]))
-    note(f"Groups of copies: {len(found.groups):,}, each with its largest file first. Nothing was deleted.")
+            say("\n  ".join([f"Group {number}", *("{}  ({} x {})".format(path, *found.sizes[path]) for path in group)]))
+    note(f"Groups of copies: {len(found.groups):,}, each with its largest picture first. Nothing was deleted.")
 
 
 @app.command(epilog="Example: lookalike export model.ckpt model.onnx")

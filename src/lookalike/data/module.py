@@ -159,6 +159,11 @@ class RetrievalDataModule(LightningDataModule):
             loading, on_gpu=on_gpu, shows_progress=shows, rank=trainer.global_rank, world_size=trainer.world_size
         )
 
+    @property
+    def is_public(self) -> bool:
+        """Whether its test photos are a published set's, which a dashboard may show unasked."""
+        return False
+
     def unused_keys(self) -> Iterator[Unused]:
         if not self.can_be_partial:
             yield ["data.allow_partial"], "only a benchmark can be partial"

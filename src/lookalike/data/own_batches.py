@@ -1,6 +1,7 @@
 """What the batches of a user's own DataLoader hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -12,6 +13,14 @@ from lookalike.images.preprocess import Preprocessing
 _MOST_NORMALISED = 16  # no common mean and deviation take a pixel this far from 0
 
 _ROUNDING = 0.01  # of an interpolation that overshoots
+
+
+_IMAGES_TO_SETTLE = 512
+_RANGES = {
+    "unit": "pixels from 0 to 1, as ToTensor gives them",
+    "normalised": "normalised already, by the backbone's mean {mean} and deviation {std}",
+    "bytes": "pixels from 0 to 255",
+}
 
 
 class OwnBatch(NamedTuple):
@@ -38,21 +47,32 @@ def unpack(batch: Any) -> OwnBatch:
     return OwnBatch(images, whole, ids)
 
 
-def as_pixels(images: Tensor, preprocessing: Preprocessing) -> tuple[Tensor, list[str]]:
+def pixel_range(images: Tensor, settled: str | None = None) -> str | None:
+    """`unit`, `normalised` or `bytes`: the narrowest that holds these floats, and no narrower than one `settled`."""
+    if not images.is_floating_point():
+        return settled
+    least, most = map(float, images.aminmax())
+    found = "unit" if least >= -_ROUNDING and most <= 1 + _ROUNDING else "normalised"
+    return max("bytes" if most > _MOST_NORMALISED else found, settled or "unit", key=list(_RANGES).index)
+
+
+def range_of_loader(loader: Iterable[Any]) -> str | None:
+    """A dark or grey batch fits any range, so a few hundred images decide."""
+    settled, count = None, 0
+    for images, *_ in map(unpack, loader):
+        settled, count = pixel_range(images, settled), count + len(images)
+        if settled in (None, "bytes") or count >= _IMAGES_TO_SETTLE:
+            break
+    return settled
+
+
+def as_pixels(images: Tensor, preprocessing: Preprocessing, of_range: str | None) -> tuple[Tensor, list[str]]:
     """The images with values from 0 to 255 and at the backbone's size, and what had to be guessed or changed."""
     images, notes = images.expand(-1, 3, -1, -1), []
-    if images.is_floating_point():
-        least, most = map(float, images.aminmax())
-        if least >= -_ROUNDING and most <= 1 + _ROUNDING:
-            images, reading = 255 * images.float(), "pixels from 0 to 1, as ToTensor gives them"
-        elif most > _MOST_NORMALISED:
-            images, reading = images.float(), "pixels from 0 to 255"
-        else:
-            images = preprocessing.restore(images.float())
-            reading = (
-                f"normalised already, by the backbone's mean {preprocessing.mean} and deviation {preprocessing.std}"
-            )
-        notes.append(f"The float images are taken to be {reading}.")
+    if images.is_floating_point() and (of_range := of_range or pixel_range(images)):
+        images = images.float() * (255 if of_range == "unit" else 1)
+        images = preprocessing.restore(images) if of_range == "normalised" else images
+        notes.append(f"The float images are taken to be {_RANGES[of_range].format(**asdict(preprocessing))}.")
     if images.shape[2:] != (size := (preprocessing.image_size,) * 2):
         notes.append(
             f"The {images.shape[3]} x {images.shape[2]} images are scaled to the backbone's {size[0]} x {size[1]}, "

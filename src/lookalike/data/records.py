@@ -10,9 +10,12 @@ from typing import Self
 
 import numpy as np
 
-from lookalike.files import path_from
+from lookalike.cache.folder import remembered_for_each
+from lookalike.files import file_digest, path_from
 from lookalike.images.decode import Box, ImageSource
+from lookalike.processes import joined_arrays, own_share
 from lookalike.relevance import is_labelled
+from lookalike.threads import available_cores, chunks, in_threads
 
 UNLABELLED = -1
 
@@ -102,6 +105,17 @@ class Records:
             return self.labels
         rarest_first = np.argsort(self.labels.sum(axis=0), kind="stable")
         return np.where(is_labelled(self.labels), rarest_first[self.labels[:, rarest_first].argmax(axis=1)], UNLABELLED)
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """(N,): 64 bits of each file's SHA-256, or 0 where it cannot be read. The processes share the reading."""
+
+        def read(names: Sequence[bytes]) -> list[bytes]:
+            outcomes = remembered_for_each([self.root / os.fsdecode(name) for name in names], "digest", file_digest)
+            return [bytes.fromhex(each[:16]) if isinstance(each, str) else bytes(8) for each in outcomes]
+
+        parts = in_threads(read, list(chunks(self.names[own_share(len(self))].tolist(), 256)), available_cores())
+        return joined_arrays([np.frombuffer(bytearray(b"".join(map(b"".join, parts))), "<i8")])
 
     def source(self, image: int) -> ImageSource:
         path = self.root / self.name(image)

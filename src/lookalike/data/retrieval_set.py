@@ -33,6 +33,7 @@ class RetrievalSet:
         skipped: unreadable files, with the reason.
         notes: what a reader of the figures should know.
         val_is_drawn: the validation images were held out from the training rows, not given.
+        test_is_drawn: the data gave no split, so which images are tested is ours to choose.
         val_gallery_size: set where validation searches only so many of its images.
         split_origin: ends the sentence "The split is ...".
         remarks: the reader's own lines for the `overview`.
@@ -51,6 +52,7 @@ class RetrievalSet:
     skipped: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     val_is_drawn: bool = False
+    test_is_drawn: bool = False
     split_origin: str = "fixed by the data's rules"
     remarks: Sequence[str] = ()
     val_gallery_size: int | None = None
@@ -83,7 +85,7 @@ class RetrievalSet:
             gallery = gallery[np.sort(np.argsort(-priority, kind="stable")[:size])]
         truths = {"": by_label(self.records.labels, gallery)}
         task = Task(queries, gallery, truths, ScoringRules(), self._in_classes_of(self.train, queries))
-        return task if any(len(truths[""][query].positives) > 1 for query in queries) else None
+        return task if any(1 < len(truths[""][query].positives) < len(gallery) for query in queries) else None
 
     def with_validation_of(self, size: int | None) -> Self:
         """With at most `size` images in validation's gallery."""
@@ -138,6 +140,25 @@ class RetrievalSet:
         changed = (records.boxes, records.clockwise_turns)
         digest.update(ascii([sorted((records.name(i), how) for i, how in c.items()) for c in changed]).encode())
         return digest.hexdigest()[:16]
+
+    @cached_property
+    def content_digest(self) -> str:
+        """Of what `split_digest` leaves out: the pictures themselves, those to fit on, and the hierarchy."""
+        edges = sorted((child, parent) for child, parents in self.parents.items() for parent in parents)
+        records, digest = self.records, hashlib.sha256(ascii(edges).encode())
+        for role in (np.union1d(self.train, self.val), self.query, self.gallery, self.fit):
+            digest.update(b"|" + records.digests[role[np.argsort(records.names[role], kind="stable")]].tobytes())
+        return digest.hexdigest()[:16]
+
+    def tested_among(self, digests: np.ndarray) -> np.ndarray:
+        """The queries and gallery images that are among these pictures."""
+        tested = np.union1d(self.query, self.gallery)
+        return tested[np.isin(self.records.digests[tested], digests[digests != 0])]
+
+    def without_testing(self, known: np.ndarray) -> Self:
+        note = f"The test leaves out {counted(len(known), 'photo')} that the model was trained or validated on."
+        query, gallery = (role[~np.isin(role, known)] for role in (self.query, self.gallery))
+        return replace(self, query=query, gallery=gallery, notes=[*self.notes, note])
 
     @cached_property
     def validation_digest(self) -> str:

@@ -1,7 +1,8 @@
-"""Seeded, stratified splits, and the copies that cross them. The order of files on disk changes nothing."""
+"""Seeded, stratified splits that keep copies together. The order of files on disk changes nothing."""
 
 import os
 import zlib
+from collections import Counter
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
@@ -35,10 +36,11 @@ def train_and_test(records: Records, seed: int) -> tuple[np.ndarray, np.ndarray]
     Classes of one or two images only train, unless no class is larger: then pairs are tested.
     """
     everything = np.arange(len(records))
-    classes = by_class(records, everything, f"test {seed}")
+    originals = first_copies(records, everything)
+    classes = by_class(records, np.unique(originals), f"test {seed}")
     smallest_tested = 3 if any(len(members) > 2 for members in classes) else 2
     tested = [members[: max(2, len(members) // 2)] for members in classes if len(members) >= smallest_tested]
-    test = np.sort(np.concatenate([id_array(), *tested]))
+    test = everything[np.isin(originals, np.concatenate([id_array(), *tested]))]
     return np.setdiff1d(everything, test), test
 
 
@@ -47,7 +49,8 @@ def hold_out(records: Records, train: np.ndarray, fraction: float, class_fractio
 
     Those other classes each keep a training image, however small they are.
     """
-    classes = by_class(records, train, f"val {seed}")
+    originals = first_copies(records, train) if fraction or class_fraction else train
+    classes = by_class(records, np.unique(originals), f"val {seed}")
     names = name_array(records.class_names[records.main_classes[members[0]]] for members in classes)
     classes = [classes[position] for position in np.argsort(shuffle_keys(names, f"classes {seed}"))]
     whole = round(class_fraction * len(classes))
@@ -59,7 +62,21 @@ def hold_out(records: Records, train: np.ndarray, fraction: float, class_fractio
         count = min(int(owed), len(members) - 1)
         held.append(members[:count])
         owed = min(owed - count, 1.0)
-    return np.sort(np.concatenate([id_array(), *held]))
+    return np.sort(train[np.isin(originals, np.concatenate([id_array(), *held]))])
+
+
+def first_copies(records: Records, ids: np.ndarray) -> np.ndarray:
+    """For each image, the first of these with the same bytes. A split draws among those, and copies follow them."""
+    places = np.arange(len(ids))
+    for mark in (os.path.getsize, _sample, _digest):
+        marks = _marks(records, ids[places], mark)
+        counts = Counter(marks)
+        shared = [(place, each) for place, each in zip(places, marks, strict=True) if each and counts[each] > 1]
+        places = id_array(place for place, _ in shared)
+    originals, firsts = ids.copy(), dict[Hashable, int]()
+    for place, digest in sorted(shared, key=lambda pair: records.name(ids[pair[0]])):
+        originals[place] = firsts.setdefault(digest, ids[place])
+    return originals
 
 
 def copies_among(records: Records, these: np.ndarray, those: np.ndarray) -> np.ndarray:

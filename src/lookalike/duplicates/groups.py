@@ -5,6 +5,7 @@ is made to give different photos of one thing the same signature, and may give a
 """
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 from lookalike.duplicates.comparison import SKETCH_LENGTH, are_copies, area, load_for_comparing, sketch
 from lookalike.duplicates.neighbours import clusters
 from lookalike.files import file_digest
-from lookalike.images.decode import UnreadableImage, why_unreadable
+from lookalike.images.decode import ImageSource, UnreadableImage, why_unreadable
 from lookalike.images.formats import gate, open_image
 from lookalike.terminal import progress_bar
 from lookalike.threads import available_cores, map_lazily
@@ -24,7 +25,8 @@ _GROUPS_TRIED = 3
 
 @dataclass(frozen=True)
 class Duplicates:
-    groups: list[list[Path]]  # the largest group first, and in each the largest file
+    groups: list[list[Path]]  # the largest group first, and in each the picture of most pixels
+    sizes: dict[Path, tuple[int, int]]  # width and height
     skipped: dict[str, str]  # the reason, by path
 
 
@@ -62,7 +64,9 @@ def find_duplicates(paths: Iterable[Path], similarity: float) -> Duplicates:
         candidates = clusters(sketches, least_cosine) if files else []
         parts = bar.track(map_lazily(split, candidates, available_cores()), len(candidates), description="Comparing")
         groups = [group for part in parts for group in part if len(group) > 1]
-    return Duplicates(sorted(groups, key=lambda group: (-len(group), group)), dict(sorted(skipped.items())))
+    sizes = {path: _size(path) for group in groups for path in group}
+    groups = [sorted(group, key=lambda path: -math.prod(sizes[path])) for group in groups]
+    return Duplicates(sorted(groups, key=lambda group: (-len(group), group)), sizes, dict(sorted(skipped.items())))
 
 
 def _distinct_files(paths: Iterable[Path], skipped: dict[str, str]) -> list[Path]:
@@ -104,6 +108,14 @@ def _split(files: Sequence[Path], sketches: np.ndarray, similarity: float, least
         group_of.append(by_content[digest])
         groups[by_content[digest]].files.append(path)
     return [group.files for group in groups]
+
+
+def _size(path: Path) -> tuple[int, int]:
+    try:
+        with gate.settings(), path.open("rb") as file:
+            return open_image(file, path.name, least_size=None).size
+    except Exception:  # the loader salvages pictures that do not open
+        return ImageSource(path).load().size
 
 
 def _is_still(path: Path) -> bool:

@@ -1,6 +1,7 @@
 """Scoring work from other tools: their signatures, or their rankings."""
 
 import posixpath
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -118,5 +119,5 @@ def _as_signatures(array: np.ndarray) -> Signatures:
 
 def _spelt(name: str) -> str:
     """A name without an image's ending gets .jpg, as the landmark sets' lists have none."""
-    name = name.strip().strip('"').replace("\\", "/")
+    name = unicodedata.normalize("NFC", name).strip().strip('"').replace("\\", "/")
     return posixpath.normpath(name if name.lower().endswith(IMAGE_SUFFIXES) else f"{name}.jpg")

@@ -132,11 +132,13 @@ def summarise(
     outcomes: Iterable[Outcome], rules: ScoringRules, seen: np.ndarray | None, *, ties: bool, shared: bool = False
 ) -> Summary:
     """Queries without a positive are counted, and left out of every mean but `map_all_queries`, where they score 0.
+    Where no query has a negative either, every ranking is perfect, so none is scored.
 
     `ties` adds tie-aware AP. With `shared`, each process gives the outcomes of its own share of the queries.
     """
-    rows, curves, has_positives = [], [], []
+    rows, curves, has_positives, has_negatives = [], [], [], False
     for outcome in outcomes:
+        has_negatives |= 0 < outcome.num_positives < outcome.gallery_size
         has_positives.append(outcome.num_positives > 0)
         if has_positives[-1]:
             order = np.argsort(outcome.found.ranks)
@@ -147,6 +149,8 @@ def summarise(
                 rows[-1]["map_tie_aware"] = tie_aware_ap(*tie_groups, outcome.num_positives)
             curves.append(_precisions_at_recalls(ranks, outcome.num_positives))
 
+    if not any(from_all_ranks(has_negatives) if shared else [has_negatives]):
+        rows, curves, has_positives = [], [], [False] * len(has_positives)
     names, join = list(rows[0] if rows else ()), joined_arrays if shared else np.concatenate
     names = max(from_all_ranks(names), key=len) if shared else names
     columns = {name: join([np.array([row[name] for row in rows], float)]) for name in names}

@@ -131,5 +131,5 @@ def rank(queries: Signatures, gallery: Signatures, rule: Rule | None, device: to
 def with_map(evaluation: Evaluation) -> dict[str, float]:
     """The figures, with a `map` even where there is none, as callers will look for it."""
     if "map" not in (metrics := evaluation.summary.metrics):
-        warnings.warn("No query shares a label with a gallery image, so mAP is NaN.", LookalikeWarning, stacklevel=2)
+        warnings.warn("No query has both a positive and a negative, so mAP is NaN.", LookalikeWarning, stacklevel=2)
     return {"map": float("nan")} | metrics

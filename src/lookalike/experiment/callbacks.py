@@ -24,15 +24,24 @@ class History(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated_in = trainer.current_epoch if trainer.state.fn == "fit" else None
+        if (
+            self.epochs and trainer.state.fn != "fit" and MONITOR not in self.epochs[-1]
+        ):  # the last epoch's, made up for
+            self.epochs[-1][MONITOR] = float(trainer.callback_metrics[MONITOR])
+            self._show(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning keeps the last validation's figures through the epochs that have none.
         fresh = ("train/", MONITOR) if self._validated_in == trainer.current_epoch else ("train/",)
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith(fresh)}
         self.epochs.append({"epoch": trainer.current_epoch + 1, **metrics})
+        self._show(trainer)
+
+    def _show(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
-            shown = "".join(f"  {name} {metrics[name]:.4f}" for name in ("train/loss", MONITOR) if name in metrics)
-            note(f"epoch {trainer.current_epoch + 1}/{trainer.max_epochs}{shown}")
+            last = self.epochs[-1]
+            shown = "".join(f"  {name} {last[name]:.4f}" for name in ("train/loss", MONITOR) if name in last)
+            note(f"epoch {last['epoch']}/{trainer.max_epochs}{shown}")
 
     def state_dict(self) -> dict[str, Any]:
         return {"epochs": self.epochs, "untrained": self.untrained}
@@ -54,22 +63,25 @@ class KeepBest(Callback):
         self.evaluation = evaluation
         self.metrics: dict[str, float] = {}
         self.epoch: int | None = None
+        self.step: int | None = None  # of the last validation
         self.weights: dict[str, Tensor] = {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, SupervisedModel)
         training, metrics = trainer.state.fn == "fit", self.evaluation.figures
-        if trainer.sanity_checking or (trainer.global_step and not training):
+        if trainer.sanity_checking or trainer.global_step == self.step:
             return
+        self.step = trainer.global_step
         if pl_module.chosen_epochs is not None or metrics[MONITOR] >= self.metrics.get(MONITOR, 0):
             self.metrics, self.epoch = metrics, trainer.current_epoch + training
             self.weights = learnt_weights(pl_module)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"figures": self.metrics, "epoch": self.epoch, "weights": self.weights}
+        return {"figures": self.metrics, "epoch": self.epoch, "weights": self.weights, "step": self.step}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.metrics, self.epoch, self.weights = (state_dict[key] for key in ("figures", "epoch", "weights"))
+        self.step = state_dict.get("step")
 
 
 class Throughput(Callback):

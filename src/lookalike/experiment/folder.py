@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from lookalike.errors import LookalikeError
 from lookalike.experiment.reports.comparison import RunSummary
 from lookalike.experiment.reports.tables import flattened
-from lookalike.files import remove_partial_files, write_json
+from lookalike.files import remove_partial_files, write_json, write_text
 
 Config = Mapping[str, Any]
 
@@ -65,10 +65,13 @@ class RunFolder:
     def read_metrics(self) -> dict[str, Any]:
         return _read_json(self.metrics)
 
-    def check_reuse(self, config: Mapping[str, Any], inputs: str, update: Callable[[Config, Config], Config]) -> bool:
+    def check_reuse(
+        self, config: Mapping[str, Any], inputs: str, content: str, update: Callable[[Config, Config], Config]
+    ) -> bool:
         """Whether this very run has finished here. Refuses to let another one take over its results.
 
         `inputs` is a digest of what the config only points to: the images' roles, and any checkpoint.
+        `content` is one of the pictures and the weights themselves, which an earlier release's run lacks.
         `update` gives a stored config the keys that came after its release.
         """
         status = self.read_status()
@@ -89,9 +92,9 @@ class RunFolder:
                 f"{self.path} holds a run with {key}={before.get(key)}, not {now.get(key)}. Choose another output_dir"
                 + (", or go on from it with resume=true." if all(k.startswith("trainer.") for k in blocking) else ".")
             )
-        if status["inputs"] != inputs:
+        if (status["inputs"], status.get("content", content)) != (inputs, content):
             raise LookalikeError(
-                f"The images or the checkpoint have changed since the run in {self.path}. Choose another output_dir."
+                f"The images or the weights have changed since the run in {self.path}. Choose another output_dir."
             )
         return status["state"] == "finished" and not changed
 
@@ -100,11 +103,11 @@ class RunFolder:
         return self.last.exists() or self.metrics.exists()
 
     @contextmanager
-    def running(self, config: Mapping[str, Any], inputs: str | None) -> Iterator[None]:
+    def running(self, config: Mapping[str, Any], inputs: str | None, content: str | None) -> Iterator[None]:
         """Keeps status.json true. Lightning ends a terminated run with exit status 0, so that cannot tell."""
-        status = {"state": "running", "inputs": inputs}
+        status = {"state": "running", "inputs": inputs, "content": content}
         write_json(self.status, status)
-        self.config.write_text(yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True), "utf-8")
+        write_text(self.config, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
         try:
             yield
             status["state"] = "finished"

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from lookalike.cache.features import weights_digest
 from lookalike.checkpoint.file import DamagedCheckpoint, read_contents
 from lookalike.data.module import RetrievalDataModule
 from lookalike.data.sources.checking import checking_together
@@ -17,11 +18,12 @@ from lookalike.experiment.trainer import join_cluster, make_trainer, quieten_lig
 from lookalike.experiment.worker import run_in_new_processes
 from lookalike.files import file_digest
 from lookalike.methods.base import RetrievalModel
+from lookalike.nn.backbones.base import Backbone
 from lookalike.processes import from_all_ranks
 from lookalike.terminal import note, say
 
 
-def run_job(config: Mapping[str, Any], typed: Sequence[str]) -> dict[str, Any]:
+def run_job(config: Mapping[str, Any], typed: Sequence[str], needs_validation: bool = False) -> dict[str, Any]:
     """Returns the run's metrics; on a cluster, only in its first process. `typed` are the keys that the user set."""
     quieten_lightning()
     cluster = join_cluster(config["trainer"])
@@ -39,14 +41,19 @@ def run_job(config: Mapping[str, Any], typed: Sequence[str]) -> dict[str, Any]:
             config, notes = without_others_keys(config)
             _check_own_keys(config)
             model, data = build_model(config), _read_data(config)
+            if needs_validation and not data.dataset.validation:
+                raise LookalikeError(
+                    "This sweep maximises val/map, and the data has no validation images. Raise data.val_fraction."
+                )
             notes += notes_on_unused(config, typed, model, data)
         config, inputs = _with_epochs(config, model, data), data.dataset.split_digest + _checkpoint_digest(config)
-        if folder.check_reuse(config, inputs, brought_up_to_date):
+        content = data.dataset.content_digest + _weights_digest(model)
+        if folder.check_reuse(config, inputs, content, brought_up_to_date):
             note(f"{folder.path} has finished already, with these settings.")
             if cluster:
                 cluster.broadcast(None)
             return folder.read_metrics()
-        with folder.running(config, inputs):
+        with folder.running(config, inputs, content):
             say("\n".join(data.dataset.overview))
             for text in notes:
                 note(text)
@@ -72,6 +79,10 @@ def _with_epochs(config: Mapping[str, Any], model: RetrievalModel, data: Retriev
     return {**config, "trainer": config["trainer"] | {"max_epochs": model.suited_epochs(len(data.dataset.train))}}
 
 
+def _weights_digest(model: RetrievalModel) -> str:
+    return weights_digest(model.backbone) if isinstance(model.backbone, Backbone) else ""
+
+
 def _checkpoint_digest(config: Mapping[str, Any]) -> str:
     return file_digest(Path(str(config["checkpoint"])).expanduser())[:16] if "checkpoint" in config else ""
 
@@ -82,6 +93,7 @@ def _read_data(config: Mapping[str, Any]) -> RetrievalDataModule:
         digest = data.dataset.split_digest
     if len(set(from_all_ranks(digest))) > 1:
         raise LookalikeError("The nodes find different images in data.path. Give each a whole copy of the same data.")
+    data.dataset.content_digest  # noqa: B018 (all processes take part in it)
     return data
 
 
@@ -93,7 +105,7 @@ def _marking_failure(config: Mapping[str, Any], folder: RunFolder) -> Iterator[N
         # A sweep's table should show the gap, but results that are there must not be marked as failed.
         if folder.holds_results or (folder.config.exists() and not folder.status.exists()):
             raise
-        with folder.running(config, inputs=None):
+        with folder.running(config, None, None):
             raise
 
 

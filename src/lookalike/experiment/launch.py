@@ -128,9 +128,10 @@ def _job(composed: DictConfig, typed: Sequence[str]) -> float:
     name = job_name(hydra_config.overrides.task, swept_keys([*ready_made, *typed]))
     if config["logger"].get("group", "") is None:
         config["logger"]["group"] = folder.resolve().name
+    maximises = "direction" in hydra_config.sweeper
     note(f"Job {hydra_config.job.num + 1}: {name}")
     try:
-        return float(run_job(config | {"output_dir": str(folder / name)}, keys).get("val_map", 0))
+        return float(run_job(config | {"output_dir": str(folder / name)}, keys, maximises).get("val_map", 0))
     except Exception as error:
         if _cluster_rank() is not None:  # the other processes would wait for this one for ever
             raise SystemExit(f"error: {explain(error) or traceback.format_exc()}") from error

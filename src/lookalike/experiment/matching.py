@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from lookalike.errors import LookalikeError, require_count
+from lookalike.files import replacing
 from lookalike.images.decode import ImageSource
 from lookalike.images.preprocess import stacked
 from lookalike.nn.backbones import DEFAULT_BACKBONE, create_backbone
@@ -44,7 +45,8 @@ def draw_matches(path: Path, first: Image.Image, second: Image.Image, matches: M
             axes.plot([x, other_x], [y, other_y + top], marker="o", markersize=4, linewidth=1.2)
         axes.set_title(f"{kind}: {len(rows)} closest", parse_math=False)
         axes.set_axis_off()
-    figure.savefig(path)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower())
 
 
 def match(first: Path, second: Path, output: Path, count: int, backbone: str | None, weights: str) -> None:

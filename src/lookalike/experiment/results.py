@@ -36,7 +36,9 @@ PARTIAL = "Scored on a partial copy of the benchmark: not comparable with publis
 
 _PACKAGES = ("lookalike", "torch", "torchvision", "pytorch-lightning", "timm", "transformers", "numpy", "pillow")
 
-_NOTHING_SCORED = "No test query has another image of its class to find, so there is no test figure."
+_NOTHING_SCORED = (
+    "No test query has both an image of its class and one of another class to rank, so there is no test figure."
+)
 
 
 def data_provenance(dataset: RetrievalSet) -> dict[str, Any]:

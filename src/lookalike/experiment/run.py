@@ -15,6 +15,7 @@ from pytorch_lightning.loggers.logger import DummyLogger
 from lookalike.checkpoint.file import borrow_backbone
 from lookalike.data.datasets.benchmark import Benchmark
 from lookalike.data.module import RetrievalDataModule
+from lookalike.data.records import id_array
 from lookalike.errors import LookalikeError
 from lookalike.evaluation.callback import MONITOR, RetrievalEvaluation
 from lookalike.experiment.build import build, factory
@@ -25,6 +26,7 @@ from lookalike.experiment.results import Results, provenance
 from lookalike.experiment.trainer import make_trainer
 from lookalike.methods.base import RetrievalModel
 from lookalike.methods.finishing import adopt
+from lookalike.methods.fitting import FITTED_ON_TEST, TRAINED_ON_TEST
 from lookalike.methods.held_out import choose_epochs
 from lookalike.methods.supervised import SupervisedModel
 from lookalike.parts import call
@@ -76,6 +78,8 @@ class _Run:
                     choose_epochs(model, self.data, partial(make_trainer, self.config["trainer"]))
                 self.history.untrained = self._validate(model)
             self.trainer.fit(model, datamodule=self.data, ckpt_path=self.resume_from, weights_only=True)
+            if self.best.step != self.trainer.global_step:  # the last steps compete too
+                self._validate(model)
             adopt(model, self.best.weights)
             self._save_and_score(model, self.best.metrics)
             if self.trainer.is_global_zero and self.folder.last.exists() and not model.tunes:
@@ -86,13 +90,21 @@ class _Run:
         self._score(model, validation if validation and not self.reranker else self._validate(model))
 
     def evaluate(self, model: RetrievalModel) -> None:
+        pictures = {role: digests.numpy() for role, digests in model.pictures.items()}
+        if self.dataset.test_is_drawn and len(known := self.dataset.tested_among(pictures.get("learnt", id_array()))):
+            self.data.dataset = self.dataset = self.dataset.without_testing(known)
         if self.dataset.test is None:
             raise LookalikeError("This data has no queries to score. Give labelled photos, or query and gallery rows.")
         trained, model.provenance = model.provenance, {}
         with self._session(model, [], resuming=False):
             same_benchmark = isinstance(self.data, Benchmark) and trained.get("data") == self.dataset.name
             same_images = same_benchmark or trained.get("split_digest") == self.dataset.split_digest
-            model.provenance |= {"training": trained, "marks": trained["marks"] if same_images else []}
+            caveats = {"learnt": TRAINED_ON_TEST, "fitted": FITTED_ON_TEST}
+            met = [
+                text for role, text in caveats.items() if len(self.dataset.tested_among(pictures.get(role, id_array())))
+            ]
+            by_name = trained["marks"] if same_images else []  # for a checkpoint that does not know its pictures
+            model.provenance |= {"training": trained, "marks": met[:1] or by_name}
             # On other data, the validation images may have been this model's training images.
             same_validation = trained.get("validation_digest") == self.dataset.validation_digest
             self._score(model, self._validate(model) if same_validation else {})
@@ -104,7 +116,12 @@ class _Run:
         model.provenance |= provenance(self.config, self.dataset, model, trainer)
         logger: Logger = DummyLogger()
         if trainer.is_global_zero:
-            logger = call(factory(self.config, "logger"), save_dir=str(self.folder.path), resuming=resuming)
+            logger = call(
+                factory(self.config, "logger"),
+                save_dir=str(self.folder.path),
+                resuming=resuming,
+                is_public=self.data.is_public,
+            )
             logger.log_hyperparams(flat_config(self.config))
         trainer.logger, succeeded = logger, False
         try:

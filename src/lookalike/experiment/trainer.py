@@ -2,10 +2,12 @@
 
 import inspect
 import logging
+import os
 import re
 import warnings
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,8 +22,11 @@ from lightning_fabric.strategies import DDPStrategy
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, LightningModule, Trainer, strategies
 from pytorch_lightning.callbacks import Checkpoint, RichProgressBar
+from pytorch_lightning.plugins import TorchCheckpointIO
 
+from lookalike.checkpoint.file import write_contents
 from lookalike.errors import LookalikeError, first_line, require_choice, require_number, require_switch, suggestion
+from lookalike.files import replacing
 from lookalike.nn.backbones.base import Backbone
 from lookalike.terminal import notes
 
@@ -51,6 +56,15 @@ class CompileBackbone(Callback):
                 part.compile()
 
     on_validation_start = on_test_start = on_fit_start
+
+
+class WholeCheckpoints(TorchCheckpointIO):
+    """Lightning's own are written in the temporary folder, and copied over the last one if that is on another disk."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(Path(path)) as file:
+            write_contents(file, checkpoint)
 
 
 def quieten_lightning() -> None:
@@ -93,7 +107,7 @@ def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()
     arguments |= {
         "enable_progress_bar": shows_progress,
         "logger": False,
-        "plugins": outside_launcher() or LightningEnvironment(),
+        "plugins": [outside_launcher() or LightningEnvironment(), WholeCheckpoints()],
     }
     arguments["enable_checkpointing"] = any(isinstance(callback, Checkpoint) for callback in callbacks)
     try:
@@ -111,12 +125,18 @@ def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()
 
 
 def outside_launcher() -> ClusterEnvironment | None:
-    """torchrun or SLURM, if one of them starts the processes. A single SLURM task starts its own."""
+    """torchrun or SLURM, if one of them starts the processes. A single SLURM task starts its own.
+
+    So does a batch script without `srun`, which runs once, however many tasks it has asked for.
+    """
     if TorchElasticEnvironment.detect():
         return TorchElasticEnvironment()
-    if SLURMEnvironment.detect() and SLURMEnvironment().world_size() > 1:
-        return SLURMEnvironment(auto_requeue=False)  # a requeued run resumes from its folder by itself
-    return None
+    is_task = "SLURM_STEP_ID" in os.environ or not {"SLURM_JOB_NAME", "SLURM_SUBMIT_DIR"} & os.environ.keys()
+    if not (SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1 and is_task):
+        return None
+    if "SLURM_NTASKS_PER_NODE" not in os.environ:
+        raise LookalikeError("SLURM has started several tasks. Give it --ntasks-per-node, in place of --ntasks.")
+    return SLURMEnvironment(auto_requeue=False)  # a requeued run resumes from its folder by itself
 
 
 def join_cluster(settings: Mapping[str, Any]) -> Fabric | None:

@@ -12,6 +12,7 @@ from lookalike.experiment.folder import RunFolder
 from lookalike.experiment.loggers import final_metrics
 from lookalike.experiment.reports.examples import Tile
 from lookalike.experiment.reports.run_report import RunReport
+from lookalike.files import write_text
 from lookalike.terminal import note
 
 
@@ -26,15 +27,17 @@ class WandbRunLogger(WandbLogger):
         entity: str | None,
         group: str | None,
         offline: bool,
-        log_images: bool,
+        log_images: bool | None,
         log_model: bool,
+        is_public: bool = False,
     ) -> None:
+        log_images = is_public if log_images is None else log_images
         for key, value in {"offline": offline, "log_images": log_images, "log_model": log_model}.items():
             require_switch(f"logger.{key}", value)
         self.folder, self.log_images, self.uploads_model = RunFolder(Path(save_dir)), log_images, log_model
         id_file = self.folder.path / "wandb_id.txt"
         if not (resuming and id_file.exists()):
-            id_file.write_text(os.environ.get("WANDB_RUN_ID") or secrets.token_hex(5))  # a sweep agent sets it
+            write_text(id_file, os.environ.get("WANDB_RUN_ID") or secrets.token_hex(5))  # a sweep agent sets it
         mode = os.environ.get("WANDB_MODE") or "online"
         try:
             if mode == "online" and (offline or not wandb.login(prompt=False, verify=False)):

@@ -12,7 +12,7 @@ from lookalike.errors import first_line
 from lookalike.export.metadata import METADATA_KEY, EncoderMetadata
 from lookalike.search import Signatures
 from lookalike.search.signatures import from_outputs
-from lookalike.threads import available_cores
+from lookalike.threads import compute_threads
 
 # It would report to Microsoft, from a thread that a forked child then waits for. This is read on import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -36,7 +36,7 @@ class Graph:
 
     def __init__(self, file: Path | bytes) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = available_cores()
+        options.intra_op_num_threads = compute_threads()
         options.log_severity_level = 4  # errors are raised anyway
         options.add_session_config_entry("session.force_spinning_stop", "1")  # ranking needs the cores next
         # ONNX Runtime takes no path that is not UTF-8.

@@ -14,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 from lookalike.errors import LookalikeError, first_line
 from lookalike.files import as_path
 from lookalike.images import viewing
-from lookalike.images.formats import MAX_PIXELS, MissingDecoder, gate, open_image
+from lookalike.images.formats import MAX_PIXELS, MissingDecoder, TooManyPixels, gate, open_image, require_few_enough
 from lookalike.images.salvage import salvage
 
 MAX_FILE_BYTES = 2_000_000_000
@@ -82,7 +82,9 @@ class ImageSource:
 
     def _read(self, file: IO[bytes], least_size: int | None) -> Image.Image:
         try:
-            return self._decode(open_image(file, self.name, None if self.box else least_size), least_size)
+            return self._decode(
+                open_image(file, self.name, None if self.box else least_size, self.most_pixels), least_size
+            )
         except _NO_DAMAGE:
             raise
         except Exception as error:
@@ -101,8 +103,7 @@ class ImageSource:
         with gate.room_for(image.width * image.height):
             if least_size and self.box is None:
                 image.draft(None, (least_size, least_size))  # JPEG decodes up to 8 times smaller
-            if image.width * image.height > self.most_pixels:
-                raise UnreadableImage(self, f"it has more than the limit of {self.most_pixels // 10**6} megapixels")
+            require_few_enough(image.width * image.height, self.most_pixels)
             return self._view(image, least_size)
 
     def _view(self, image: Image.Image, least_size: int | None) -> Image.Image:
@@ -145,7 +146,8 @@ def why_unreadable(error: Exception) -> str:
     if isinstance(error, MissingDecoder):
         return str(error)
     if isinstance(error, Image.DecompressionBombError):
-        return f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
+        limit = error.args[0] if isinstance(error, TooManyPixels) else MAX_PIXELS
+        return f"it has more than the limit of {limit // 10**6} megapixels"
     if isinstance(error, UnidentifiedImageError):
         return "it is not an image in a known format"
     if isinstance(error, OSError) and error.strerror:

@@ -1,5 +1,6 @@
 """Opening a picture's file with the right decoder. Only what lies in the file decides, except that it is RAW."""
 
+import math
 import re
 import threading
 import warnings
@@ -10,6 +11,8 @@ from types import ModuleType
 from typing import IO, Any, cast
 
 from PIL import ExifTags, Image, TiffImagePlugin, TiffTags
+
+from lookalike.images import jxl
 
 MAX_PIXELS = 500_000_000
 RAW_SUFFIXES = (
@@ -22,7 +25,7 @@ IMAGE_SUFFIXES = (
 )
 PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 
-_JXL_STARTS = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
+
 _RAW_STARTS = (b"II*\0\x10\0\0\0CR", b"\0\0\0\x18ftypcrx ", b"FUJIFILM", b"IIRO", b"IIRS", b"MMOR", b"IIU\0", b"\0MRM")
 _PIXELS_IN_FLIGHT = 250_000_000
 _NO_PILLOW_WARNINGS = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
@@ -30,6 +33,15 @@ _NO_PILLOW_WARNINGS = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
 
 class MissingDecoder(Exception):
     """The text is the reason why the file cannot be read."""
+
+
+class TooManyPixels(Image.DecompressionBombError):
+    """Its argument is the limit."""
+
+
+def require_few_enough(pixels: int, most_pixels: int) -> None:
+    if pixels > most_pixels:
+        raise TooManyPixels(most_pixels)
 
 
 class _Gate:
@@ -77,16 +89,16 @@ class _Gate:
 gate = _Gate()
 
 
-def open_image(file: IO[bytes], name: str, least_size: int | None) -> Image.Image:
+def open_image(file: IO[bytes], name: str, least_size: int | None, most_pixels: int = MAX_PIXELS) -> Image.Image:
     """Most formats are not decoded yet. `least_size` lets a RAW file be developed at half its size."""
     start = file.read(64)
     file.seek(0)
     if name.lower().endswith(RAW_SUFFIXES) or start.startswith(_RAW_STARTS):
         with suppress(_rawpy().LibRawFileUnsupportedError):
-            return _develop(file, least_size)
+            return _develop(file, least_size, most_pixels)
         file.seek(0)  # another format under that ending
-    if start.startswith(_JXL_STARTS):
-        return _open_jxl(file)
+    if start.startswith((jxl.CODESTREAM, jxl.CONTAINER)):
+        return _open_jxl(file, most_pixels)
     if start[4:8] == b"ftyp" and (b"hei" in start or b"mif1" in start) and b"avif" not in start:
         # Not registered as a plugin, which would change Pillow for the whole process.
         return cast(Image.Image, _needed("pillow_heif", "pillow-heif", "a HEIC file").HeifImageFile(file))
@@ -96,14 +108,18 @@ def open_image(file: IO[bytes], name: str, least_size: int | None) -> Image.Imag
         if ExifTags.Base.DNGVersion in tags or (
             tags.get(ExifTags.Base.NewSubfileType) == 1 and ExifTags.Base.SubIFDs in tags
         ):  # what Pillow sees is only the thumbnail
-            return _develop(file, least_size)
+            return _develop(file, least_size, most_pixels)
         _forget_tiff_metadata(image)
     return image
 
 
-def _open_jxl(file: IO[bytes]) -> Image.Image:
+def _open_jxl(file: IO[bytes], most_pixels: int) -> Image.Image:
+    plugin = _needed("pillow_jxl.JpegXLImagePlugin", "'lookalike[jxl]'", "a JPEG XL file")
+    require_few_enough(pixels := math.prod(jxl.jxl_size(file)), most_pixels)
+    file.seek(0)
     try:
-        image = _needed("pillow_jxl.JpegXLImagePlugin", "'lookalike[jxl]'", "a JPEG XL file").JXLImageFile(file)
+        with gate.room_for(pixels):
+            image = plugin.JXLImageFile(file)
     except RuntimeError as error:  # its text advises rebuilding the library
         raise OSError("the JPEG XL decoder gave up") from error
     if not image.jpeg:  # the decoder has turned it by its own header, which overrules EXIF
@@ -111,11 +127,12 @@ def _open_jxl(file: IO[bytes]) -> Image.Image:
     return cast(Image.Image, image)
 
 
-def _develop(file: IO[bytes], least_size: int | None) -> Image.Image:
+def _develop(file: IO[bytes], least_size: int | None, most_pixels: int) -> Image.Image:
     file.seek(0)
     with _rawpy().imread(file) as raw:
         width, height = raw.sizes.width, raw.sizes.height
         half = least_size is not None and min(width, height) >= 2 * least_size
+        require_few_enough(width * height // (4 if half else 1), most_pixels)
         with gate.room_for(3 * width * height):  # LibRaw holds three times the bytes that Pillow would
             return Image.fromarray(raw.postprocess(use_camera_wb=True, half_size=half).squeeze())
 

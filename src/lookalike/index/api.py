@@ -140,7 +140,8 @@ class PhotoIndex:
         for file, array in arrays.items():
             with replacing(file) as stream:
                 np.save(stream, array[ids])
-        names.write_bytes(b"".join(name + b"\n" for name in listed))
+        with replacing(names) as stream:
+            stream.writelines(name + b"\n" for name in listed)
         return [*arrays, names]
 
     def _open(self, earlier: Snapshot) -> None:

@@ -1,5 +1,6 @@
 """Values of columns, as users give them to `where` and to `add`."""
 
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Real
 
@@ -58,7 +59,8 @@ def make_filter(where: Where | None, columns: Sequence[str]) -> Filter:
         texts = as_texts(f"The filter on {column}", values)
         if "" in texts:
             raise LookalikeError(f"The filter on {column} has an empty value. Give one, or leave the filter out.")
-        conditions.append((column, tuple(sorted(set(texts)))))
+        spellings = (unicodedata.normalize(form, text) for text in texts for form in ("NFC", "NFD"))
+        conditions.append((column, tuple(sorted({*texts, *spellings}))))
     if sum(len(values) for _, values in conditions) > MOST_VALUES:
         raise LookalikeError(f"A filter takes up to {MOST_VALUES:,} values. Search with a part of them at a time.")
     return tuple(sorted(conditions))

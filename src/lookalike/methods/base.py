@@ -24,13 +24,13 @@ from lookalike.checkpoint.schema import describe, is_all_ours
 from lookalike.data.batches import Batch
 from lookalike.data.loading import Inputs
 from lookalike.data.module import RetrievalDataModule
-from lookalike.data.own_batches import unpack
+from lookalike.data.own_batches import pixel_range, unpack
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import run_seed
 from lookalike.errors import LookalikeError, require_choice, require_switches
 from lookalike.methods.features import FeatureSource, Journal, open_cache, plan_room
 from lookalike.methods.fitting import DataImages, FittingImages
-from lookalike.methods.own_loader import LoaderImages
+from lookalike.methods.own_loader import LoaderImages, own_range
 from lookalike.methods.training import Training
 from lookalike.nn.backbones import create_backbone
 from lookalike.nn.backbones.base import Backbone, OwnNetwork
@@ -81,6 +81,7 @@ class RetrievalModel(LightningModule):
         self.is_fitted = False
         self.provenance: dict[str, Any] = {"method": type(self).__name__}
         self.stored_tensors: dict[str, Tensor] = {}  # a checkpoint's besides its encoder, such as a loss's proxies
+        self.pictures: dict[str, Tensor] = {}  # as `FittingImages.pictures`
         self.journal = Journal()
         self.stage_state = StageState()
         # The head starts as if it were made here: DDP reseeds torch before `setup`, and one process does not.
@@ -134,7 +135,9 @@ class RetrievalModel(LightningModule):
                 f"This {type(self).__name__} has no encoder yet, as that depends on the data. "
                 "Call trainer.fit first, or load_from_checkpoint."
             )
-        return self.encoder.embeddings(FeatureSource(self.encoder.extractor, None, self.journal).of_images(images))
+        of_range = pixel_range(images, self.provenance.get("pixel_range"))
+        source = FeatureSource(self.encoder.extractor, journal=self.journal, pixel_range=of_range)
+        return self.encoder.embeddings(source.of_images(images))
 
     def setup(self, stage: str) -> None:
         self.backbone_dtype(self.trainer)  # refuses a wrong precision before any work
@@ -151,6 +154,11 @@ class RetrievalModel(LightningModule):
         if not self.is_fitted and (images := self.stage_state.images):
             self.fit_on(images.through(source.settled() if source.memory is None else source))
             self.provenance |= images.provenance()
+        if images := self.stage_state.images:  # a model that trains on knows its earlier pictures too
+            self.pictures |= {
+                role: torch.cat([self.pictures.get(role, digests[:0]), digests]).unique()
+                for role, digests in images.pictures().items()
+            }
 
     on_validation_start = on_test_start = on_predict_start = on_fit_start
 
@@ -212,7 +220,9 @@ class RetrievalModel(LightningModule):
                 cache = open_cache(extractor, trainer.strategy.root_device, len(data.dataset.records), training)
             if data and cache:
                 self.journal.tell_room(*plan_room(cache, data.dataset.records))
-            source = FeatureSource(extractor, cache, self.journal)
+            source = FeatureSource(extractor, cache, self.journal, pixel_range=None if data else own_range(trainer))
+            if training and source.pixel_range:
+                self.provenance["pixel_range"] = source.pixel_range
             self.stage_state.source = source if training else source.settled()
         return self.stage_state.source
 
@@ -289,7 +299,7 @@ class RetrievalModel(LightningModule):
         keys = {key.name for key in fields(cls) if key.metadata.get("key", True)}
         rule = arguments.pop("scoring", None), arguments.pop("threshold", None)
         model = cls(**{key: value for key, value in stored.items() if key in keys} | arguments)
-        model._restore(header, content["state_dict"], str(path))
+        model._restore(header, content, str(path))
         model.encoder.head.rescore(*rule)
         return model.to(map_location or "cpu").eval()
 
@@ -313,20 +323,24 @@ class RetrievalModel(LightningModule):
         if state.images and state.exported is None and encoder.extractor.backbone.frozen:
             state.exported = encoder.extractor.backbone.export_weights()
         stored = contents(encoder, self.provenance, state.exported)
-        checkpoint |= stored | {"state_dict": stored["state_dict"] | _besides_encoder(checkpoint["state_dict"])}
+        checkpoint |= stored | {
+            "pictures": self.pictures,
+            "state_dict": stored["state_dict"] | _besides_encoder(checkpoint["state_dict"]),
+        }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if self.trainer.ckpt_path:
             fetch_backbone(checkpoint, Path(self.trainer.ckpt_path))
-        self._restore(read_header(checkpoint, "The checkpoint"), checkpoint["state_dict"], "The checkpoint")
+        self._restore(read_header(checkpoint, "The checkpoint"), checkpoint, "The checkpoint")
         if images := self.stage_state.images:
             self.prepare_training(images)
         self.stage_state.source = None
         state = self.state_dict()  # for Lightning to load. A checkpoint opens with any loss, or with none.
         checkpoint["state_dict"] = state | {key: value for key, value in self.stored_tensors.items() if key in state}
 
-    def _restore(self, header: dict[str, Any], tensors: dict[str, Tensor], name: str) -> None:
+    def _restore(self, header: dict[str, Any], content: dict[str, Any], name: str) -> None:
         """Parts that are here already take the weights, so they need not be registered."""
+        tensors, self.pictures = content["state_dict"], content.get("pictures", {})
         same = self.is_built and json.loads(json.dumps(describe(self.encoder))) == header["encoder"]
         network = self.backbone.network if isinstance(self.backbone, OwnNetwork) else self.backbone
         given = self.encoder if same else None if isinstance(network, Backbone) else network

@@ -70,12 +70,14 @@ class FeatureSource:
     Attributes:
         cache: holds only for as long as the weights behind it stay as they are.
         memory: features by image id, for a backbone that has stopped learning, so that its last stages run once.
+        pixel_range: of the floats of a user's own loader. None is guessed from each batch.
     """
 
     extractor: Extractor
     cache: FeatureCache | TrunkCache | None = None
     journal: Journal = field(default_factory=Journal)
     memory: dict[int, Tensor] | None = None
+    pixel_range: str | None = None
 
     @property
     def inputs(self) -> Inputs:
@@ -101,7 +103,7 @@ class FeatureSource:
         return features
 
     def of_images(self, images: Tensor) -> Tensor:
-        pixels, notes = as_pixels(images, self.extractor.backbone.preprocessing)
+        pixels, notes = as_pixels(images, self.extractor.backbone.preprocessing, self.pixel_range)
         for text in notes:
             self.journal.note(text)
         self.journal.images_encoded += len(pixels)

@@ -90,6 +90,7 @@ def resume(model: SupervisedModel, checkpoint: dict[str, Any]) -> None:
     if _identity(stored.encoder) != _identity(model.encoder):
         raise LookalikeError("The checkpoint is of another model, backbone or data. Resume with its own settings.")
     model.is_fitted, model.provenance, model.stage_state.finished = True, stored.provenance, stored
+    model.pictures = stored.pictures
     model.chosen_epochs = stored.provenance.get("chosen_epochs")
     training.share = stored.provenance.get("blend", 1.0) if model.tunes else None
     own, resumed = model.state_dict(), checkpoint.get("training", {})
@@ -110,7 +111,7 @@ def copy_of(model: SupervisedModel, *shared: object) -> SupervisedModel:
     backbone = model.encoder.extractor.backbone
     frozen = [weight for weight in backbone.parameters() if not weight.requires_grad]
     whole = [backbone, backbone.network] if backbone.frozen and not adapted_layers(backbone) else []
-    kept = (*frozen, *whole, model.journal, model.stored_tensors, *shared)
+    kept = (*frozen, *whole, model.journal, model.stored_tensors, model.pictures, *shared)
     return copy.deepcopy(model, {id(part): part for part in kept})
 
 

@@ -95,6 +95,10 @@ class FittingImages:
         """What is known of the images that a model has seen."""
         return {}
 
+    def pictures(self) -> dict[str, Tensor]:
+        """The digests of those whose labels a model has `learnt` from, and of those that it is `fitted` on."""
+        return {}
+
     def trial(self) -> "Trial | None":
         """None where nothing can be held out."""
         raise NotImplementedError
@@ -195,6 +199,14 @@ class DataImages(FittingImages):
         records, labels = dataset.records, dataset.records.classes_among(self._training)
         names = [records.class_names[label] for label in labels]
         self.classes = Classes(names, labels, records.labels.ndim == 2, len(self._training), dataset.parents)
+
+    def pictures(self) -> dict[str, Tensor]:
+        dataset = self.dataset
+        learnt = np.union1d(self._training, dataset.val) if self.learns else id_array()
+        return {
+            "learnt": torch.tensor(dataset.records.digests[learnt]),
+            "fitted": torch.tensor(dataset.records.digests[self.ids]),
+        }
 
     def trial(self) -> Trial | None:
         dataset, rest = self.dataset, (self._loading, True, self.device, self._split_seed)

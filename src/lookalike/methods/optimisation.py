@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR, MultiStepLR, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
 from lookalike.errors import LookalikeError, require_number
 from lookalike.nn.adapters import adapted_layers
@@ -31,7 +31,7 @@ def cosine_schedule(optimizer: Optimizer, total_steps: int, warmup: float = 0.05
     require_number("scheduler.warmup", warmup, most=1)
 
     def share(step: int) -> float:
-        progress = min(step / max(total_steps, 1), 1)
+        progress = min((step or 0.5 * bool(warmup)) / max(total_steps, 1), 1)  # a first step at rate 0 would be lost
         return (min(progress / warmup, 1) if warmup else 1) * (1 + math.cos(math.pi * progress)) / 2
 
     return LambdaLR(optimizer, share)
@@ -39,12 +39,13 @@ def cosine_schedule(optimizer: Optimizer, total_steps: int, warmup: float = 0.05
 
 def step_schedule(
     optimizer: Optimizer, total_steps: int, milestones: Sequence[float] = (0.5, 0.75), gamma: float = 0.1
-) -> MultiStepLR:
+) -> LambdaLR:
     """The rate is multiplied by `gamma` after each of these shares of all steps."""
     require_number("scheduler.gamma", gamma)
     for milestone in milestones:
         require_number("scheduler.milestones", milestone, most=1)
-    return MultiStepLR(optimizer, [round(milestone * total_steps) for milestone in milestones], gamma)
+    steps = [max(round(milestone * total_steps), 1) for milestone in milestones]
+    return LambdaLR(optimizer, lambda step: gamma ** sum(step >= milestone for milestone in steps))
 
 
 def schedule_config(scheduler: Callable[..., Any], optimizer: Optimizer, count_steps: Callable[[], float]) -> Any:
@@ -56,7 +57,22 @@ def schedule_config(scheduler: Callable[..., Any], optimizer: Optimizer, count_s
         raise LookalikeError(
             f"{name_of(scheduler)} needs to know when training ends. Give the Trainer max_steps, or use no scheduler."
         )
-    return {"scheduler": call(scheduler, optimizer, total_steps=int(steps)), "interval": "step"}
+    schedule = call(scheduler, optimizer, total_steps=int(steps))
+    if not isinstance(schedule, LambdaLR):
+        schedule.planned_steps = int(steps)  # a checkpoint overwrites it, with the rest of the schedule's state
+    return {"scheduler": schedule, "interval": "step"}
+
+
+def follow_new_length(schedule: Any, steps: float) -> str | None:
+    """A resumed training may be longer than the stored one. Returns a note where the schedule cannot follow."""
+    if isinstance(schedule, LambdaLR):
+        for group, rate, share in zip(
+            schedule.optimizer.param_groups, schedule.base_lrs, schedule.lr_lambdas, strict=True
+        ):
+            group["lr"] = rate * share(schedule.last_epoch)
+    elif getattr(schedule, "planned_steps", steps) != steps:
+        return f"The schedule {name_of(schedule)} stays as planned for {schedule.planned_steps} steps, not {steps}."
+    return None
 
 
 def backbone_groups(backbone: Backbone, rate: float | None, layer_decay: float) -> list[Group]:
@@ -113,6 +129,8 @@ def regroup(checkpoint: dict[str, Any], whole: Sequence[Sequence[Tensor]], group
     kept = {number for group in stored["param_groups"] for number in group["params"]}
     stored["state"] = {number: state for number, state in stored["state"].items() if number in kept}
     for schedule in checkpoint["lr_schedulers"]:
+        if "milestones" in schedule:  # `step_schedule` was torch's MultiStepLR
+            schedule["lr_lambdas"] = [None] * len(before)
         for key, value in schedule.items():
             if isinstance(value, list) and len(value) == len(before):
                 schedule[key] = [value[origin] for origin in origins]

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.utilities import CombinedLoader
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from lookalike.data.loading import Inputs
-from lookalike.data.own_batches import OwnBatch, unpack
+from lookalike.data.own_batches import OwnBatch, range_of_loader, unpack
 from lookalike.data.records import id_array
 from lookalike.data.sampling import run_seed
 from lookalike.data.splits import FEWEST_TO_HOLD_OUT, FOLDS
@@ -30,9 +32,7 @@ class LoaderImages(FittingImages):
             raise LookalikeError(
                 "Fitting reads the training images more than once. Give a DataLoader, not an iterator."
             )
-        self._loader: Any = () if loader is None else copy.copy(loader)
-        if isinstance(loader, DataLoader):  # its persistent workers are serving Lightning's pass
-            vars(self._loader)["persistent_workers"] = False
+        self._loader: Any = () if loader is None else beside_lightning(loader)
         self.device, self._held_out = device, held_out
         self.shared_out = isinstance(getattr(loader, "sampler", None), DistributedSampler)
 
@@ -113,5 +113,21 @@ class _EvenBatches:
                 yield [part[:count] for part in batch if part is not None]
 
 
+def beside_lightning(loader: Any) -> Any:
+    """A copy for a pass of our own: the loader's persistent workers and its batch sampler are serving Lightning's."""
+    if isinstance(loader := copy.copy(loader), DataLoader):
+        vars(loader).update(persistent_workers=False, batch_sampler=copy.copy(loader.batch_sampler))
+    return loader
+
+
 def _labels_of(batch: OwnBatch) -> Tensor:
     return torch.full((len(batch.images),), -1) if batch.labels is None else batch.labels
+
+
+def own_range(trainer: Trainer) -> str | None:
+    """That of the floats which the Trainer's loaders give now. The first of them speaks for all."""
+    stages = {"fit": "train_dataloader", "validate": "val_dataloaders", "test": "test_dataloaders"}
+    loaders = getattr(trainer, stages.get(trainer.state.fn or "", "predict_dataloaders"))
+    first = next(iter(CombinedLoader(loaders, "sequential").flattened), None)
+    with torch.random.fork_rng(devices=[]):
+        return range_of_loader(beside_lightning(first)) if isinstance(first, DataLoader) else None

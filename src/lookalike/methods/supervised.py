@@ -22,6 +22,7 @@ from lookalike.methods.optimisation import (
     Group,
     backbone_groups,
     cosine_schedule,
+    follow_new_length,
     is_adam,
     schedule_config,
     split_by_decay,
@@ -33,6 +34,7 @@ from lookalike.nn.backbones.base import Backbone
 from lookalike.nn.encoder import Encoder, require_output
 from lookalike.nn.losses.criterion import Criterion
 from lookalike.parts import Unused, call, completed, name_of, python_only
+from lookalike.processes import whole_batch
 
 SAMPLES_PER_CLASS = 4
 
@@ -230,6 +232,9 @@ class SupervisedModel(RetrievalModel):
         self.provenance |= {"blend": training.share, "chosen_epochs": self.chosen_epochs}
 
     def on_train_start(self) -> None:
+        for config in self.trainer.lr_scheduler_configs if self.global_step else ():
+            if problem := follow_new_length(config.scheduler, self.trainer.estimated_stepping_batches):
+                self.journal.note(problem, urgent=True)
         self._stop_if_done(self.current_epoch)
 
     def on_train_epoch_start(self) -> None:
@@ -257,6 +262,7 @@ class SupervisedModel(RetrievalModel):
         with torch.autocast(self.device.type, enabled=False):
             terms = self.losses(features, labels, extras)
         loss = torch.stack(list(terms.values())).sum()
+        self.progress.observe(whole_batch(labels), loss)
         self.progress.watch(loss, self.encoder.extractor.precision)
         return terms | {"loss": loss}
 
@@ -298,6 +304,8 @@ class SupervisedModel(RetrievalModel):
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
             self.progress.require_finite(self)
+            if problem := self.progress.review(self.wants_pairs()):
+                self.journal.note(problem, urgent=True)
             self._stop_if_done(self.current_epoch + 1)
 
     def on_validation_epoch_start(self) -> None:

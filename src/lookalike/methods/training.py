@@ -10,6 +10,7 @@ from lookalike.errors import LookalikeError
 from lookalike.methods.fitting import FittingImages
 from lookalike.methods.synced_norm import BatchNorms
 from lookalike.nn.encoder import Encoder
+from lookalike.relevance import relevant
 
 _FP16_PATIENCE = 20  # steps in a row whose loss overflows. The gradient scaler skips them.
 
@@ -38,6 +39,7 @@ class Training:
         share: of the trained weights in the blend. None until it is chosen, and for a frozen backbone.
         finished_at: the step at which the model was last finished.
         rates: the first learning rates, by group.
+        met: whether any step had a negative, a positive, and a loss above 0.
     """
 
     images: FittingImages
@@ -50,10 +52,31 @@ class Training:
     epoch: int = 0
     finished_at: int = 0
     rates: dict[str, float] = field(default_factory=dict)
+    met: Tensor | None = None
 
     def watch(self, loss: Tensor, precision: torch.dtype | None) -> None:
         if self.overflows.count(~loss.isfinite()) > (_FP16_PATIENCE if precision == torch.float16 else 0):
             raise self._diverged("its loss is")
+
+    def observe(self, labels: Tensor, loss: Tensor) -> None:
+        """`labels` are those of all processes' batches."""
+        similar = relevant(labels, labels)
+        met = torch.stack([(~similar).any(), similar.sum() > len(labels), loss != 0])
+        self.met = met if self.met is None else self.met | met
+
+    def review(self, compares_images: bool) -> str | None:
+        """At an epoch's end: refuses batches that can teach nothing, and says what else looks like it."""
+        has_negatives, has_positives, has_loss = [True] * 3 if self.met is None else self.met.tolist()
+        if compares_images and not has_negatives:
+            raise LookalikeError(
+                "No training batch holds two classes, so a loss that compares images learns nothing. Make "
+                "data.batch_size larger than data.samples_per_class, or shuffle your own loader."
+            )
+        if compares_images and not has_positives:
+            return "No training batch holds two images of one class, as this loss needs. Raise data.samples_per_class."
+        if not has_loss or not any(self.rates.values()):
+            return f"Training changes nothing: the {'learning rate' if has_loss else 'loss'} is 0 at every step."
+        return None
 
     def require_finite(self, model: nn.Module) -> None:
         if not is_finite(model):

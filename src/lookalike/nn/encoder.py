@@ -1,6 +1,7 @@
 """From images to signatures: an extractor, whose output can be cached while it is frozen, and a head."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
 
 import torch
@@ -75,13 +76,27 @@ class Extractor(nn.Module):
     def precision_on(self, device: torch.device) -> str:
         return str(self.dtype_on(device)).removeprefix("torch.")
 
-    def autocast(self, device: torch.device) -> torch.autocast:
-        reduced = (dtype := self.dtype_on(device)) != torch.float32
-        return torch.autocast(device.type, dtype if reduced else None, enabled=reduced)
+    @contextmanager
+    def autocast(self, device: torch.device) -> Iterator[None]:
+        """Float32 means float32: left alone, cuDNN keeps only 10 bits of it in convolutions."""
+        reduced, cudnn = (dtype := self.dtype_on(device)) != torch.float32, torch.backends.cudnn
+        allowed = device.type == "cuda" and cudnn.allow_tf32
+        try:
+            if allowed:
+                cudnn.allow_tf32 = False
+            with torch.autocast(device.type, dtype if reduced else None, enabled=reduced):
+                yield
+        finally:
+            if allowed:
+                cudnn.allow_tf32 = True
 
     def chunks(self, batch: Tensor) -> Sequence[Tensor]:
-        """What to pass through the backbone at once. In an export, chunks would fix the batch size."""
-        if batch.device.type != "cpu" or self.backbone.has_learning_batch_norm or torch.compiler.is_exporting():
+        """What to pass through the backbone at once. In an export, chunks would fix the batch size.
+
+        Batch norm needs the whole batch to learn, and convolutions learn faster from it.
+        """
+        learns_from_maps = batch.ndim == 4 and self.training and torch.is_grad_enabled() and not self.backbone.frozen
+        if batch.device.type != "cpu" or learns_from_maps or torch.compiler.is_exporting():
             return [batch]
         return batch.split(max(1, _CPU_PIXELS_AT_ONCE // self.backbone.preprocessing.image_size**2))
 

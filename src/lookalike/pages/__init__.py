@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from lookalike.files import replacing
+from lookalike.files import write_text
 
 _templates = Environment(
     loader=PackageLoader("lookalike.pages"),
@@ -33,6 +33,4 @@ _templates.filters.update(jpeg_uri=jpeg_uri, data_uri=data_uri)
 
 
 def write_page(path: Path, template: str, content: dict[str, Any]) -> None:
-    page = _templates.get_template(template).render(content)
-    with replacing(path) as file:
-        file.write(page.encode(errors="replace"))
+    write_text(path, _templates.get_template(template).render(content))

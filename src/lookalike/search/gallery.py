@@ -12,7 +12,7 @@ from lookalike.search.engines.dense import DescriptorEngine
 from lookalike.search.results import Placement, TopK
 from lookalike.search.rules import Rule
 from lookalike.search.signatures import Codes, Descriptors, Quantised, Signatures
-from lookalike.threads import available_cores, map_lazily
+from lookalike.threads import compute_threads, map_lazily
 
 _MOST_SHARE_COPIED = 1 / 8  # more descriptors than that are ranked where they lie, as in a mapped file
 
@@ -51,7 +51,7 @@ class Gallery:
         self.signatures = signatures.stored()
         self._among = among
         self.rule = rule or Rule()
-        self.threads = available_cores() if threads is None else threads
+        self.threads = compute_threads() if threads is None else threads
         require_count("threads", self.threads)
         self._engine = self._make_engine()
 

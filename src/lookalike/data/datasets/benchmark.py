@@ -51,6 +51,10 @@ class Benchmark(RetrievalDataModule):
     given_names: Sequence[str] | None = None
 
     @property
+    def is_public(self) -> bool:
+        return self.name in SOURCES and self.distractors is None and not self.allow_partial
+
+    @property
     def location(self) -> Path:
         if self.path is None and self.given_names is not None:
             return Path()

@@ -26,6 +26,10 @@ def demo_folder() -> Path:
 
 
 class Demo(RetrievalDataModule):
+    @property
+    def is_public(self) -> bool:
+        return self.distractors is None
+
     def unused_keys(self) -> Iterator[Unused]:
         yield from super().unused_keys()
         yield ["data.path"], "data=demo brings its own photos. Choose data=folder or data=manifest"

@@ -113,6 +113,7 @@ def _with_roles(name: str, listed: PhotoList, seed: int) -> RetrievalSet:
         skipped=skipped,
         split_origin=f"given by {listed.split_source}" if listed.split_source else drawn_by(seed),
         remarks=remarks,
+        test_is_drawn=not listed.split_source,
     )
 
 

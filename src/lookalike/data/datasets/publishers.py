@@ -93,7 +93,8 @@ SOURCES = {
     "nuswide": Source(
         "https://github.com/swuxyj/DeepHash-pytorch",
         _lists(f"{_DEEPHASH}/nuswide_21"),
-        "Only the lists are fetched. Get NUS-WIDE's images from its publishers, and unpack them anywhere in {folder}.",
+        "Only the lists are fetched. NUS-WIDE's publishers no longer serve its images. The lists are for the archive "
+        "that https://github.com/TreezzZ/DSDH_PyTorch links: unpack it anywhere in {folder}.",
     ),
     "coco": Source(
         "https://cocodataset.org/#termsofuse",

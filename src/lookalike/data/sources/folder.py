@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -18,14 +19,11 @@ from lookalike.images.salvage import JPEG_START
 from lookalike.terminal import counted, note, some_of
 
 _SYSTEM_NAMES = {
-    "@eadir",
-    "__macosx",
-    "thumbs.db",
-    "desktop.ini",
-    "$recycle.bin",
-    "#recycle",
-    "system volume information",
-    "lost+found",
+    *("__macosx", "network trash folder", "temporary items"),  # macOS
+    *("thumbs.db", "desktop.ini", "$recycle.bin", "recycler", "system volume information"),  # Windows
+    *("@eadir", "#recycle", "#snapshot", "@sharebin", "@sharesnap", "@tmp"),  # Synology
+    *("@recycle", "@recently-snapshot", "@transcode", "@__thumb"),  # QNAP
+    *("~snapshot", "~snapshtable", "lost+found"),  # NetApp, Linux
 }
 _IMAGE, _FOLDER, _OTHER, _UNKNOWN = "ifo?"
 
@@ -62,7 +60,7 @@ def list_folder(folder: Path, *, remember: bool = False) -> Listing:
             if (place := here.resolve()) in above:
                 listing.skipped[prefix[:-1]] = "it is a link to a folder that holds it"
                 continue
-            entries = remembered(here, "kinds of entries", _entries) if remember else _entries(here)
+            entries = remembered(here, "kinds of entries 2", _entries) if remember else _entries(here)
         except OSError as error:
             if not prefix:
                 raise LookalikeError(f"{folder} cannot be opened: {why_unreadable(error)}. Check it.") from error
@@ -140,7 +138,7 @@ def read_folder(folder: Path) -> PhotoList:
     placed = _place(sorted(set(folder_of.values())), listed)
     for name, parts in folder_of.items():
         label, roles = placed.get(parts, ("/".join(parts), Roles()))
-        listed.entries.append(Photo(name, (label,) if label else (), roles))
+        listed.entries.append(Photo(name, (unicodedata.normalize("NFC", label),) if label else (), roles))
     if listing.other_files:
         endings = [f"{count:,} {ending or 'with no ending'}" for ending, count in listing.other_files.most_common()]
         total = counted(listing.other_files.total(), "other file")
@@ -186,9 +184,9 @@ def _misspelt(placed: Collection[tuple[str, Roles]]) -> list[str]:
     """`train/Cats` and `test/cats` are one class spelt twice. `train/A` and `train/a` are two."""
     spellings: dict[str, list[tuple[str, Roles]]] = defaultdict(list)
     for label, roles in sorted(set(placed), key=lambda pair: pair[0]):
-        spellings[tidy(label).casefold()].append((label, roles))
+        spellings[tidy(label).casefold()].append((unicodedata.normalize("NFC", label), roles))
     return [
-        f"The class folders {uses[0][0]} and {uses[-1][0]} differ by letter case, blanks or accents alone. "
+        f"The class folders {uses[0][0]} and {uses[-1][0]} differ by letter case or blanks alone. "
         "Spell them alike if they are one class, or rename one."
         for uses in spellings.values()
         if uses[0][0] != uses[-1][0] and len({roles for _, roles in uses}) == len(uses)

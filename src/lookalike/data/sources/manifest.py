@@ -1,8 +1,11 @@
 """A manifest: a table of photos with, if wanted, their labels, superclasses, split and boxes."""
 
 import math
+import os
 import posixpath
-from collections.abc import Iterator
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -34,6 +37,9 @@ _BOX = ("x1", "y1", "x2", "y2")
 _YES, _NO = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 _BLANK = ("", "nan", "none", "null", "na", "n/a")
 _LIKELY_SEPARATORS = ";|,"
+_NO_LABEL = ("-1", "-1.0", "nan", "<na>", "none", "null", "\\n")  # as scikit-learn, pandas and databases write it
+# Other tools leave a query's own shot or camera out of its ranking by these.
+_CHANGES_OTHERS_SCORES = ("sequence", "camid", "cameraid")
 
 
 @dataclass
@@ -104,6 +110,11 @@ def read_manifest(manifest: Path, label_separator: str | None = None) -> PhotoLi
     columns = Columns.read(manifest)
     table = columns.table
     listed = PhotoList(manifest.parent, [], unused_columns=columns.unused, problems=columns.problems)
+    for name in table.find(*_CHANGES_OTHERS_SCORES):
+        listed.remarks.append(
+            f"The column {name} does not change the scoring here: a query also finds the photos that share its {name}. "
+            "Other tools leave those out, and get lower figures."
+        )
     label_sets = _label_sets(columns, label_separator, listed)
     rows = zip(
         table.rows.items(), table.cells(columns.path), label_sets, _roles(columns, listed), _boxes(columns), strict=True
@@ -114,7 +125,9 @@ def read_manifest(manifest: Path, label_separator: str | None = None) -> PhotoLi
         if not path:
             raise LookalikeError(f"{manifest}, row {row} has no path. Fill it in, or delete the row.")
         fields = {name: cells[at] for at, name in others.items() if cells[at]}
-        photo = Photo(posixpath.normpath(path.replace("\\", "/")), labels, roles, box, row, fields)
+        photo = Photo(
+            _as_on_disk(listed.root, posixpath.normpath(path.replace("\\", "/"))), labels, roles, box, row, fields
+        )
         key = photo.name, box
         entries[key] = entries[key].joined(photo) if key in entries else photo
     listed.entries = sorted(entries.values(), key=lambda photo: (photo.name, photo.box or ()))
@@ -138,6 +151,7 @@ def _label_sets(columns: Columns, separator: str | None, listed: PhotoList) -> l
                     f"{columns.table.path}, row {row}: the label {label} differs from {spelling} in row {first_row} "
                     "by letter case alone. Spell them alike if they are one class, or rename one."
                 )
+    label_sets = _without_fillers(label_sets, spellings, listed)
     suspects = ((label, row, sign) for label, row in spellings.values() for sign in _LIKELY_SEPARATORS if sign in label)
     if suspect := next(suspects, None):
         label, row, sign = suspect
@@ -145,6 +159,27 @@ def _label_sets(columns: Columns, separator: str | None, listed: PhotoList) -> l
     if twin := next((label for label in spellings if label.endswith(".0") and label[:-2] in spellings), None):
         listed.remarks.append(f"The labels {twin[:-2]} and {twin} are read as two classes.")
     return label_sets
+
+
+def _without_fillers(
+    label_sets: list[tuple[str, ...]], spellings: Mapping[str, tuple[str, int]], listed: PhotoList
+) -> list[tuple[str, ...]]:
+    """-1 is no label. Nor is a word such as NaN among numbers, but among other words it may name a class."""
+    has_numbers = all(re.fullmatch(r"\d+(\.0)?", label) for label in spellings if label not in _NO_LABEL)
+    fillers = set()
+    for label, row in (spellings[label] for label in _NO_LABEL if label in spellings):
+        if has_numbers or label.startswith("-1"):
+            fillers.add(label)
+            listed.remarks.append(f"The label {label}, as in row {row}, is read as no label.")
+        else:
+            listed.remarks.append(f"The label {label}, as in row {row}, is read as a class. For none, empty the cell.")
+    return [tuple(label for label in labels if label not in fillers) for labels in label_sets]
+
+
+def _as_on_disk(root: Path, name: str) -> str:
+    """A Mac writes an accent apart from its letter, and most tables have the two as one."""
+    spellings = () if name.isascii() else (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))
+    return next((spelling for spelling in spellings if os.path.exists(root / spelling)), name)  # noqa: PTH110
 
 
 def _roles(columns: Columns, listed: PhotoList) -> list[Roles]:

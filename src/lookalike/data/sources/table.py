@@ -50,7 +50,7 @@ def tidy(label: str) -> str:
 
 def plain(name: str) -> str:
     """One spelling for a column's name: `File Name`, `file_name` and `fileName` are all `filename`."""
-    return re.sub(r"[\s_\-\ufeff]", "", name).lower()
+    return re.sub(r"[\s_\-\ufeff]", "", unicodedata.normalize("NFC", name)).lower()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lookalike.checkpoint.provenance import method_name
+from lookalike.experiment.reports.tables import flattened
 
 LENGTH_KEYS = ("model.num_bits", "model.dim", "model.bytes")
 
@@ -94,6 +95,24 @@ class RunSummary:
         return self.config.get("choices.model") or method_name(self.metrics.get("provenance", {}))
 
     @property
+    def settings(self) -> Mapping[str, Any]:
+        """A scored checkpoint stands for how it was trained, not for its path, so that seeds come together."""
+        trained = self.metrics["provenance"].get("training", {})
+        if "config" not in trained:
+            return self.config
+        own = {key: value for key, value in self.config.items() if key != "checkpoint" and value is not None}
+        training = flattened(trained["config"])
+        names = {
+            key: f"training.{key}" if key.startswith(("data.", "trainer.", "choices.data")) else key for key in training
+        }
+        kept = {
+            names[key]: value
+            for key, value in training.items()
+            if not _NO_SETTING.fullmatch(key) and "rerank" not in key
+        }
+        return kept | own
+
+    @property
     def release(self) -> str:
         """Of Lookalike. The first is known by its files, as an editable install goes on giving its old number."""
         return self.metrics["provenance"]["versions"]["lookalike"] if "data_overview" in self.metrics else "first"
@@ -144,6 +163,10 @@ class Variant:
         seeds = f" for {kept} of {len(self.runs)} seeds" if kept < len(self.runs) else ""
         untrained = [f"Training did not help, and the untrained model was kept{seeds}"] if kept else []
         return [*self.runs[0].metrics["marks"], *untrained]
+
+    @property
+    def kept_no_training(self) -> bool:
+        return all(run.metrics.get("best_epoch") == 0 for run in self.runs)
 
     def has(self, figure: str) -> bool:
         return all(figure in run.metrics for run in self.runs)
@@ -244,7 +267,7 @@ def _variants(runs: Sequence[RunSummary]) -> list[Variant]:
     by_settings: dict[frozenset[tuple[str, str]], list[RunSummary]] = defaultdict(list)
     everyone = {}
     for run in runs:
-        settings = settings_of(run.config, run.release, run.is_untrained)
+        settings = settings_of(run.settings, run.release, run.is_untrained)
         everyone[key := frozenset(settings.values.items())] = settings
         # An untrained model is the same at every learning rate, and counts once for each seed.
         if not run.is_untrained or all(

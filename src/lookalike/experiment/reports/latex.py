@@ -57,6 +57,7 @@ def _by_measure(comparison: Comparison) -> dict[str, dict[str, Cell]]:
 
 def _name(variant: Variant, comparison: Comparison, without: Sequence[str]) -> str:
     name = " ".join(filter(None, [variant.runs[0].method, variant.name(without=["model", *without])]))
+    name += ", untrained" * variant.kept_no_training
     classes = f" (+{variant.class_bytes} bytes)" if variant.class_bytes else ""
     numbers = ",".join(str(comparison.caveats.index(caveat) + 1) for caveat in variant.caveats)
     return _text((name or variant.runs[0].name) + classes) + (f"$^{{{numbers}}}$" if numbers else "")
@@ -66,11 +67,12 @@ def _table(subject: str, rows: Mapping[str, Mapping[str, Cell]], comparison: Com
     by_length = sorted((cell for row in rows.values() for cell in row.items()), key=lambda cell: cell[1][0].length or 0)
     best: dict[str, float] = {}
     for column, (variant, figure) in by_length:
-        best[column] = max(best.get(column, 0), round(variant.mean(figure), 3))
+        best[column] = max(best.get(column, 0), 0 if variant.kept_no_training else round(variant.mean(figure), 3))
 
     def cell(column: str, variant: Variant, figure: str) -> str:
         mean, sign, spread = variant.text(figure).partition(" ± ")
-        mean = f"\\textbf{{{mean}}}" if round(variant.mean(figure), 3) == best[column] else mean
+        is_best = round(variant.mean(figure), 3) == best[column] and not variant.kept_no_training
+        mean = f"\\textbf{{{mean}}}" if is_best else mean
         return f"{mean} $\\pm$ {spread}" if sign else mean
 
     lines = [
@@ -79,6 +81,8 @@ def _table(subject: str, rows: Mapping[str, Mapping[str, Cell]], comparison: Com
     ]
     seeds = sorted({len(variant.runs) for _, (variant, _) in by_length})
     caption = [_text(f"{subject} on {comparison.title}."), "The highest of each column is in bold."]
+    if any(variant.kept_no_training for _, (variant, _) in by_length):
+        caption.append("Untrained rows do not compete for that.")
     if seeds != [1]:
         caption.append(f"Mean $\\pm$ standard deviation over {' or '.join(map(str, seeds))} seeds.")
     caption += [f"$^{{{number}}}${_text(caveat)}." for number, caveat in enumerate(comparison.caveats, 1)]

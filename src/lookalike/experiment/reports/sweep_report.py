@@ -14,6 +14,7 @@ from lookalike.experiment.reports.comparison import Comparison, Difference, RunS
 from lookalike.experiment.reports.latex import latex_tables
 from lookalike.experiment.reports.plots import Line, Panel, line_plot
 from lookalike.experiment.reports.tables import TITLES, markdown_table, markdown_text, write_csv
+from lookalike.files import write_text
 from lookalike.pages import write_page
 from lookalike.terminal import results, say, show_table
 
@@ -155,8 +156,8 @@ def write_sweep_report(folder: Path, runs: Sequence[RunSummary]) -> None:
 
     for section in sections:
         _show(section)
-    (folder / "report.md").write_text("\n".join([*map(_markdown, sections), _EXPLANATION + "\n"]), "utf-8", "replace")
-    (folder / "report.tex").write_text(latex_tables(comparisons), "utf-8")
+    write_text(folder / "report.md", "\n".join([*map(_markdown, sections), _EXPLANATION + "\n"]))
+    write_text(folder / "report.tex", latex_tables(comparisons))
     write_sweep_csv(folder / "report.csv", comparisons, runs)
     finished = [run.name for run in runs if run.state == "finished"]
     content = {"title": folder.resolve().name, "sections": sections, "explanation": _EXPLANATION, "runs": finished}

@@ -7,13 +7,14 @@ lock held between its questions.
 import json
 import operator
 import os
+import re
 import sqlite3
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,7 +110,7 @@ class Catalogue:
         self._lock = threading.RLock()
         if file and not create:
             (index / file).stat()  # SQLite would not say that it is missing
-        address = f"{(index / file).absolute().as_uri()}?mode=rw{'c' * create}" if file else ":memory:"
+        address = f"{sqlite_uri((index / file).absolute())}?mode=rw{'c' * create}" if file else ":memory:"
         with self._translating():
             self._database = sqlite3.connect(
                 address, _SECONDS_TO_WAIT, isolation_level=None, check_same_thread=False, uri=True
@@ -243,3 +244,8 @@ def with_fields(fields: Mapping[str, str], given: Mapping[str, str]) -> dict[str
 def as_cell(text: str) -> bytes:
     """What looks the same matches, such as a folder's name from macOS and that name typed."""
     return tidy(text).encode(errors="surrogatepass")
+
+
+def sqlite_uri(path: PurePath) -> str:
+    """SQLite takes no host, so that of a Windows share goes into the path."""
+    return re.sub(r"^file://(?!/)", "file:////", path.as_uri())

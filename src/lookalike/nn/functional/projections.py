@@ -12,6 +12,7 @@ _NOISE = 1e-9
 
 MAX_BITS = 4096
 ITQ_ITERATIONS = 50
+_REDRAWS, _MOST_SPREAD = 30, 2000  # more classes than that only get distinct centres
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,27 @@ def random_rotation(size: int, generator: torch.Generator) -> Tensor:
 
 
 def class_centres(num_classes: int, num_bits: int, generator: torch.Generator) -> Tensor:
-    """(num_classes, num_bits) of -1 and 1: Hadamard rows where enough exist, else random balanced codes."""
+    """(num_classes, num_bits) of -1 and 1: Hadamard rows where enough exist, else random balanced codes.
+
+    Those are drawn again until over a quarter of the bits part any two, or as many as will.
+    """
     if num_bits.bit_count() == 1 and num_classes <= 2 * num_bits:
         rows = torch.from_numpy(hadamard(num_bits)).float()
         return torch.cat([rows, -rows])[:num_classes]
-    places = torch.rand(num_classes, num_bits, generator=generator).argsort(dim=1)
+    centres = _balanced_codes(num_classes, num_bits, generator)
+    for least in range(num_bits // 4 + 1 if num_classes <= _MOST_SPREAD else 0, 0, -1):
+        for _ in range(_REDRAWS):
+            too_near = (centres @ centres.T > num_bits - 2 * least).tril(-1).any(dim=1)
+            if not too_near.any():
+                return centres
+            centres[too_near] = _balanced_codes(int(too_near.sum()), num_bits, generator)
+    if len(centres.unique(dim=0)) < num_classes:  # balanced codes are too few, so any will do
+        low_bits = min(num_bits, (num_classes - 1).bit_length())
+        numbers = torch.randperm(2**low_bits, generator=generator)[torch.arange(num_classes) % 2**low_bits]
+        centres[:, :low_bits] = 2.0 * (numbers[:, None] >> torch.arange(low_bits) & 1) - 1
+    return centres
+
+
+def _balanced_codes(count: int, num_bits: int, generator: torch.Generator) -> Tensor:
+    places = torch.rand(count, num_bits, generator=generator).argsort(dim=1)
     return torch.where(places < num_bits // 2, -1.0, 1.0)

@@ -22,8 +22,20 @@ VECTOR_WORDS = 8  # one cache line
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+
+def _can_cache() -> bool:
+    """Not in a read-only install with no home. The kernels are then compiled in each process."""
+    try:
+        numba.njit(cache=True)(_can_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
+_CACHES = _can_cache()
+
 # Serial and without the GIL, to run in our own threads: numba's `parallel` does not survive a fork.
-kernel: Decorator = numba.njit(nogil=True, cache=True, error_model="numpy")
+kernel: Decorator = numba.njit(nogil=True, cache=_CACHES, error_model="numpy")
 # For functions that only kernels call, and that allocate nothing. Without wrappers for Python they compile
 # sooner, and without `_nrt` they count no references to arrays, which takes atomic instructions.
 subroutine: Decorator = numba.njit(  # type: ignore[call-overload]
@@ -132,7 +144,7 @@ def popcount(_: Any, word: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
-@numba.njit("int64[:, ::1](int64, int64, int64)", nogil=True, cache=True)
+@numba.njit("int64[:, ::1](int64, int64, int64)", nogil=True, cache=_CACHES)
 def filled(rows: int, columns: int, value: int) -> np.ndarray:
     """`np.full` for kernels, compiled once and not for each constant that it is called with."""
     return np.full((rows, columns), value)
