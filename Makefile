@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo quick test lint docs gpu-check
+.PHONY: setup demo quick test families lint docs gpu-check
 
 setup: .venv/installed
 
@@ -18,6 +18,9 @@ quick: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+families: setup
+	LOOKALIKE_ALL_FAMILIES=1 $(BIN)/pytest --quiet -rs tests/nn/test_every_family.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,6 +1,8 @@
 """Containers, shares, and folders that hold other things."""
 
 import os
+import subprocess
+import sys
 from pathlib import PureWindowsPath
 
 import pytest
@@ -30,3 +32,15 @@ def test_clearing_the_cache_deletes_only_what_it_made():
         cache.part_folder(name).mkdir(parents=True)
     cache.clear()
     assert os.listdir(cache.cache_folder()) == ["lookalike-main"]
+
+
+def test_codes_are_searched_where_numba_has_nowhere_to_keep_its_cache():
+    script = """
+import numba.core.caching, numpy as np
+numba.core.caching.CacheImpl._locator_classes.clear()  # as with a read-only install and no home
+from lookalike.search import Codes, Gallery
+codes = Codes(1 << np.arange(8, dtype=np.uint8)[:, None], 8)
+print(Gallery(codes).search(codes, 1).positions.ravel().tolist())
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout.strip() == str(list(range(8))), result.stderr

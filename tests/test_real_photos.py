@@ -33,8 +33,9 @@ def test_the_demo_scores_each_method_well_above_chance(lookalike):
     said = lookalike("demo").out
     assert "demonstration, not a benchmark" in said
     assert said.endswith(" serve runs/demo/demo.index\n")
-    assert len(PhotoIndex("runs/demo/demo.index")) == 232
+    assert len(PhotoIndex("runs/demo/demo.index")) == 280
     models = ["hdsh", "hdsh_bytes", "spoc"]
     assert [row["method"] for row in read_csv("runs/demo/report.csv")] == models
     for model in models:
         assert metrics(f"runs/demo/model-{model}")["map"] > 5 * metrics(f"runs/demo/model-{model}")["chance"]
+    assert len({metrics(f"runs/demo/model-{model}")["val_map"] for model in models} - {1.0}) == 3  # no tie

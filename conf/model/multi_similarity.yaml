@@ -4,3 +4,5 @@ defaults:
 
 loss:
   _target_: pytorch_metric_learning.losses.MultiSimilarityLoss
+miner:
+  _target_: lookalike.losses.MultiSimilarityMiner

@@ -11,6 +11,7 @@ from lookalike.nn.losses.dtsh import DTSHLoss
 from lookalike.nn.losses.greedyhash import GreedyHashLoss
 from lookalike.nn.losses.hashnet import HashNetLoss
 from lookalike.nn.losses.hyp2 import HyP2Loss
+from lookalike.nn.losses.mining import MultiSimilarityMiner
 from lookalike.nn.losses.orthohash import OrthoHashLoss
 from lookalike.nn.losses.similarity import SimilarityLoss
 
@@ -23,6 +24,7 @@ __all__ = [
     "HashNetLoss",
     "HyP2Loss",
     "LinearClassifierLoss",
+    "MultiSimilarityMiner",
     "OrthoHashLoss",
     "SimilarityLoss",
 ]

@@ -74,7 +74,7 @@ def test_other_photos_may_lie_on_another_drive(photos, monkeypatch):
     assert dataset.records.source(dataset.fit[0]).content == photos.resolve() / "coffee/00.jpg"
 
 
-# SLURM's commands, for one node. A job is warned of its time limit once it has a checkpoint, and only the first time.
+# SLURM's commands, for one node. A job is pre-empted once it has a checkpoint, and only the first time.
 SLURM = {
     "sbatch": """
         cp "$1" submitted.sh
@@ -84,7 +84,8 @@ SLURM = {
     """,
     "srun": """
         while [ "$1" != "{python}" ]; do shift; done
-        [ -e requeued ] || (until [ -e sweep/run/last.ckpt ] || ! kill -0 $$; do sleep 0.1; done; kill -USR2 $$) &
+        preempt() { kill -TERM $1; sleep 2; kill -USR2 $1; }
+        [ -e requeued ] || (until [ -e sweep/run/last.ckpt ] || ! kill -0 $$; do sleep 0.1; done; preempt $$) &
         exec "$@"
     """,
     "scontrol": '[ "$*" = "requeue 7" ] && touch requeued',

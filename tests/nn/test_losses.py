@@ -43,6 +43,7 @@ def test_dtsh():
     # (anchor, positive, negative): 002, 012, 102, 112, 220 and 221
     gaps = [1 + 1, 0 + 1, 0 - 0, 1 - 0, 1 + 1, 1 - 0]
     assert losses.DTSHLoss(margin=5)(CODES, CLASSES) == pytest.approx(sum(softplus(5 - gap) for gap in gaps) / 6)
+    assert losses.DTSHLoss()(CODES, CLASSES) == losses.DTSHLoss(margin=CODES.shape[1] / 2)(CODES, CLASSES)
     assert losses.DTSHLoss(5, 0.5)(3 * CODES[:2], CLASSES[:2]) == pytest.approx(0.5 * 4)  # no negative
 
 
@@ -92,3 +93,20 @@ def test_classes_and_their_one_hot_rows_give_one_finite_loss(name, classes, size
     value = loss(embeddings, labels)
     assert value.item() == pytest.approx(loss(embeddings, one_hot(labels, 5).bool()).item(), rel=1e-5)
     assert torch.autograd.grad(value, embeddings)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_miner_keeps_the_pairs_that_the_librarys_does_and_takes_several_labels(seed):
+    from pytorch_metric_learning.miners import MultiSimilarityMiner
+
+    generator = torch.Generator().manual_seed(seed)
+    classes = torch.randint(6, (20,), generator=generator)
+    embeddings = torch.randn(20, 6, generator=generator) + 2 * torch.eye(6)[classes]
+
+    def pairs(mined):
+        return [set(zip(mined[start].tolist(), mined[start + 1].tolist(), strict=True)) for start in (0, 2)]
+
+    expected = pairs(MultiSimilarityMiner()(embeddings, classes))
+    assert 0 < len(expected[1]) < (classes[:, None] != classes).sum()
+    assert pairs(losses.MultiSimilarityMiner()(embeddings, classes)) == expected
+    assert pairs(losses.MultiSimilarityMiner()(embeddings, torch.eye(6)[classes])) == expected

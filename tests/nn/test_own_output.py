@@ -9,7 +9,7 @@ from PIL import Image
 from support import crop, to_tensor
 
 from lookalike import LookalikeError
-from lookalike.checkpoint.migrations import from_format_1
+from lookalike.checkpoint.migrations import from_format_1, from_format_2
 from lookalike.checkpoint.schema import describe, own_parts, rebuild
 from lookalike.images.decode import ImageSource
 from lookalike.images.preprocess import Preprocessing, decode
@@ -47,6 +47,16 @@ FAMILIES = {
 
 def activations(backbone):
     return backbone(to_tensor([decode(ImageSource(PICTURE), backbone.preprocessing).picture]))
+
+
+def as_stored(backbone, to_format_2):
+    stored = describe(backbone)
+    del stored["arguments"]["reading"]
+    extractor = {"backbone": to_format_2(stored)}
+    from_format_2({"arguments": {"extractor": {"arguments": extractor}}})
+    old = rebuild(extractor["backbone"], own_parts()).eval()
+    old.import_weights(backbone.export_weights())
+    return old
 
 
 def saved(family, folder):
@@ -88,9 +98,16 @@ def test_a_timm_family(name):
 def test_a_stored_encoder_of_format_1_keeps_the_token_that_its_index_was_made_with(tmp_path):
     saved("SiglipVision", tmp_path)
     backbone = create_backbone(str(tmp_path), image_size=32)
-    old = rebuild(from_format_1(describe(backbone)), own_parts()).eval()
-    old.import_weights(backbone.export_weights())
+    old = as_stored(backbone, from_format_1)
     torch.testing.assert_close(activations(old).layers[1], activations(backbone).stage(-1)[:, :, 0, 0])
+
+
+@torch.no_grad()
+def test_a_stored_encoder_of_format_2_keeps_the_mean_of_the_last_map():
+    backbone = create_backbone("test_efficientnet", "random", 64)
+    old = activations(as_stored(backbone, lambda part: part | {"arguments": part["arguments"] | {"own_summary": True}}))
+    torch.testing.assert_close(old.layers[1], activations(backbone).stage(-1).mean(dim=(2, 3)))
+    assert old.layers[1].shape != activations(backbone).layers[1].shape
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor, nn
 
-from lookalike.checkpoint.migrations import from_format_1, tensors_from_format_1
+from lookalike.checkpoint.migrations import from_format_1, from_format_2, tensors_from_format_1
 from lookalike.checkpoint.schema import AllocationLimit, UnknownPart, describe, own_parts, rebuild
 from lookalike.errors import LookalikeError, first_line
 from lookalike.files import replacing
@@ -19,7 +19,7 @@ from lookalike.nn.backbones.base import Backbone
 from lookalike.nn.encoder import Encoder
 from lookalike.search import Codes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER_KEY = "lookalike"
 _BACKBONE, _HEAD = "encoder.extractor.backbone.network.", "encoder.head."
 _REBUILDING = "A part must come out the same when it is built from its constructor's arguments and its state_dict."
@@ -92,6 +92,8 @@ def read_header(content: dict[str, Any], name: str) -> dict[str, Any]:
         if version == 1:
             header["encoder"] = from_format_1(header["encoder"])
             content["state_dict"] = tensors_from_format_1(content["state_dict"])
+        if version <= 2:
+            header["encoder"] = from_format_2(header["encoder"])
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise _not_ours(name) from error
     if version > FORMAT_VERSION:

@@ -29,6 +29,14 @@ def from_format_1(description: Any) -> Any:
     return {"class": _CLASSES.get(name, name), "arguments": arguments | _ADDED.get(name, {})}
 
 
+def from_format_2(description: Any) -> Any:
+    """A backbone stays read as it was when the head was fitted and the index was made."""
+    extractor = description["arguments"]["extractor"]["arguments"]
+    if (backbone := extractor["backbone"])["class"] in ("lookalike.TimmBackbone", "lookalike.TransformersBackbone"):
+        backbone["arguments"]["reading"] = 2 if backbone["arguments"].pop("own_summary") else 1
+    return description
+
+
 def tensors_from_format_1(tensors: dict[str, Any]) -> dict[str, Any]:
     renamed = {_TENSORS.get(name, name): tensor for name, tensor in tensors.items()}
     if (matrix := renamed.pop("encoder.head.class_similarity", None)) is not None:

@@ -4,6 +4,7 @@ import inspect
 import logging
 import os
 import re
+import signal
 import warnings
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -58,6 +59,21 @@ class CompileBackbone(Callback):
     on_validation_start = on_test_start = on_fit_start
 
 
+class AwaitRequeue(Callback):
+    """SLURM pre-empts a job by SIGTERM, and submitit requeues it only on a later signal, so it must not exit before."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        signal.signal(signal.SIGTERM, self._wait)  # over Lightning's own, which each call of a Trainer sets
+
+    on_fit_start = on_validation_start = on_test_start = on_train_start
+
+    @staticmethod
+    def _wait(*_: object) -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the loader's workers end too, which is no failure now
+        while True:
+            signal.pause()
+
+
 class WholeCheckpoints(TorchCheckpointIO):
     """Lightning's own are written in the temporary folder, and copied over the last one if that is on another disk."""
 
@@ -101,6 +117,7 @@ def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()
     shows_progress = settings.get("enable_progress_bar", notes.is_terminal)
     callbacks = [*callbacks, *([RichProgressBar(console_kwargs={"stderr": True})] if shows_progress else [])]
     callbacks += [CompileBackbone()] if compiles else []
+    callbacks += [AwaitRequeue()] if os.environ.get("SUBMITIT_EXECUTOR") == "slurm" else []
     # All images have one size, so it pays to let cuDNN try its algorithms.
     arguments: dict[str, Any] = _DEFAULTS | {"benchmark": not settings.get("deterministic")}
     arguments |= {key: value for key, value in settings.items() if key not in OUR_OWN_SETTINGS}

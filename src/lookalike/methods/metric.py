@@ -20,6 +20,7 @@ from lookalike.nn.functional.projections import completed_axes
 from lookalike.nn.heads.descriptor import LAST_LAYERS, DescriptorHead, Pooling, pooled_encoder
 from lookalike.nn.losses.classifiers import CosineClassifierLoss
 from lookalike.nn.losses.criterion import Criterion
+from lookalike.nn.losses.mining import MultiSimilarityMiner
 from lookalike.nn.readouts import Grids
 from lookalike.nn.transforms import Projection, WithinClassWhitening
 from lookalike.parts import Unused, completed
@@ -35,7 +36,7 @@ class MetricLearning(SupervisedModel):
 
     Attributes:
         dim: the descriptor's length.
-        loss: None is Multi-Similarity (Wang et al., 2019).
+        loss: None is Multi-Similarity (Wang et al., 2019), with its miner.
         miner: picks the pairs or triplets that the loss sees.
         head: any module from (batch, in_features) to (batch, dim), in place of the linear layer.
         pooling: `levels` for the backbone's last two layers; a pooling's name; or a module, which may learn.
@@ -76,7 +77,8 @@ class MetricLearning(SupervisedModel):
         return MultiSimilarityLoss
 
     def build_criterion(self, classes: Classes, miner: Any = None) -> Criterion:
-        return super().build_criterion(classes, completed(self.miner))
+        is_own = self.loss is None and self.miner is None
+        return super().build_criterion(classes, MultiSimilarityMiner() if is_own else completed(self.miner))
 
     def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
         pooled = pooled_encoder(backbone, self.pooling, weights=self.weights if self.pooling == LAST_LAYERS else None)

@@ -74,8 +74,10 @@ class Training:
             )
         if compares_images and not has_positives:
             return "No training batch holds two images of one class, as this loss needs. Raise data.samples_per_class."
-        if not has_loss or not any(self.rates.values()):
-            return f"Training changes nothing: the {'learning rate' if has_loss else 'loss'} is 0 at every step."
+        if not has_loss:
+            return "Training changes nothing: the loss is 0 at every step. The model may fit these images already."
+        if not any(self.rates.values()):
+            return "Training changes nothing: the learning rate is 0 at every step."
         return None
 
     def require_finite(self, model: nn.Module) -> None:

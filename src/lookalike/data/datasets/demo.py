@@ -15,14 +15,15 @@ from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.files import replacing
 from lookalike.parts import Unused
 
-SEEN = ("astronaut.png", "coffee.png", "rocket.jpg", "camera.png", "coins.png", "brick.png", "grass.png", "ihc.png")
-UNSEEN = ("chelsea.png", "motorcycle_left.png", "gravel.png", "hubble_deep_field.jpg")
-TRAINING_VIEWS, TEST_VIEWS = 14, 10
-NOTE = "This is a demonstration, not a benchmark: each class is one photograph, cropped and changed at random."
+SEEN = ("astronaut.png", "coffee.png", "rocket.jpg", "camera.png", "coins.png", "page.png", "retina.jpg", "ihc.png")
+UNSEEN = ("chelsea.png", "motorcycle_left.png", "text.png", "hubble_deep_field.jpg")
+GROUNDS = ("brick.png", "grass.png", "gravel.png", "moon.png")  # what labels teach a model to overlook
+TRAINING_VIEWS, TEST_VIEWS = 20, 10
+NOTE = "This is a demonstration, not a benchmark: each class is one photograph, cropped at random and laid on a ground."
 
 
 def demo_folder() -> Path:
-    return part_folder("demo-1")
+    return part_folder("demo-2")
 
 
 class Demo(RetrievalDataModule):
@@ -50,17 +51,25 @@ def _write_views(file_name: str, root: Path) -> list[str]:
     names = [f"{label}/{view:02}.jpg" for view in range(TEST_VIEWS + TRAINING_VIEWS * (file_name in SEEN))]
     if not all((root / name).exists() for name in names):
         (root / label).mkdir(exist_ok=True)
-        with (files("skimage") / "data" / file_name).open("rb") as file:
-            photo = Image.open(file).convert("RGB")
+        photo, grounds = _bundled(file_name), list(map(_bundled, GROUNDS))
         random = np.random.default_rng(list(label.encode()))
         for name in names:
+            picture, side = _random_view(grounds[random.integers(len(grounds))], random), int(random.integers(110, 190))
+            picture.paste(
+                _random_view(photo, random).resize((side, side)), random.integers(224 - side, size=2).tolist()
+            )
             with replacing(root / name) as file:
-                _random_view(photo, random).save(file, "JPEG", quality=85)
+                picture.save(file, "JPEG", quality=85)
     return names
 
 
+def _bundled(file_name: str) -> Image.Image:
+    with (files("skimage") / "data" / file_name).open("rb") as file:
+        return Image.open(file).convert("RGB")
+
+
 def _random_view(photo: Image.Image, random: np.random.Generator) -> Image.Image:
-    side = min(photo.size) * random.uniform(0.3, 0.7)
+    side = min(photo.size) * random.uniform(0.25, 0.6)
     left, top = (random.uniform(0, length - side) for length in photo.size)
     view = photo.resize((280, 280), Image.Resampling.BICUBIC, box=(left, top, left + side, top + side))
     view = view.rotate(random.uniform(-15, 15), Image.Resampling.BICUBIC).crop((28, 28, 252, 252))

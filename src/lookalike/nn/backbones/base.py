@@ -11,6 +11,7 @@ from lookalike.errors import LookalikeError, first_line
 from lookalike.images.preprocess import Preprocessing
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+READING = 3  # the checkpoint format since which networks are read as today
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,9 @@ class Activations:
     layers: tuple[Tensor, Tensor]  # (batch, size) each: fc6 and fc7, or what stands for them
 
     @classmethod
-    def of_convolutions(cls, maps: Sequence[Tensor]) -> Self:
-        return cls(maps, (maps[-2].mean(dim=(2, 3)), maps[-1].mean(dim=(2, 3))))
+    def of_convolutions(cls, maps: Sequence[Tensor], summary: Tensor | None = None) -> Self:
+        """`summary` is the network's own vector, which it pools from its last map. None is that map's mean."""
+        return cls(maps, (maps[-2].mean(dim=(2, 3)), maps[-1].mean(dim=(2, 3)) if summary is None else summary))
 
     @classmethod
     def of_tokens(cls, maps: Sequence[Tensor], summary: Tensor) -> Self:
@@ -71,6 +73,10 @@ class Backbone(nn.Module):
         """Raises RuntimeError unless the weights fit exactly."""
         self.network.load_state_dict(weights)
 
+    def import_file(self, weights: Mapping[str, Tensor]) -> None:
+        """The weights of a publisher's file. Raises RuntimeError unless they can be made to fit."""
+        self.import_weights(weights)
+
     def forward(self, images: Tensor) -> Activations:
         """`images` are (batch, 3, height, width), with values from 0 to 255."""
         return self.activations(self.preprocessing.normalise(images).contiguous(memory_format=torch.channels_last))
@@ -83,10 +89,12 @@ class Backbone(nn.Module):
         was_training = self.training
         try:
             activations: Activations = self.eval()(torch.zeros(1, 3, size, size, device=device))
-        except (RuntimeError, ValueError, AssertionError) as error:
+        except LookalikeError:
+            raise
+        except Exception as error:  # each network has exceptions of its own
             raise LookalikeError(
-                f"{self.name} cannot take {size}-pixel images ({first_line(error)}). "
-                "Choose another backbone.image_size."
+                f"{self.name} cannot take {size}-pixel images, or cannot give its maps ({first_line(error)}). "
+                "Choose another backbone.image_size, or another backbone."
             ) from error
         self.train(was_training)
         return activations

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from PIL import Image
 from safetensors.torch import load
 from torch import Tensor, nn
 
 from lookalike.errors import LookalikeError
 from lookalike.images.preprocess import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from lookalike.nn.backbones.base import Activations, Backbone
+from lookalike.nn.backbones.base import READING, Activations, Backbone
 from lookalike.nn.backbones.weights import PRETRAINED, RANDOM, fetching, load_strictly, read_weights
 
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 3: "bicubic"}  # by Pillow's numbers, as preprocessor configs store them
@@ -23,12 +24,12 @@ _NOT_ARCHITECTURE = {"auto_map", "attn_implementation", "dtype", "id2label", "la
 
 
 class TransformersBackbone(Backbone):
-    """Without `own_summary`, a transformer's last layer is its first token, as in checkpoints of format 1."""
+    """Its last layer is the network's own output. A checkpoint of an earlier format keeps that format's `reading`."""
 
     network: Any
 
     def __init__(
-        self, name: str, preprocessing: Preprocessing, architecture: dict[str, Any], own_summary: bool = True
+        self, name: str, preprocessing: Preprocessing, architecture: dict[str, Any], reading: int = READING
     ) -> None:
         from transformers import AutoConfig, AutoModel, logging
 
@@ -41,7 +42,7 @@ class TransformersBackbone(Backbone):
             for key, value in architecture.items()
             if not key.startswith("_") and key not in _NOT_ARCHITECTURE
         }
-        self.own_summary = own_summary
+        self.reading = reading
         layers = architecture.get("num_hidden_layers")
         if isinstance(layers, int) and layers > _MAX_LAYERS:  # transformers would first name each of them
             raise LookalikeError(f"{name} is said to have over {_MAX_LAYERS:,} layers. Choose another network.")
@@ -51,32 +52,24 @@ class TransformersBackbone(Backbone):
         self.network = AutoModel.from_config(config, trust_remote_code=False)
         if "pixel_values" not in self._inputs or "input_ids" in self._inputs:
             raise LookalikeError(f"{name} is not an image-only network. Choose one, or its image tower in timm.")
-        # A learnt pooler belongs to a classifier, and many published weights lack it.
-        if any(key.startswith("pooler.") for key in self.network.state_dict()):
+        # A pooler's dense layer belongs to a classifier, and many published weights lack it. Its norm does not.
+        pooler = [weight for name, weight in self.network.named_parameters() if name.startswith("pooler.")]
+        if any(weight.ndim > 1 or reading < READING for weight in pooler):
             self.network.pooler = None
 
     @classmethod
     def load(cls, name: str, weights: str, image_size: int) -> Self:
-        from transformers import AutoConfig, ImageProcessingMixin
+        from transformers import AutoConfig
 
         with fetching(name):
             architecture = json.loads(AutoConfig.from_pretrained(name, trust_remote_code=False).to_json_string())
-            recipe, _ = ImageProcessingMixin.get_image_processor_dict(name)
-        if recipe.get("do_flip_channel_order"):
-            raise LookalikeError(f"{name} takes its colours as BGR, which Lookalike does not give. Take it from timm.")
-        normalises = recipe.get("do_normalize", True)
-        preprocessing = Preprocessing(
-            image_size,
-            recipe.get("image_mean", IMAGENET_MEAN) if normalises else (0, 0, 0),
-            recipe.get("image_std", IMAGENET_STD) if normalises else (1, 1, 1),
-            _INTERPOLATIONS.get(recipe.get("resample", 2), "bilinear"),
-        )
-        backbone = cls(name, preprocessing, architecture)
+            backbone = cls(name, _preprocessing(name, image_size), architecture)
         if weights == PRETRAINED:
             with fetching(name):
                 backbone._adopt(name)
         elif weights != RANDOM:
             load_strictly(backbone, read_weights(weights), weights, unused=("classifier.",))
+        backbone.probe()
         return backbone
 
     def export_weights(self) -> dict[str, Tensor]:
@@ -111,16 +104,23 @@ class TransformersBackbone(Backbone):
             options["noise"] = order.expand(pixels.size(0), -1)
         output = self.network(pixel_values=pixels, output_hidden_states=True, **options)
         _, *states = output.get("reshaped_hidden_states") or output.hidden_states
-        if states[-1].ndim == 4:
+        pooled, last = output.get("pooler_output"), output.last_hidden_state
+        if states[-1].ndim == 4 and self.reading < READING:
             return Activations.of_convolutions(states)
-        states = [*map(self._final_norm, states[:-1]), output.last_hidden_state]
+        if states[-1].ndim == 4:  # the hidden states lack the last norm
+            states[-1] = last if last.ndim == 4 else _as_map(last, *states[-1].shape[2:])
+            return Activations.of_convolutions(states, None if pooled is None else pooled.flatten(1))
+        states = [*map(self._final_norm, states[:-1]), last]
         height, width = self._grid(pixels)
-        maps = [tokens[:, -height * width :].mT.unflatten(2, (height, width)) for tokens in states]
-        if self.own_summary and output.get("pooler_output") is not None:
-            return Activations.of_tokens(maps, output.pooler_output)
-        averages = states[-1].shape[1] == height * width or getattr(self.network.config, "use_mean_pooling", False)
-        summary = maps[-1].mean(dim=(2, 3)) if self.own_summary and averages else states[-1][:, 0]
-        return Activations.of_tokens(maps, summary)
+        maps = [_as_map(tokens, height, width) for tokens in states]
+        averages = last.shape[1] == height * width or getattr(self.network.config, "use_mean_pooling", False)
+        if self.reading == 1:
+            return Activations.of_tokens(maps, last[:, 0])
+        if pooled is None:
+            pooled = maps[-1].mean(dim=(2, 3)) if averages else last[:, 0]
+        if self.reading == READING and averages and not getattr(self.network, "use_head", False):
+            return Activations.of_convolutions(maps, pooled)
+        return Activations.of_tokens(maps, pooled)
 
     def _grid(self, pixels: Tensor) -> list[int]:
         return [side // self.network.config.patch_size for side in pixels.shape[2:]]
@@ -129,8 +129,32 @@ class TransformersBackbone(Backbone):
     def _final_norm(self) -> nn.Module:
         """What the network's last state has been through. CLIP norms its class token alone; SigLIP every token."""
         others = ["norm", *(["post_layernorm"] if hasattr(self.network, "use_head") else [])]
-        names = ["layernorm", *(others if self.own_summary else [])]
+        names = ["layernorm", *(others if self.reading > 1 else [])]
         return next((getattr(self.network, name) for name in names if hasattr(self.network, name)), nn.Identity())
 
     def stage_ends(self) -> list[nn.Module]:
         return list(next(module for module in self.network.modules() if isinstance(module, nn.ModuleList)))
+
+
+def _as_map(tokens: Tensor, height: int, width: int) -> Tensor:
+    """Class and register tokens come first."""
+    return tokens[:, -height * width :].mT.unflatten(2, (height, width))
+
+
+def _preprocessing(name: str, image_size: int) -> Preprocessing:
+    """Measured on the network's own processor, as the keys of its config mean different things in each family."""
+    from transformers import AutoImageProcessor, ImageProcessingMixin, ViTImageProcessor
+
+    recipe, _ = ImageProcessingMixin.get_image_processor_dict(name)
+    if {"image_processor_type", "feature_extractor_type"} & recipe.keys():
+        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    else:  # a config written by hand
+        processor = ViTImageProcessor(**{"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD} | recipe)
+    plain = [Image.new("RGB", (64, 64), colour) for colour in ("black", "white", "red")]
+    pixels = processor(plain, return_tensors="pt")["pixel_values"].double()
+    if pixels.ndim == 4:
+        black, white, red = pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2]
+    if pixels.ndim != 4 or not torch.allclose(red, torch.cat([white[:1], black[1:]]), atol=1e-4):
+        raise LookalikeError(f"{name} does not take RGB pictures, as Lookalike gives them. Take it from timm.")
+    mean, std = torch.stack([-black, torch.ones(3)]).div(white - black).round(decimals=5).tolist()
+    return Preprocessing(image_size, mean, std, _INTERPOLATIONS.get(getattr(processor, "resample", 2), "bilinear"))

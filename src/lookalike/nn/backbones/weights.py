@@ -47,8 +47,8 @@ def read_weights(path: str) -> Mapping[str, Tensor]:
 def load_strictly(backbone: Backbone, weights: Mapping[str, Tensor], source: str, unused: tuple[str, ...]) -> None:
     """Only weights whose names start with one of `unused`, such as a classifier's, may be left over."""
     try:
-        backbone.import_weights({name: value for name, value in weights.items() if not name.startswith(unused)})
-    except RuntimeError as error:
+        backbone.import_file({name: value for name, value in weights.items() if not name.startswith(unused)})
+    except (RuntimeError, LookupError, ValueError) as error:
         mismatch = str(error).splitlines()[-1].strip()[:120]
         raise LookalikeError(
             f"The weights in {source} do not fit this backbone ({mismatch}...). "

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from lookalike.errors import LookalikeError
+from lookalike.nn.losses.mining import listed_pairs, pair_masks
 from lookalike.parts import name_of, takes
 from lookalike.processes import whole_batch
-from lookalike.relevance import relevant
 
 
 class Criterion(nn.Module):
@@ -31,10 +30,11 @@ class Criterion(nn.Module):
         self._takes_pairs = self.asks_for("indices_tuple")
         if miner is not None and not self._takes_pairs:
             raise LookalikeError(f"{name_of(loss)} takes no mined pairs. Leave the miner out.")
-        if several_labels and self._takes_pairs and (miner is not None or not self.pairwise):
+        pairs_any_labels = self.pairwise if miner is None else getattr(miner, "several_labels", False)
+        if several_labels and self._takes_pairs and not pairs_any_labels:
             raise LookalikeError(
                 f"{name_of(miner or loss)} takes one class for each image, and these images have several labels. "
-                "Use a loss over pairs, such as model=multi_similarity, without a miner; or a hashing method."
+                "Use a hashing method, or a loss over pairs with no miner but Lookalike's: model=multi_similarity."
             )
 
     @property
@@ -51,10 +51,11 @@ class Criterion(nn.Module):
     ) -> dict[str, Tensor]:
         embeddings, labels = whole_batch(embeddings), whole_batch(labels)
         asked = {name: whole_batch(extra()) for name, extra in extras.items() if self.asks_for(name)}
+        mined = None if self.miner is None else self.miner(embeddings, labels)
         if self._takes_pairs and labels.ndim == 2:
-            result = self.loss(embeddings, indices_tuple=_pairs(labels), **asked)
-        elif self.miner is not None:
-            result = self.loss(embeddings, labels, self.miner(embeddings, labels), **asked)
+            result = self.loss(embeddings, indices_tuple=mined or listed_pairs(*pair_masks(labels)), **asked)
+        elif mined is not None:
+            result = self.loss(embeddings, labels, mined, **asked)
         else:
             result = self.loss(embeddings, labels, **asked)
         terms = dict(result) if isinstance(result, Mapping) else {"loss": result}
@@ -63,10 +64,3 @@ class Criterion(nn.Module):
                 f"{name_of(self.loss)} must return a tensor of one number, or a dict of them. Take a mean."
             )
         return {name: term.reshape(()) for name, term in terms.items()}
-
-
-def _pairs(labels: Tensor) -> tuple[Tensor, ...]:
-    """Anchors and their positives, then anchors and their negatives."""
-    similar = relevant(labels, labels)
-    others = ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
-    return *(similar & others).nonzero(as_tuple=True), *(~similar).nonzero(as_tuple=True)
