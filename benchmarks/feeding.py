@@ -19,7 +19,7 @@ from torchvision.datasets import ImageFolder
 from transformers import Dinov2Config
 
 from lookalike import Manifest, MetricLearning, create_backbone
-from lookalike.data.loading import Inputs
+from lookalike.data.loading import Draws, Inputs
 from lookalike.experiment.trainer import make_trainer
 from lookalike.images.preprocess import Preprocessing
 
@@ -46,7 +46,7 @@ def feeding(manifest: Path) -> dict[str, float]:
     """Images a second of one core. The crop and the flip are the device's work in ours, and the core's in theirs."""
     data = Manifest(manifest, val_fraction=0, num_workers=0)
     ours = data.loading.training(
-        data.dataset, Inputs(Preprocessing(224), learns=True, caches_pixels=True, augment=True)
+        data.dataset, Inputs(Preprocessing(224), draws=Draws(), caches_pixels=True, augment=True)
     )
     steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.PILToTensor()]
     theirs = DataLoader(ImageFolder(manifest.parent, transforms.Compose(steps)), batch_size=32, shuffle=True)

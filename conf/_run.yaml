@@ -1,6 +1,7 @@
 # What train.py and eval.py share.
 output_dir: runs/${now:%Y-%m-%d_%H-%M-%S}
 seed: 0
+also_test: null # more test sets, as [other/photos, more.csv, holidays:data/holidays]
 save_rankings: null # write rankings.csv to this depth, or `all`
 
 # Lookalike keeps each job's folder itself, so that Hydra never writes over a finished run.

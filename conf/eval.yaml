@@ -9,9 +9,11 @@ defaults:
   - override hydra/hydra_logging: none
 
 checkpoint: ???
-model: # HDSH only; null keeps what the checkpoint was trained with
-  scoring: null
+model: # null keeps what the checkpoint was trained with
+  scoring: null # HDSH's
   threshold: null
+  num_bits: null # one of the lengths of model.nested
+  dim: null
 
 hydra:
   help:

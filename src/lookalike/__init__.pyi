@@ -4,6 +4,7 @@ from .data.datasets.caltech import Caltech256 as Caltech256
 from .data.datasets.cifar10 import Cifar10 as Cifar10
 from .data.datasets.fine_grained import Cars196 as Cars196
 from .data.datasets.fine_grained import Cub200 as Cub200
+from .data.datasets.hugging_face import HuggingFace as HuggingFace
 from .data.datasets.imagenet import ImageNet as ImageNet
 from .data.datasets.imagenet import ImageNet100 as ImageNet100
 from .data.datasets.instances import Holidays as Holidays
@@ -37,6 +38,8 @@ from .index.search import Hit as Hit
 from .index.update.command import Update as Update
 from .index.update.command import update_index as update_index
 from .methods.base import RetrievalModel as RetrievalModel
+from .methods.bihalf import BiHalf as BiHalf
+from .methods.cibhash import CIBHash as CIBHash
 from .methods.descriptor import DescriptorModel as DescriptorModel
 from .methods.hashing import CSQ as CSQ
 from .methods.hashing import DeepHashing as DeepHashing
@@ -56,6 +59,7 @@ from .methods.pooled import PQ as PQ
 from .methods.pooled import RMac as RMac
 from .methods.pooled import SPoC as SPoC
 from .methods.supervised import SupervisedModel as SupervisedModel
+from .methods.training_batch import TrainingBatch as TrainingBatch
 from .nn.aggregations import GeM as GeM
 from .nn.backbones import create_backbone as create_backbone
 from .nn.registry import register as register

@@ -6,12 +6,12 @@ import torch
 from torchvision.transforms.v2 import functional
 
 from lookalike import Folder
-from lookalike.data.loading import Inputs
+from lookalike.data.loading import Draws, Inputs
 from lookalike.images import preprocess
 from lookalike.images.augment import LightAugmentation
 from lookalike.images.preprocess import Preprocessing
 
-INPUTS = Inputs(Preprocessing(28), learns=True, caches_pixels=True, augment=True)
+INPUTS = Inputs(Preprocessing(28), draws=Draws(), caches_pixels=True, augment=True)
 
 
 def test_a_batch_is_cropped_flipped_and_jittered_as_torchvision_does_it():
@@ -43,7 +43,7 @@ def test_each_picture_is_decoded_once_and_the_store_changes_no_pixel(photos, col
 
 
 def test_batches_suit_the_device(photos):
-    data, inputs = Folder(photos), Inputs(Preprocessing(224), learns=True)
+    data, inputs = Folder(photos), Inputs(Preprocessing(224), draws=Draws())
     large = replace(data.dataset, train=np.tile(data.dataset.train, 400))
     on_gpu = replace(data.loading, on_gpu=True)
 
@@ -53,5 +53,5 @@ def test_batches_suit_the_device(photos):
 
     assert sizes(data.loading, large, inputs) == (32, 32)
     assert sizes(on_gpu, large, inputs) == (128, 256)
-    assert sizes(on_gpu, large, Inputs(Preprocessing(448), learns=True)) == (32, 64)
+    assert sizes(on_gpu, large, Inputs(Preprocessing(448), draws=Draws())) == (32, 64)
     assert sizes(replace(on_gpu, batch_size=8), large, inputs) == (8, 256)

@@ -65,6 +65,19 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def read_contents(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """A checkpoint's header, and all that the file holds."""
+    content = read_file(path)
+    if isinstance(content, dict) and "pytorch-lightning_version" in content and HEADER_KEY not in content:
+        raise LookalikeError(
+            f"{path} holds a LightningModule of your own, which only its class opens. "
+            "To index with a method of yours, build it on DeepHashing or MetricLearning."
+        )
+    header = read_header(content, str(path))
+    fetch_backbone(content, path)
+    return header, content
+
+
+def read_file(path: Path) -> Any:
+    """What torch has saved, if it is whole, and without running code from it."""
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise LookalikeError(f"The checkpoint {path} {problem}. Give the model.ckpt in a run's folder.")
@@ -72,14 +85,11 @@ def read_contents(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         with zipfile.ZipFile(path) as archive:  # torch does not check the checksums that it wrote
             if damaged := archive.testzip():
                 raise ValueError(damaged)
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError:
         raise
     except Exception as error:
         raise _not_ours(str(path)) from error
-    header = read_header(content, str(path))
-    fetch_backbone(content, path)
-    return header, content
 
 
 def read_header(content: dict[str, Any], name: str) -> dict[str, Any]:

@@ -117,6 +117,7 @@ class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
     records: Records
     transform: Callable[[Image.Image], Tensor] | None = None
     augmentation: Augmentation | None = None
+    plain: Preprocessing = PLAIN_INPUT
 
     def __getitem__(self, draw: np.ndarray | Draw) -> tuple[Tensor, Tensor]:
         ids, seed = draw if isinstance(draw, Draw) else (draw, 0)
@@ -127,8 +128,8 @@ class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
         if self.transform:
             images = torch.stack(list(map(self.transform, pictures)))
         else:
-            images = PLAIN_INPUT.normalise(torch.from_numpy(stacked(resized(each, PLAIN_INPUT) for each in pictures)))
+            images = self.plain.normalise(torch.from_numpy(stacked(resized(each, self.plain) for each in pictures)))
         return images.contiguous(), torch.from_numpy(self.records.labels[ids])
 
     def _load(self, source: ImageSource) -> Image.Image:
-        return source.load() if self.transform or self.augmentation else decode(source, PLAIN_INPUT).picture
+        return source.load() if self.transform or self.augmentation else decode(source, self.plain).picture

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from lookalike.cache.rows import CachedRows
 from lookalike.data.batches import PLAIN_INPUT, Batches, LabelledImages, StoredPixels
+from lookalike.data.mining import Embed, HardBatches
 from lookalike.data.records import Records
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import Shard, TrainingBatches, run_seed
@@ -28,16 +29,26 @@ _FEWEST_GPU_STEPS = 50  # in an epoch: a small set needs its steps more than a f
 
 
 @dataclass(frozen=True)
+class Draws:
+    """How a module wants its training images drawn."""
+
+    labelled: bool = True
+    views: int = 1
+    samples_per_class: int = 1  # unless the data says otherwise
+    first_epoch: int = 0  # Lightning draws a resumed run's first batches before it tells the sampler the epoch
+    embed: Embed | None = None  # for mining
+
+
+@dataclass(frozen=True)
 class Inputs:
     """A model's `inputs_wanted`. A module without them gets `(images, labels)`."""
 
     preprocessing: Preprocessing
     known: CachedRows | None = None
-    learns: bool = False
+    draws: Draws | None = None  # None for a model that is fitted, and not trained
     caches_pixels: bool = False
     augment: bool | None = None  # None leaves it to the data
-    samples_per_class: int = 1  # unless the data says otherwise
-    first_epoch: int = 0  # Lightning draws a resumed run's first batches before it tells the sampler the epoch
+    augmentation: Any = None  # unless the data has one. None is the light one.
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,7 @@ class Loading:
     encoding_batch_size: int | None = None
     augmentation: Any = None
     transform: Callable[[Image.Image], Tensor] | None = None
+    plain: Preprocessing = PLAIN_INPUT
     workers: int = 0
     on_gpu: bool = False
     shows_progress: bool = False
@@ -61,52 +73,58 @@ class Loading:
     ) -> DataLoader[Any]:
         """Each of these images once, on one of the processes."""
         if inputs is None:
-            batches: Dataset[Any] = LabelledImages(records, self.transform)
+            batches: Dataset[Any] = LabelledImages(records, self.transform, None, self.plain)
             size = self.batch_size or DEFAULT_BATCH_SIZE
         else:
             batches = Batches(records, inputs.preprocessing, inputs.known)
             size = self._suited(_GPU_ENCODING_BATCH_SIZE, inputs.preprocessing)
         return self._loader(batches, Shard(ids, self.encoding_batch_size or size, self.rank, self.world_size, task))
 
-    def training(self, dataset: RetrievalSet, inputs: Inputs | None) -> DataLoader[Any]:
-        records, ids = dataset.records, dataset.labelled_train
-        if inputs and not inputs.learns:  # it has fitted itself already, and Lightning wants one step
-            return self.one_pass(records, np.zeros(1, np.int64), replace(inputs, known=None))
-        if not len(ids):
-            raise LookalikeError("This data has no labelled training image. Put the photos in class sub-folders.")
+    def training(self, dataset: RetrievalSet, wanted: Inputs | Draws) -> DataLoader[Any]:
+        """A module of the user's has only `Draws`."""
+        inputs, draws = (wanted, wanted.draws) if isinstance(wanted, Inputs) else (None, wanted)
+        records = dataset.records
+        if draws is None:  # it has fitted itself already, and Lightning wants one step
+            return self.one_pass(records, np.zeros(1, np.int64), inputs and replace(inputs, known=None))
+        ids = dataset.labelled_train if draws.labelled else dataset.unlabelled_pool
         is_large = len(ids) >= _FEWEST_GPU_STEPS * _GPU_BATCH_SIZE * self.world_size
         suited = self._suited(_GPU_BATCH_SIZE, inputs.preprocessing) if inputs and is_large else DEFAULT_BATCH_SIZE
         size = self.batch_size or suited
-        groups = by_class(records, ids, salt="") if self.sampling == "balanced" else [ids]
-        wanted = min(inputs.samples_per_class, max(size // 2, 1)) if inputs and len(groups) > 1 else 1
-        sampler = TrainingBatches(
-            groups, size, run_seed(), self.rank, self.world_size, self.samples_per_class or wanted
-        )
-        sampler.set_epoch(inputs.first_epoch if inputs else 0)
-        return self._loader(self._training_batches(records, inputs), sampler)
+        groups = by_class(records, ids, salt="") if self.sampling != "plain" and draws.labelled else [ids]
+        in_a_row = self.samples_per_class or (min(draws.samples_per_class, max(size // 2, 1)) if len(groups) > 1 else 1)
+        settings = groups, size, run_seed(), self.rank, self.world_size, in_a_row, draws.views
+        if self.sampling != "hard":
+            sampler = TrainingBatches(*settings)
+        elif draws.embed and len(groups) > 1:
+            sampler = HardBatches(records.labels, draws.embed, *settings)
+        else:
+            raise LookalikeError("data.sampling=hard needs labels, and a module with a `forward` that embeds images.")
+        sampler.set_epoch(draws.first_epoch)
+        return self._loader(self._training_batches(records, inputs, draws.views), sampler)
 
     def _suited(self, on_gpu: int, preprocessing: Preprocessing) -> int:
         """Larger images come in smaller batches."""
         batches = int(on_gpu * min(224 / preprocessing.image_size, 1) ** 2) // DEFAULT_BATCH_SIZE if self.on_gpu else 1
         return DEFAULT_BATCH_SIZE * max(batches, 1)
 
-    def _training_batches(self, records: Records, inputs: Inputs | None) -> Dataset[Any]:
-        augmentation = self._augmentation(inputs)
+    def _training_batches(self, records: Records, inputs: Inputs | None, views: int) -> Dataset[Any]:
+        augmentation = self._augmentation(inputs, views)
         if inputs is None:
-            return LabelledImages(records, self.transform, augmentation)
+            return LabelledImages(records, self.transform, augmentation, self.plain)
         if isinstance(augmentation, LightAugmentation) or (augmentation is None and inputs.known is None):
             return StoredPixels(records, inputs.preprocessing, augmentation, inputs.caches_pixels)
         return Batches(records, inputs.preprocessing, None if augmentation else inputs.known, augmentation)
 
-    def _augmentation(self, inputs: Inputs | None) -> Augmentation | None:
-        wanted = inputs.augment if inputs else None
+    def _augmentation(self, inputs: Inputs | None, views: int) -> Augmentation | None:
+        wanted = inputs.augment if inputs else views > 1 or None
         if wanted is False or (wanted is None and self.augmentation is None):
             return None
         from torchvision.transforms import InterpolationMode
 
-        recipe = inputs.preprocessing if inputs else PLAIN_INPUT
+        recipe = inputs.preprocessing if inputs else self.plain
         known = {"size": recipe.image_size, "interpolation": InterpolationMode(recipe.interpolation)}
-        augmentation = completed(LightAugmentation if self.augmentation is None else self.augmentation, **known)
+        choices = self.augmentation, inputs and inputs.augmentation, LightAugmentation
+        augmentation = completed(next(choice for choice in choices if choice is not None), **known)
         return None if isinstance(augmentation, nn.Identity) else augmentation
 
     def _loader(self, batches: Dataset[Any], sampler: Sampler[Any]) -> DataLoader[Any]:

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from PIL import Image
-from pytorch_lightning import LightningDataModule, Trainer
+from pytorch_lightning import LightningDataModule, LightningModule, Trainer
 from pytorch_lightning.plugins.environments import SLURMEnvironment
+from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
+from torch.nn.functional import normalize
 from torch.utils.data import DataLoader
 
-from lookalike.data.loading import DEFAULT_BATCH_SIZE, Inputs, Loading
+from lookalike.data.loading import DEFAULT_BATCH_SIZE, Draws, Inputs, Loading
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sources.checking import unreadable_files
 from lookalike.data.sources.folder import list_folder
@@ -21,7 +24,9 @@ from lookalike.data.sources.table import read_hierarchy
 from lookalike.data.splits import hold_out
 from lookalike.data.truth import Task
 from lookalike.errors import LookalikeError, require_choice, require_count, require_number, require_switches
+from lookalike.images.preprocess import Preprocessing
 from lookalike.parts import Unused, python_only
+from lookalike.processes import joined_arrays
 from lookalike.threads import available_cores
 
 _MAX_WORKERS = 24  # each decodes some 250 photos a second, and a fast GPU encodes 5,000
@@ -47,13 +52,15 @@ class RetrievalDataModule(LightningDataModule):
         val_class_fraction: the share of training classes held out whole, to choose for unseen classes.
         val_gallery_size: validation searches this many images at most, with a tenth as many queries. None is all.
         split_seed: apart from a run's seed, so that runs with several seeds share one split.
-        sampling: `balanced` draws every class equally often; `plain` shuffles the images.
+        sampling: `balanced` draws every class equally often; `plain` shuffles the images; `hard` gives half of each
+            batch to hard negatives of the other half, which a search of all training images finds in each epoch.
         samples_per_class: images of one class that come together in a batch. None is 4 for a loss over pairs, else 1.
         batch_size: of training, for each device. None is 32, and 128 on a GPU for 6,400 training images or more.
         encoding_batch_size: of all other passes. None is 32, and 256 on a GPU; for a module of yours, `batch_size`.
         num_workers: None is none on a CPU. A GPU gets one for each of its share of the cores, up to 24.
         augmentation: from a PIL image to another, or a class or partial that gives one and may ask for `size`.
             None is a light one while a whole backbone learns, and `torch.nn.Identity` is none at all.
+        image_size: for a module of yours, the side of its images.
         transform: for a module of yours, from a PIL image to the tensor that it takes.
 
     Example:
@@ -81,6 +88,7 @@ class RetrievalDataModule(LightningDataModule):
     batch_size: int | None = None
     encoding_batch_size: int | None = None
     num_workers: int | None = None
+    image_size: int = 224
     augmentation: Any = python_only()
     transform: Callable[[Image.Image], Tensor] | None = python_only()
 
@@ -92,7 +100,8 @@ class RetrievalDataModule(LightningDataModule):
         if self.val_gallery_size is not None:
             require_count("data.val_gallery_size", self.val_gallery_size, least=10)
         require_count("data.split_seed", self.split_seed, least=0)
-        require_choice("data.sampling", self.sampling, ("balanced", "plain"))
+        require_choice("data.sampling", self.sampling, ("balanced", "plain", "hard"))
+        require_count("data.image_size", self.image_size, least=16, most=4096)
         for key in ("batch_size", "encoding_batch_size", "cutoff"):
             require_count(f"data.{key}", 1 if getattr(self, key) is None else getattr(self, key))
         batch_size = self.batch_size or DEFAULT_BATCH_SIZE
@@ -101,7 +110,7 @@ class RetrievalDataModule(LightningDataModule):
             require_count("data.samples_per_class", self.samples_per_class, most=batch_size)
             if self.sampling == "plain" or batch_size % self.samples_per_class:
                 raise LookalikeError(
-                    f"data.samples_per_class={self.samples_per_class} needs data.sampling=balanced, "
+                    f"data.samples_per_class={self.samples_per_class} needs data.sampling=balanced or hard, "
                     "and a data.batch_size that is a multiple of it."
                 )
 
@@ -148,7 +157,9 @@ class RetrievalDataModule(LightningDataModule):
     def loading(self) -> Loading:
         """How the images reach this process."""
         keys = self.sampling, self.samples_per_class, self.batch_size, self.encoding_batch_size
-        loading = Loading(*keys, self.augmentation, self.transform, self.num_workers or 0)
+        loading = Loading(
+            *keys, self.augmentation, self.transform, Preprocessing(self.image_size), self.num_workers or 0
+        )
         if (trainer := self.trainer) is None:
             return loading
         on_gpu = trainer.strategy.root_device.type == "cuda"
@@ -158,6 +169,15 @@ class RetrievalDataModule(LightningDataModule):
         return replace(
             loading, on_gpu=on_gpu, shows_progress=shows, rank=trainer.global_rank, world_size=trainer.world_size
         )
+
+    @property
+    def title(self) -> str:
+        """For tables and captions. A reader of any files is known by the end of their path."""
+        is_general = self.dataset.name in ("folder", "manifest", "lists", "huggingface")
+        if not is_general or not isinstance(self.path, str | Path):
+            return self.dataset.name
+        path = Path(self.path).expanduser().absolute()
+        return path.name if path.is_dir() else f"{path.parent.name}/{path.name}"
 
     @property
     def is_public(self) -> bool:
@@ -171,7 +191,7 @@ class RetrievalDataModule(LightningDataModule):
             yield ["data.val_fraction", "data.val_class_fraction"], "the data has validation images of its own"
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self.loading.training(self.dataset, self._inputs())
+        return self.loading.training(self.dataset, self._inputs() or self.draws_of(self._module))
 
     def val_dataloader(self) -> DataLoader[Any] | list[DataLoader[Any]]:
         return self._task_loader(self.dataset.validation)
@@ -186,10 +206,33 @@ class RetrievalDataModule(LightningDataModule):
     def _task_loader(self, task: Task | None) -> DataLoader[Any] | list[DataLoader[Any]]:
         return self.loading.one_pass(self.dataset.records, task.images, self._inputs(), task) if task else []
 
+    @property
+    def _module(self) -> Any:
+        return self.trainer.lightning_module if self.trainer and not self.trainer.state.stopped else None
+
+    def draws_of(self, module: LightningModule | None) -> Draws:
+        """A module of the user's may have the attributes `views` and `use_labels`, as Lookalike's have."""
+        labelled = bool(len(self.dataset.labelled_train)) and getattr(module, "use_labels", True)
+        require_count("The module's views", views := getattr(module, "views", 1))
+        if module is None:
+            return Draws(labelled)
+        embed = partial(self._embed, module) if is_overridden("forward", module) else None
+        return Draws(labelled, views, first_epoch=module.current_epoch, embed=embed)
+
+    @torch.no_grad()
+    def _embed(self, module: LightningModule, ids: np.ndarray) -> np.ndarray:
+        loader, modes = (
+            self.loading.one_pass(self.dataset.records, ids, None),
+            {m: m.training for m in module.modules()},
+        )
+        parts = [normalize(module.eval()(images.to(module.device)).float()).cpu().numpy() for images, _ in loader]
+        for part, mode in modes.items():
+            part.training = mode
+        own = loader.sampler.ids  # type: ignore[attr-defined]
+        return joined_arrays([np.concatenate(parts)[: len(own)]])[np.argsort(joined_arrays([own]))]
+
     def _inputs(self) -> Inputs | None:
-        running = self.trainer is not None and not self.trainer.state.stopped
-        module: Any = self.trainer.lightning_module if self.trainer and running else None
-        inputs = module.inputs_wanted if hasattr(type(module), "inputs_wanted") else None
+        inputs = self._module.inputs_wanted if hasattr(type(self._module), "inputs_wanted") else None
         if inputs and self.transform:
             raise LookalikeError(
                 "`transform` is for modules of your own: Lookalike's methods prepare images as their backbone "

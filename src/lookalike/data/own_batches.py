@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -16,6 +17,11 @@ _ROUNDING = 0.01  # of an interpolation that overshoots
 
 
 _IMAGES_TO_SETTLE = 512
+_KEYS = {
+    "images": ("image", "images", "img", "pixel_values", "x"),
+    "labels": ("label", "labels", "target", "targets", "y"),
+    "ids": ("id", "ids", "index", "idx"),
+}
 _RANGES = {
     "unit": "pixels from 0 to 1, as ToTensor gives them",
     "normalised": "normalised already, by the backbone's mean {mean} and deviation {std}",
@@ -24,17 +30,35 @@ _RANGES = {
 
 
 class OwnBatch(NamedTuple):
+    """With several `views`, each part holds one after the other."""
+
     images: Tensor
     labels: Tensor | None = None
     ids: Tensor | None = None
+    views: int = 1
+
+    def only(self, kept: Tensor) -> "OwnBatch":
+        labels, ids = (part if part is None else part[kept] for part in (self.labels, self.ids))
+        return OwnBatch(self.images[kept], labels, ids, self.views)
 
 
 def unpack(batch: Any) -> OwnBatch:
-    parts = [batch] if isinstance(batch, Tensor) else batch
-    if isinstance(parts, Mapping) or not isinstance(parts, Sequence) or not 1 <= len(parts) <= 3:
+    """From `(images, labels, ids)`, or a dict of them. The images may be a list of views."""
+    if isinstance(batch, OwnBatch):
+        return batch
+    parts = [batch] if isinstance(batch, Tensor) else _from_dict(batch) if isinstance(batch, Mapping) else batch
+    if not isinstance(parts, Sequence) or not 1 <= len(parts) <= 3:
         raise _wrong(f"a {type(batch).__name__}")
-    images, labels, ids = own = OwnBatch(*parts)
-    if not all(isinstance(part, Tensor) for part in parts):
+    first, *others = parts
+    if isinstance(first, list | tuple) and first and all(isinstance(view, Tensor) for view in first):
+        if len({view.shape for view in first}) > 1:
+            raise _wrong("views of different sizes")
+        _, *others, _ = unpack([first[0], *others])
+        return OwnBatch(
+            torch.cat(first), *(o if o is None else torch.cat([o] * len(first)) for o in others), len(first)
+        )  # type: ignore[call-arg, arg-type]
+    images, labels, ids, _ = own = OwnBatch(*parts)
+    if not isinstance(images, Tensor) or not all(isinstance(part, Tensor | None) for part in others):
         raise _wrong(f"({', '.join(type(part).__name__ for part in parts)})")
     if images.ndim != 4 or images.shape[1] not in (1, 3):
         raise _wrong(f"images of the shape {tuple(images.shape)}")
@@ -45,6 +69,19 @@ def unpack(batch: Any) -> OwnBatch:
     if labels.ndim not in (1, 2) or len(labels) != len(images) or (whole != labels).any():
         raise _wrong(f"labels of the shape {tuple(labels.shape)} and the type {labels.dtype}")
     return OwnBatch(images, whole, ids)
+
+
+def _from_dict(batch: Mapping[str, Any]) -> list[Any]:
+    parts = []
+    for role, usual in _KEYS.items():
+        found = [key for key in batch if str(key).lower() in usual]
+        if len(found) > 1 or (not found and role == "images"):
+            raise LookalikeError(
+                f"The loader gives a dict of {', '.join(map(str, batch))}. "
+                f"It needs one key for its {role}, among {', '.join(usual)}."
+            )
+        parts.append(batch[found[0]] if found else None)
+    return parts if isinstance(parts[2], Tensor) else parts[:2]  # an id of text is the user's own business
 
 
 def pixel_range(images: Tensor, settled: str | None = None) -> str | None:
@@ -78,12 +115,22 @@ def as_pixels(images: Tensor, preprocessing: Preprocessing, of_range: str | None
             f"The {images.shape[3]} x {images.shape[2]} images are scaled to the backbone's {size[0]} x {size[1]}, "
             "as an index will scale its photos. For another size, use create_backbone(..., image_size=N)."
         )
-        images = interpolate(images.float(), size, mode="bilinear", antialias=True)
-    return images, notes
+    return resized(images, size[0]), notes
+
+
+def from_pixels(pixels: Tensor, preprocessing: Preprocessing, of_range: str | None) -> Tensor:
+    """The way back from `as_pixels`, always to floats."""
+    return preprocessing.normalise(pixels) if of_range == "normalised" else pixels / (1 if of_range == "bytes" else 255)
+
+
+def resized(images: Tensor, side: int) -> Tensor:
+    fits = images.shape[2:] == (side, side)
+    return images if fits else interpolate(images.float(), (side, side), mode="bilinear", antialias=True)
 
 
 def _wrong(found: str) -> LookalikeError:
     return LookalikeError(
-        f"The loader gives {found}. A batch must be tensors (images, labels) or (images, labels, ids), with images of "
-        "the shape (batch, 3, height, width), and labels as (batch,) whole numbers or (batch, classes) zeros and ones."
+        f"The loader gives {found}. A batch must be tensors (images, labels) or (images, labels, ids), or a dict of "
+        "them, with images of the shape (batch, 3, height, width), and labels as (batch,) whole numbers or "
+        "(batch, classes) zeros and ones."
     )

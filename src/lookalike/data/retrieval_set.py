@@ -72,6 +72,11 @@ class RetrievalSet:
         return self.records.labelled(self.train)
 
     @cached_property
+    def unlabelled_pool(self) -> np.ndarray:
+        """What a method learns from if it reads no labels. A benchmark without training images has only its gallery."""
+        return pool if len(pool := np.union1d(self.train, self.fit)) else np.sort(self.gallery)
+
+    @cached_property
     def validation(self) -> Task | None:
         """Held-out images search the training and validation images."""
         queries, gallery = self.val, self.records.shuffled(np.union1d(self.train, self.val))

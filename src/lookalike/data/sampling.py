@@ -60,6 +60,7 @@ class TrainingBatches(DistributedSampler[Draw]):
 
     With one group for each class this is class-balanced sampling; with a single group it is plain
     shuffling. All processes draw the same stream for an epoch, and each takes its own batches of it.
+    With several `views`, a batch holds its images that many times over.
     """
 
     def __init__(
@@ -70,10 +71,12 @@ class TrainingBatches(DistributedSampler[Draw]):
         rank: int = 0,
         world_size: int = 1,
         in_a_row: int = 1,
+        views: int = 1,
     ) -> None:
         super().__init__(groups, world_size, rank, seed=seed)  # type: ignore[arg-type]
         self.groups = groups
         self.in_a_row = in_a_row
+        self.views = views
         count = sum(map(len, groups))
         batch_size = min(batch_size, math.ceil(count / in_a_row) * in_a_row)
         self.shape = (max(math.ceil(count / (batch_size * world_size)), MIN_STEPS), world_size, batch_size)
@@ -84,14 +87,18 @@ class TrainingBatches(DistributedSampler[Draw]):
     def __iter__(self) -> Iterator[Draw]:
         random = np.random.default_rng([self.seed, self.epoch])
         first_seed = int(random.integers(2**32))
+        stream = self.turns(random).ravel()[: math.prod(self.shape)]
+        for step, ids in enumerate(stream.reshape(self.shape)[:, self.rank]):
+            yield Draw(np.tile(ids, self.views), first_seed + step * self.num_replicas + self.rank)
+
+    def turns(self, random: np.random.Generator) -> np.ndarray:
+        """(turns, in_a_row): the epoch's images in their order. In each round every group has one turn."""
         draws, count = math.prod(self.shape), len(self.groups)
         rounds = math.ceil(draws / (count * self.in_a_row))
         turns = [_shuffled_repeats(group, rounds * self.in_a_row, random).reshape(rounds, -1) for group in self.groups]
-        # In each round every group has one turn, in a new order.
         order = random.permuted(np.tile(np.arange(count), (rounds, 1)), axis=1)
         stream = np.stack(turns, axis=1)[np.arange(rounds)[:, None], order]
-        for step, ids in enumerate(stream.ravel()[:draws].reshape(self.shape)[:, self.rank]):
-            yield Draw(ids, first_seed + step * self.num_replicas + self.rank)
+        return stream.reshape(-1, self.in_a_row)[: math.ceil(draws / self.in_a_row)]
 
 
 def _shuffled_repeats(group: np.ndarray, length: int, random: np.random.Generator) -> np.ndarray:

@@ -1,20 +1,21 @@
 """From a resolved config to the objects of a run."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
-from pytorch_lightning import seed_everything
+from pytorch_lightning import LightningModule, seed_everything
 
 from lookalike.data.module import RetrievalDataModule
 from lookalike.errors import LookalikeError, first_line, suggestion
 from lookalike.experiment.config import defaults_of, packaged_targets
+from lookalike.experiment.own_module import complete
 from lookalike.experiment.reports.tables import flattened
 from lookalike.experiment.trainer import OUR_OWN_SETTINGS
 from lookalike.methods.base import RetrievalModel
-from lookalike.parts import TRAINING_KEYS
+from lookalike.parts import TRAINING_KEYS, call, takes
 
 # These are finished by the model, which knows the number of classes and the features' size.
 _MODEL_PARTS = ("loss", "head")
@@ -39,15 +40,17 @@ def without_others_keys(config: Mapping[str, Any]) -> tuple[dict[str, Any], list
 
 
 def notes_on_unused(
-    config: Mapping[str, Any], typed: Sequence[str], model: RetrievalModel, data: RetrievalDataModule
+    config: Mapping[str, Any], typed: Sequence[str], model: LightningModule, data: RetrievalDataModule
 ) -> list[str]:
     """One for each typed key that has no effect."""
     reasons = [*data.unused_keys(), ([f"trainer.{key}" for key in OUR_OWN_SETTINGS], "Lookalike sets it itself")]
     if "checkpoint" in config:
         reasons.append((TRAINING_KEYS, "nothing is trained"))
         reasons.append((("data.fit_path", "data.fit_on_gallery", "data.hierarchy"), "the checkpoint is fitted already"))
-    else:
+    elif isinstance(model, RetrievalModel):
         reasons += model.unused_keys(data.dataset)
+    else:
+        reasons.append((("backbone", "optimizer", "scheduler"), f"{type(model).__name__} brings its own"))
     notes: dict[str, str] = {}
     for keys, reason in reasons:
         for key in typed:
@@ -85,21 +88,25 @@ def build_data(config: Mapping[str, Any]) -> RetrievalDataModule:
     return build(config["data"], **({"augmentation": augmentation} if augmentation else {}))
 
 
-def build_model(config: Mapping[str, Any]) -> RetrievalModel:
+def build_model(
+    config: Mapping[str, Any], read_data: Callable[[], RetrievalDataModule] | None = None
+) -> LightningModule:
+    """The data is read first only for a module of the user's that asks for `num_classes`."""
     seed_everything(config["seed"], verbose=False)
     fast = config["trainer"].get("precision") is None
     if "checkpoint" in config:
         return RetrievalModel.load_from_checkpoint(str(config["checkpoint"]), fast_backbone=fast, **config["model"])
     settings = dict(config["model"])
+    _require_importable(str(settings["_target_"]))
+    if not (inspect.isclass(maker := get_object(settings["_target_"])) and issubclass(maker, RetrievalModel)):
+        known = {"num_classes": len(read_data().class_names)} if read_data and takes(maker, "num_classes") else {}
+        return complete(call(build(settings | {"_partial_": True}), **known))
     for key in _MODEL_PARTS:
         if isinstance(settings.get(key), Mapping) and "_target_" in settings[key]:
             settings[key] = {**settings[key], "_partial_": True}
         elif settings.get(key) is not None:
             raise LookalikeError(f"Name the {key} by its import path, as model.{key}._target_=my_module.MyClass.")
-    make = build(settings | {"_partial_": True})
-    parts = {
-        group: factory(config, group) for group in ("optimizer", "scheduler") if getattr(make.func, "learns", False)
-    }
+    parts = {group: factory(config, group) for group in ("optimizer", "scheduler") if maker.learns}
     return build(settings, backbone=build(config["backbone"]), fast_backbone=fast, **parts)
 
 

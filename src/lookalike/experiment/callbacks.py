@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lookalike.evaluation.callback import MONITOR, RetrievalEvaluation
-from lookalike.methods.finishing import learnt_weights
+from lookalike.methods.finishing import adopt, learnt_weights
 from lookalike.methods.supervised import SupervisedModel
 from lookalike.terminal import note
 
@@ -67,14 +68,20 @@ class KeepBest(Callback):
         self.weights: dict[str, Tensor] = {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        assert isinstance(pl_module, SupervisedModel)
         training, metrics = trainer.state.fn == "fit", self.evaluation.figures
         if trainer.sanity_checking or trainer.global_step == self.step:
             return
         self.step = trainer.global_step
-        if pl_module.chosen_epochs is not None or metrics[MONITOR] >= self.metrics.get(MONITOR, 0):
+        ours = pl_module if isinstance(pl_module, SupervisedModel) else None
+        if (ours and ours.chosen_epochs is not None) or metrics[MONITOR] >= self.metrics.get(MONITOR, 0):
             self.metrics, self.epoch = metrics, trainer.current_epoch + training
-            self.weights = learnt_weights(pl_module)
+            self.weights = learnt_weights(ours) if ours else _copied(pl_module.state_dict())
+
+    def restore(self, module: LightningModule) -> None:
+        if isinstance(module, SupervisedModel):
+            adopt(module, self.weights)
+        elif self.weights:
+            module.load_state_dict(self.weights)
 
     def state_dict(self) -> dict[str, Any]:
         return {"figures": self.metrics, "epoch": self.epoch, "weights": self.weights, "step": self.step}
@@ -82,6 +89,10 @@ class KeepBest(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.metrics, self.epoch, self.weights = (state_dict[key] for key in ("figures", "epoch", "weights"))
         self.step = state_dict.get("step")
+
+
+def _copied(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: part.to("cpu", copy=True) if isinstance(part, Tensor) else part for name, part in state.items()}
 
 
 class Throughput(Callback):
@@ -101,7 +112,7 @@ class Throughput(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._waited += self._lap()
-        self._images += len(batch.ids) * trainer.world_size
+        self._images += len(batch[0] if isinstance(batch, Sequence) else batch) * trainer.world_size
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if trainer.is_last_batch and pl_module.device.type == "cuda":

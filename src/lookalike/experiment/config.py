@@ -21,6 +21,7 @@ from omegaconf import OmegaConf
 from lookalike.errors import first_line, suggestion
 
 CONFIG_MODULE = "lookalike.conf"
+OWN_MODEL = "_own"
 _SCHEDULE = "lookalike.methods.optimisation.cosine_schedule"
 _EARLIER_BATCH_SIZE = 32  # the default before the device chose it
 
@@ -29,7 +30,7 @@ GROUPS = (
     *("trainer", "callbacks", "logger", "rerank", "experiment"),
 )
 _PATH_KEYS = (
-    *("output_dir", "checkpoint", "resume", "backbone.weights"),
+    *("output_dir", "checkpoint", "resume", "backbone.weights", "model.teacher"),
     *("data.path", "data.fit_path", "data.distractors", "data.hierarchy"),
 )
 _OPEN_IN_TRAINING = ("model.", "optimizer.", "scheduler.", "augmentation.")
@@ -90,10 +91,10 @@ def for_hydra(arguments: Sequence[str], program: str = "eval") -> list[str]:
     swept = [f"{key}." for key, _, value in (word.partition("=") for word in arguments) if "," in value]
     unchecked = ("trainer.", *swept, *(_OPEN_IN_TRAINING if program == "train" else ()))
     overrides = []
-    if any(word.lstrip("+").startswith("scheduler._target_=") for word in arguments) and not any(
-        word.startswith("scheduler=") for word in arguments
-    ):
-        overrides.append("scheduler=none")  # or it would be given the default one's keys
+    for group, blank in {"scheduler": "none", "model": OWN_MODEL}.items():  # or it would get the default one's keys
+        is_chosen = any(word.startswith(f"{group}=") for word in arguments)
+        if not is_chosen and any(word.lstrip("+").startswith(f"{group}._target_=") for word in arguments):
+            overrides.append(f"{group}={blank}")
     for argument in arguments:
         key, _, value = argument.partition("=")
         if key in _PATH_KEYS and not re.fullmatch(r"""(?i)|true|false|null|["'].*|.*\$\{.*""", value):
@@ -137,7 +138,9 @@ def explain_config_error(error: HydraException, program: str, overrides: Sequenc
     for key in (item.key_or_group for item in typed if not item.is_add() and not item.is_force_add()):
         if known and not key.startswith("hydra") and not any(f"{name}.".startswith(f"{key}.") for name in known):
             if program == "eval" and key.startswith(("model", "backbone")):
-                return f"eval takes {key} from the checkpoint. Only model.scoring and model.threshold can change."
+                return (
+                    f"eval takes {key} from the checkpoint. Only model.scoring, threshold, num_bits and dim can change."
+                )
             return f"There is no key {key}.{suggestion(key, known)} `--cfg job` lists the keys."
     return f"{first_line(error.__cause__ or error)}."
 

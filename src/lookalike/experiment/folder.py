@@ -120,23 +120,27 @@ class RunFolder:
         finally:
             write_json(self.status, status)
 
-    def summary(self, name: str) -> RunSummary:
+    def summary(self, name: str, is_finishing: bool = False) -> RunSummary:
         status, config = self.read_status(), flattened(self.read_config())
         changed_at = self.status.stat().st_mtime
-        if status["state"] != "finished":
+        if status["state"] != "finished" and not is_finishing:
             return RunSummary(name, status["state"], config, status.get("error"), changed_at=changed_at)
-        by_query = []
+        rows = []
         if self.queries.exists():
             with self.queries.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-                by_query = [float(row["ap"]) for row in csv.DictReader(file) if row["ap"]]
-        return RunSummary(name, "finished", config, None, self.read_metrics(), by_query, changed_at=changed_at)
+                rows = [row for row in csv.DictReader(file) if row["ap"]]
+        by_query, unseen = (
+            [float(row["ap"]) for row in rows],
+            [float(row["ap"]) for row in rows if row.get("seen") == "0"],
+        )
+        return RunSummary(name, "finished", config, None, self.read_metrics(), by_query, unseen, changed_at)
 
 
-def find_runs(folder: Path) -> list[RunSummary]:
-    """The runs below a folder, in natural order: 16 before 128."""
+def find_runs(folder: Path, finishing: Path | None = None) -> list[RunSummary]:
+    """The runs below a folder, in natural order: 16 before 128. One that is `finishing` has written its results."""
     runs = [RunFolder(status.parent) for status in folder.glob("*/**/status.json")]
     names = {run.path.relative_to(folder).as_posix(): run for run in runs if run.config.exists()}
-    return [names[name].summary(name) for name in sorted(names, key=_natural)]
+    return [names[name].summary(name, names[name].path == finishing) for name in sorted(names, key=_natural)]
 
 
 def _natural(name: str) -> str:

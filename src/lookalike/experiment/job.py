@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from pytorch_lightning import LightningModule
+
 from lookalike.cache.features import weights_digest
-from lookalike.checkpoint.file import DamagedCheckpoint, read_contents
+from lookalike.checkpoint.file import DamagedCheckpoint, read_contents, read_file
 from lookalike.data.module import RetrievalDataModule
 from lookalike.data.sources.checking import checking_together
 from lookalike.errors import LookalikeError, require_count
+from lookalike.experiment.also_test import further_data
 from lookalike.experiment.build import build_data, build_model, notes_on_unused, without_others_keys
 from lookalike.experiment.config import brought_up_to_date
 from lookalike.experiment.folder import RunFolder
@@ -17,22 +21,27 @@ from lookalike.experiment.run import RunPlan, run
 from lookalike.experiment.trainer import join_cluster, make_trainer, quieten_lightning
 from lookalike.experiment.worker import run_in_new_processes
 from lookalike.files import file_digest
-from lookalike.methods.base import RetrievalModel
+from lookalike.methods.base import DEFAULT_EPOCHS, RetrievalModel
+from lookalike.methods.supervised import SupervisedModel
+from lookalike.methods.teacher import checkpoint_of
 from lookalike.nn.backbones.base import Backbone
 from lookalike.processes import from_all_ranks
 from lookalike.terminal import note, say
 
 
-def run_job(config: Mapping[str, Any], typed: Sequence[str], needs_validation: bool = False) -> dict[str, Any]:
+def run_job(
+    config: Mapping[str, Any], typed: Sequence[str], needs_validation: bool = False, sweep: Path | None = None
+) -> dict[str, Any]:
     """Returns the run's metrics; on a cluster, only in its first process. `typed` are the keys that the user set."""
     quieten_lightning()
     cluster = join_cluster(config["trainer"])
     if cluster and not cluster.is_global_zero:
-        own_data = None
+        own = None
         with suppress(LookalikeError):  # the first process reports it
-            own_data = _read_data(without_others_keys(config)[0])
+            own = _read_data(without_others_keys(config)[0])
         if plan := cluster.broadcast(None):  # the first process decides for all
-            run(plan, build_model(plan.config), own_data or build_data(plan.config))
+            data, further = own or (build_data(plan.config), further_data(plan.config))
+            run(plan, build_model(plan.config, lambda: data), data, further)
         return {}
 
     folder = RunFolder(Path(config["output_dir"]))
@@ -40,14 +49,16 @@ def run_job(config: Mapping[str, Any], typed: Sequence[str], needs_validation: b
         with _marking_failure(config, folder):
             config, notes = without_others_keys(config)
             _check_own_keys(config)
-            model, data = build_model(config), _read_data(config)
+            read_data = cache(partial(_read_data, config))
+            model, (data, further) = build_model(config, lambda: read_data()[0]), read_data()
             if needs_validation and not data.dataset.validation:
                 raise LookalikeError(
                     "This sweep maximises val/map, and the data has no validation images. Raise data.val_fraction."
                 )
             notes += notes_on_unused(config, typed, model, data)
-        config, inputs = _with_epochs(config, model, data), data.dataset.split_digest + _checkpoint_digest(config)
+        config, inputs = _settled(config, model, data), data.dataset.split_digest + _checkpoint_digest(config)
         content = data.dataset.content_digest + _weights_digest(model)
+        content += "".join(each.dataset.split_digest + each.dataset.content_digest for each in further.values())
         if folder.check_reuse(config, inputs, content, brought_up_to_date):
             note(f"{folder.path} has finished already, with these settings.")
             if cluster:
@@ -57,11 +68,11 @@ def run_job(config: Mapping[str, Any], typed: Sequence[str], needs_validation: b
             say("\n".join(data.dataset.overview))
             for text in notes:
                 note(text)
-            plan = RunPlan(config, _resume_point(config.get("resume"), folder), notes)
+            plan = RunPlan(config, _resume_point(config.get("resume"), folder, model), notes, sweep and str(sweep))
             if cluster:
                 cluster.broadcast(plan)
             if cluster or make_trainer(config["trainer"]).world_size == 1:
-                run(plan, model, data)
+                run(plan, model, data, further)
             else:
                 run_in_new_processes(plan)
         return folder.read_metrics()
@@ -73,28 +84,38 @@ def _check_own_keys(config: Mapping[str, Any]) -> None:
         require_count("save_rankings", config["save_rankings"])
 
 
-def _with_epochs(config: Mapping[str, Any], model: RetrievalModel, data: RetrievalDataModule) -> Mapping[str, Any]:
-    if config["trainer"].get("max_epochs") != "auto":
-        return config
-    return {**config, "trainer": config["trainer"] | {"max_epochs": model.suited_epochs(len(data.dataset.train))}}
+def _settled(config: Mapping[str, Any], model: LightningModule, data: RetrievalDataModule) -> Mapping[str, Any]:
+    """With the number of epochs, and a nested model's own length."""
+    settled, ours = dict(config), model if isinstance(model, RetrievalModel) else None
+    if config["trainer"].get("max_epochs") == "auto":
+        epochs = ours.suited_epochs(len(data.dataset.train)) if ours else DEFAULT_EPOCHS
+        settled["trainer"] = config["trainer"] | {"max_epochs": epochs}
+    if isinstance(model, SupervisedModel) and model.nested:
+        settled["model"] = config["model"] | {model.length_key: model.embedding_size}
+    return settled
 
 
-def _weights_digest(model: RetrievalModel) -> str:
-    return weights_digest(model.backbone) if isinstance(model.backbone, Backbone) else ""
+def _weights_digest(model: LightningModule) -> str:
+    """Of the backbone, and of a teacher's checkpoint."""
+    backbone, teacher = getattr(model, "backbone", None), checkpoint_of(getattr(model, "teacher", None))
+    own = weights_digest(backbone) if isinstance(backbone, Backbone) else ""
+    return own + (file_digest(teacher)[:16] if teacher else "")
 
 
 def _checkpoint_digest(config: Mapping[str, Any]) -> str:
     return file_digest(Path(str(config["checkpoint"])).expanduser())[:16] if "checkpoint" in config else ""
 
 
-def _read_data(config: Mapping[str, Any]) -> RetrievalDataModule:
+def _read_data(config: Mapping[str, Any]) -> tuple[RetrievalDataModule, dict[str, RetrievalDataModule]]:
+    """The run's own, and the further test sets."""
     with checking_together():
-        data = build_data(config)
-        digest = data.dataset.split_digest
-    if len(set(from_all_ranks(digest))) > 1:
+        data, further = build_data(config), further_data(config)
+        datasets = [each.dataset for each in (data, *further.values())]
+    if len(set(from_all_ranks(tuple(dataset.split_digest for dataset in datasets)))) > 1:
         raise LookalikeError("The nodes find different images in data.path. Give each a whole copy of the same data.")
-    data.dataset.content_digest  # noqa: B018 (all processes take part in it)
-    return data
+    for dataset in datasets:
+        dataset.content_digest  # noqa: B018 (all processes take part in it)
+    return data, further
 
 
 @contextmanager
@@ -109,18 +130,19 @@ def _marking_failure(config: Mapping[str, Any], folder: RunFolder) -> Iterator[N
             raise
 
 
-def _resume_point(resume: bool | str | None, folder: RunFolder) -> str | None:
+def _resume_point(resume: bool | str | None, folder: RunFolder, model: LightningModule) -> str | None:
     """A stopped run goes on from its own last checkpoint, asked or not: starting again would lose it."""
     path = folder.last if folder.last.exists() else None
+    read = (lambda file: read_contents(file)[1]) if isinstance(model, RetrievalModel) else read_file
     try:
         if path:
-            read_contents(path)
+            read(path)
     except DamagedCheckpoint as error:
         raise LookalikeError(f"{path} is damaged. Delete it, and the run starts again from the beginning.") from error
     if path is None and isinstance(resume, str):
         path = Path(resume).expanduser()
         path = RunFolder(path).last if path.is_dir() else path
-        if "optimizer_states" not in read_contents(path)[1]:
+        if "optimizer_states" not in read(path):
             raise LookalikeError(f"{path} holds no training state. Resume from the last.ckpt beside it.")
     if path:
         note(f"Resuming from {path}.")

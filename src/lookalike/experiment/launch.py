@@ -18,7 +18,15 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lookalike.errors import LookalikeError, first_line
-from lookalike.experiment.config import CONFIG_MODULE, GROUPS, explain_config_error, for_hydra, job_name, swept_keys
+from lookalike.experiment.config import (
+    CONFIG_MODULE,
+    GROUPS,
+    OWN_MODEL,
+    explain_config_error,
+    for_hydra,
+    job_name,
+    swept_keys,
+)
 from lookalike.experiment.reports.comparison import RunSummary
 from lookalike.guard import exit_after, explain
 from lookalike.terminal import note, say
@@ -91,11 +99,14 @@ def report(folder: Path) -> list[RunSummary]:
     from lookalike.experiment.folder import RunFolder, find_runs
     from lookalike.experiment.reports.sweep_report import write_sweep_report
 
-    if RunFolder(folder).status.exists():
+    runs, is_run = find_runs(folder), RunFolder(folder).status.exists()
+    if is_run and not runs:
         raise LookalikeError(f"{folder} is one run, and has its own report.html. Give a folder of runs.")
-    if not (runs := find_runs(folder)):
+    if not runs:
         raise LookalikeError(f"There is no run below {folder}. Give the output_dir of a sweep.")
-    write_sweep_report(folder, runs)
+    if is_run:  # with several lengths or test sets
+        runs = [RunFolder(folder).summary("."), *runs]
+    write_sweep_report(folder, runs, "comparison.html" if is_run else "report.html")
     return runs
 
 
@@ -111,6 +122,8 @@ def _job(composed: DictConfig, typed: Sequence[str]) -> float:
     config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     choices = hydra_config.runtime.choices
     config["choices"] = {group: choices[group] for group in GROUPS if choices.get(group)}
+    if config["choices"].get("model") == OWN_MODEL:
+        config["choices"]["model"] = str(config["model"]["_target_"]).rpartition(".")[2]
     folder = Path(str(config["output_dir"])).expanduser()
 
     from lookalike.experiment.job import run_job
@@ -121,6 +134,8 @@ def _job(composed: DictConfig, typed: Sequence[str]) -> float:
         metrics = run_job(config | {"output_dir": str(folder)}, keys)
         if metrics:
             show_result(metrics)
+            if "rows" in metrics:
+                report(folder)
             say(f"\nReport: {folder / 'report.html'}")
         return float(metrics.get("val_map", 0))
 
@@ -131,7 +146,7 @@ def _job(composed: DictConfig, typed: Sequence[str]) -> float:
     maximises = "direction" in hydra_config.sweeper
     note(f"Job {hydra_config.job.num + 1}: {name}")
     try:
-        return float(run_job(config | {"output_dir": str(folder / name)}, keys, maximises).get("val_map", 0))
+        return float(run_job(config | {"output_dir": str(folder / name)}, keys, maximises, folder).get("val_map", 0))
     except Exception as error:
         if _cluster_rank() is not None:  # the other processes would wait for this one for ever
             raise SystemExit(f"error: {explain(error) or traceback.format_exc()}") from error

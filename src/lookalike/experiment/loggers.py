@@ -29,7 +29,8 @@ def flat_config(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def final_metrics(report: RunReport) -> dict[str, float]:
-    return {
+    rows = {f"{name}/map": figure for name, figure in report.metrics.get("rows", {}).items() if figure is not None}
+    return rows | {
         f"val/{name.replace('val_', '', 1)}" if "val_" in name else f"test/{name}": value
         for name, value in report.figures.items()
         if name not in SPEEDS

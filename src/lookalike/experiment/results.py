@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 
 from lookalike.cache.features import weights_digest
 from lookalike.checkpoint.provenance import method_name
+from lookalike.data.module import RetrievalDataModule
 from lookalike.data.records import Records
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.evaluation.measures import RECALLS
@@ -26,10 +27,12 @@ from lookalike.experiment.reports.examples import (
 )
 from lookalike.experiment.reports.plots import Line
 from lookalike.experiment.reports.run_report import RunReport
+from lookalike.experiment.reports.side_by_side import HITS_FILE, sampled_hits
 from lookalike.experiment.reports.tables import headline, inert_path, write_csv
 from lookalike.files import write_json
 from lookalike.methods.base import RetrievalModel
 from lookalike.nn.backbones.base import Backbone
+from lookalike.processes import from_all_ranks
 from lookalike.terminal import note, say, show_skipped, show_table
 
 PARTIAL = "Scored on a partial copy of the benchmark: not comparable with published figures"
@@ -41,9 +44,11 @@ _NOTHING_SCORED = (
 )
 
 
-def data_provenance(dataset: RetrievalSet) -> dict[str, Any]:
+def data_provenance(data: RetrievalDataModule) -> dict[str, Any]:
+    dataset = data.dataset
     return {
         "data": dataset.name,
+        "data_title": data.title,
         "data_options": dict(dataset.rules.options),
         "data_notes": list(dataset.notes),
         "ap_definition": dataset.rules.definition,
@@ -54,17 +59,21 @@ def data_provenance(dataset: RetrievalSet) -> dict[str, Any]:
 
 
 def provenance(
-    config: Mapping[str, Any], dataset: RetrievalSet, model: RetrievalModel, trainer: Trainer
+    config: Mapping[str, Any], data: RetrievalDataModule, model: LightningModule, trainer: Trainer
 ) -> dict[str, Any]:
-    backbone = model.encoder.extractor.backbone if model.is_built else model.backbone
-    assert isinstance(backbone, Backbone)
-    device = trainer.strategy.root_device
+    device, preprocessing = trainer.strategy.root_device, data.loading.plain
+    about: dict[str, Any] = {"method": type(model).__name__, "precision": trainer.precision}
+    if isinstance(model, RetrievalModel):
+        backbone = model.encoder.extractor.backbone if model.is_built else model.backbone
+        assert isinstance(backbone, Backbone)
+        preprocessing, dtype = backbone.preprocessing, model.backbone_dtype(trainer)
+        weights = {"backbone": backbone.name, "digest": weights_digest(backbone)}
+        about = {"weights": weights, "precision": str(dtype).removeprefix("torch.")}
     return {
-        **data_provenance(dataset),
+        **data_provenance(data),
         "seed": config["seed"],
-        "weights": {"backbone": backbone.name, "digest": weights_digest(backbone)},
-        "preprocessing": asdict(backbone.preprocessing) | {"as_viewed": dataset.records.as_viewed},
-        "precision": str(model.backbone_dtype(trainer)).removeprefix("torch."),
+        **about,
+        "preprocessing": asdict(preprocessing) | {"as_viewed": data.dataset.records.as_viewed},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "processes": trainer.world_size,
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
@@ -72,14 +81,30 @@ def provenance(
     }
 
 
+def costs(model: LightningModule) -> dict[str, float | None]:
+    """Every process must ask. A module of the user's keeps no count."""
+    if not isinstance(model, RetrievalModel):
+        return {}
+    return {
+        "images_encoded": sum(from_all_ranks(model.journal.images_encoded)),
+        "images_per_second": model.journal.images_per_second,
+        "teacher_images_per_second": model.journal.teacher_seconds and 1 / model.journal.teacher_seconds,
+    }
+
+
 def write_queries(folder: RunFolder, evaluation: Evaluation, records: Records) -> None:
     """Each query's AP, in the order of their names, for paired comparisons between runs."""
     queries, precisions = evaluation.task.queries, evaluation.summary.average_precisions
+    seen = [None] * len(queries) if evaluation.task.seen is None else evaluation.task.seen.astype(int).tolist()
     rows = (
-        (inert_path(records.name(queries[row])), None if np.isnan(precisions[row]) else float(precisions[row]))
+        (
+            inert_path(records.name(queries[row])),
+            None if np.isnan(precisions[row]) else float(precisions[row]),
+            seen[row],
+        )
         for row in np.argsort(records.names[queries], kind="stable")
     )
-    write_csv(folder.queries, ["query", "ap"], rows)
+    write_csv(folder.queries, ["query", "ap", "seen"], rows)
 
 
 def write_rankings(folder: RunFolder, evaluation: Evaluation, records: Records, depth: int | str) -> None:
@@ -97,8 +122,9 @@ def write_rankings(folder: RunFolder, evaluation: Evaluation, records: Records, 
 
 def title(metrics: Mapping[str, Any]) -> str:
     about = metrics["provenance"]
-    method = f"{name} with {about['weights']['backbone']}" if (name := method_name(about)) else "Scores"
-    return f"{method} on {about['data']}{' (partial)' if metrics['partial'] else ''}"
+    backbone = f" with {about['weights']['backbone']}" if "weights" in about else ""
+    data = about.get("data_title", about["data"]) + " (partial)" * metrics["partial"]
+    return f"{method_name(about) or 'Scores'}{backbone} on {data}"
 
 
 def show_result(metrics: Mapping[str, Any]) -> None:
@@ -139,12 +165,13 @@ class Results:
         ranking_depth: int | str | None,
     ) -> RunReport:
         trained = sum(any(name.startswith("train/") for name in epoch) for epoch in epochs)
-        stored = {**metrics, "epochs_trained": trained}
+        stored = {**metrics, "epochs_trained": trained, "curves": list(epochs)}
         report, test, records = RunReport(title(metrics), metrics, epochs), self.test, self.dataset.records
         if test and ranking_depth:
             write_rankings(folder, test, records, ranking_depth)
         if test and "map" in metrics:
             write_queries(folder, test, records)
+            write_json(folder.path / HITS_FILE, sampled_hits(test, records))
             recalls, precisions = RECALLS.round(2).tolist(), test.summary.precisions.tolist()
             stored["precision_recall"] = {"recall": recalls, "precision": precisions}
             report = replace(

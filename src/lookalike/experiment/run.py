@@ -7,30 +7,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import LearningRateMonitor, ModelCheckpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.loggers.logger import DummyLogger
+from torch import Tensor
 
 from lookalike.checkpoint.file import borrow_backbone
 from lookalike.data.datasets.benchmark import Benchmark
 from lookalike.data.module import RetrievalDataModule
-from lookalike.data.records import id_array
 from lookalike.errors import LookalikeError
 from lookalike.evaluation.callback import MONITOR, RetrievalEvaluation
 from lookalike.experiment.build import build, factory
 from lookalike.experiment.callbacks import History, KeepBest, Throughput
-from lookalike.experiment.folder import RunFolder
+from lookalike.experiment.folder import RunFolder, find_runs
 from lookalike.experiment.loggers import final_metrics, flat_config
-from lookalike.experiment.results import Results, provenance
+from lookalike.experiment.own_module import LogLoss
+from lookalike.experiment.reports.run_report import RunReport
+from lookalike.experiment.results import Results, costs, data_provenance, provenance
 from lookalike.experiment.trainer import make_trainer
 from lookalike.methods.base import RetrievalModel
-from lookalike.methods.finishing import adopt
-from lookalike.methods.fitting import FITTED_ON_TEST, TRAINED_ON_TEST
+from lookalike.methods.fitting import DataImages, caveats_of
 from lookalike.methods.held_out import choose_epochs
 from lookalike.methods.supervised import SupervisedModel
 from lookalike.parts import call
-from lookalike.processes import from_all_ranks
 
 
 class RunPlan(NamedTuple):
@@ -39,89 +39,106 @@ class RunPlan(NamedTuple):
     config: Mapping[str, Any]  # resolved
     resume_from: str | None
     notes: Sequence[str]
+    sweep: str | None = None  # its folder
 
 
-def run(plan: RunPlan, model: RetrievalModel, data: RetrievalDataModule) -> None:
+def run(
+    plan: RunPlan, model: LightningModule, data: RetrievalDataModule, further: Mapping[str, RetrievalDataModule]
+) -> None:
+    """`further` are more test sets, by the names of their folders."""
     if "checkpoint" in plan.config:
-        _Run(plan, data).evaluate(model)
+        assert isinstance(model, RetrievalModel)
+        _Run(plan, model, data, further).evaluate(model)
     else:
-        _Run(plan, data).train(model)
+        _Run(plan, model, data, further).train(model)
 
 
 class _Run:
-    def __init__(self, plan: RunPlan, data: RetrievalDataModule) -> None:
-        self.config, self.resume_from, self.notes = plan
-        self.data, self.dataset = data, data.dataset
+    def __init__(
+        self,
+        plan: RunPlan,
+        model: LightningModule,
+        data: RetrievalDataModule,
+        further: Mapping[str, RetrievalDataModule],
+    ) -> None:
+        self.config, self.resume_from, self.notes, self.sweep = plan
+        self.model, self.data, self.further = model, data, further
         self.folder, self.started = RunFolder(Path(self.config["output_dir"])), time.perf_counter()
         self.reranker = build(self.config["rerank"]) if self.config.get("rerank") else None
         self.scores = RetrievalEvaluation(self.reranker)
         self.history, self.best, self.throughput = History(), KeepBest(self.scores), Throughput()
         self.trainer: Trainer
+        self._provenance: dict[str, Any] = {}  # of a module of the user's, which keeps none
 
-    def train(self, model: RetrievalModel) -> None:
-        if isinstance(model, SupervisedModel):
-            self._learn(model)
+    def train(self, model: LightningModule) -> None:
+        if isinstance(model, RetrievalModel) and not isinstance(model, SupervisedModel):
+            with self._session([], resuming=False):
+                self.trainer.fit(model, datamodule=self.data)
+                self._save_and_score(self.scores.figures)
             return
-        with self._session(model, [], resuming=False):
-            self.trainer.fit(model, datamodule=self.data)
-            self._save_and_score(model, self.scores.figures)
-
-    def _learn(self, model: SupervisedModel) -> None:
         last = ModelCheckpoint(
             self.folder.path, self.folder.last.stem, save_on_train_epoch_end=True, enable_version_counter=False
         )
-        own = [build(callback) for callback in self.config.get("callbacks", {}).values()]
-        callbacks = [self.throughput, self.history, self.best, LearningRateMonitor(), *own, last]
-        with self._session(model, callbacks, resuming=self.resume_from is not None):
-            if self.resume_from is None:
-                if model.choose_epochs and not model.tunes:
-                    choose_epochs(model, self.data, partial(make_trainer, self.config["trainer"]))
+        ours = model if isinstance(model, SupervisedModel) else None
+        added = [build(callback) for callback in self.config.get("callbacks", {}).values()] + [LogLoss()] * (not ours)
+        callbacks = [self.throughput, self.history, self.best, LearningRateMonitor(), *added, last]
+        with self._session(callbacks, resuming=self.resume_from is not None):
+            if ours and self.resume_from is None:
+                if ours.choose_epochs and not ours.tunes:
+                    choose_epochs(ours, self.data, partial(make_trainer, self.config["trainer"]))
                 self.history.untrained = self._validate(model)
             self.trainer.fit(model, datamodule=self.data, ckpt_path=self.resume_from, weights_only=True)
             if self.best.step != self.trainer.global_step:  # the last steps compete too
                 self._validate(model)
-            adopt(model, self.best.weights)
-            self._save_and_score(model, self.best.metrics)
-            if self.trainer.is_global_zero and self.folder.last.exists() and not model.tunes:
+            self.best.restore(model)
+            self._save_and_score(self.best.metrics)
+            if ours and not ours.tunes and self.trainer.is_global_zero and self.folder.last.exists():
                 borrow_backbone(self.folder.last)
 
-    def _save_and_score(self, model: RetrievalModel, validation: Mapping[str, float]) -> None:
-        self.trainer.save_checkpoint(self.folder.model, weights_only=True)
-        self._score(model, validation if validation and not self.reranker else self._validate(model))
-
     def evaluate(self, model: RetrievalModel) -> None:
-        pictures = {role: digests.numpy() for role, digests in model.pictures.items()}
-        if self.dataset.test_is_drawn and len(known := self.dataset.tested_among(pictures.get("learnt", id_array()))):
-            self.data.dataset = self.dataset = self.dataset.without_testing(known)
-        if self.dataset.test is None:
+        self._leave_out_known(self.data)
+        if (dataset := self.data.dataset).test is None:
             raise LookalikeError("This data has no queries to score. Give labelled photos, or query and gallery rows.")
         trained, model.provenance = model.provenance, {}
-        with self._session(model, [], resuming=False):
-            same_benchmark = isinstance(self.data, Benchmark) and trained.get("data") == self.dataset.name
-            same_images = same_benchmark or trained.get("split_digest") == self.dataset.split_digest
-            caveats = {"learnt": TRAINED_ON_TEST, "fitted": FITTED_ON_TEST}
-            met = [
-                text for role, text in caveats.items() if len(self.dataset.tested_among(pictures.get(role, id_array())))
-            ]
+        with self._session([], resuming=False):
+            same_benchmark = isinstance(self.data, Benchmark) and trained.get("data") == dataset.name
+            same_images = same_benchmark or trained.get("split_digest") == dataset.split_digest
             by_name = trained["marks"] if same_images else []  # for a checkpoint that does not know its pictures
-            model.provenance |= {"training": trained, "marks": met[:1] or by_name}
+            model.provenance |= {"training": trained, "marks": caveats_of(model.pictures, dataset) or by_name}
             # On other data, the validation images may have been this model's training images.
-            same_validation = trained.get("validation_digest") == self.dataset.validation_digest
-            self._score(model, self._validate(model) if same_validation else {})
+            same_validation = trained.get("validation_digest") == dataset.validation_digest
+            self._score(self._validate(model) if same_validation else {})
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return self.model.provenance if isinstance(self.model, RetrievalModel) else self._provenance
+
+    @property
+    def pictures(self) -> Mapping[str, Tensor]:
+        """Those that the model has seen."""
+        return self.model.pictures if isinstance(self.model, RetrievalModel) else self._own_images().pictures()
+
+    def _own_images(self) -> DataImages:
+        learns = "labels" if self.data.draws_of(self.model).labelled else "pictures"
+        return DataImages(self.data.dataset, self.data.loading, learns, self.model.device, self.data.split_seed)  # type: ignore[arg-type]
+
+    def _leave_out_known(self, data: RetrievalDataModule) -> None:
+        """Where the split is ours to draw."""
+        learnt = self.pictures.get("learnt") if data.dataset.test_is_drawn else None
+        if learnt is not None and len(known := data.dataset.tested_among(learnt.numpy())):
+            data.dataset = data.dataset.without_testing(known)
 
     @contextmanager
-    def _session(self, model: RetrievalModel, callbacks: Sequence[Callback], *, resuming: bool) -> Iterator[None]:
+    def _session(self, callbacks: Sequence[Callback], *, resuming: bool) -> Iterator[None]:
         """Sets up the trainer and the logger, and closes the logger whatever happens."""
         self.trainer = trainer = make_trainer(self.config["trainer"], [self.scores, *callbacks])
-        model.provenance |= provenance(self.config, self.dataset, model, trainer)
+        self.provenance.update(provenance(self.config, self.data, self.model, trainer))
+        if not isinstance(self.model, RetrievalModel):
+            self.provenance.update(self._own_images().provenance())
         logger: Logger = DummyLogger()
         if trainer.is_global_zero:
-            logger = call(
-                factory(self.config, "logger"),
-                save_dir=str(self.folder.path),
-                resuming=resuming,
-                is_public=self.data.is_public,
-            )
+            known = {"save_dir": str(self.folder.path), "resuming": resuming, "is_public": self.data.is_public}
+            logger = call(factory(self.config, "logger"), **known)
             logger.log_hyperparams(flat_config(self.config))
         trainer.logger, succeeded = logger, False
         try:
@@ -134,31 +151,71 @@ class _Run:
             if close := getattr(logger, "close", None):
                 close(succeeded)
 
-    def _validate(self, model: RetrievalModel) -> dict[str, float]:
-        if not self.dataset.validation:
+    def _validate(self, model: LightningModule) -> dict[str, float]:
+        if not self.data.dataset.validation:
             return {}
         self.trainer.validate(model, datamodule=self.data, verbose=False)
         return self.scores.figures
 
-    def _score(self, model: RetrievalModel, validation: Mapping[str, float]) -> None:
+    def _save_and_score(self, validation: Mapping[str, float]) -> None:
+        self.trainer.save_checkpoint(self.folder.model, weights_only=True)
+        self._score(validation if validation and not self.reranker else self._validate(self.model))
+
+    def _score(self, validation: Mapping[str, float]) -> None:
         logger, self.trainer.logger = self.trainer.logger, None  # it gets the test figures once, with all the others
-        if self.dataset.test:
-            self.trainer.test(model, datamodule=self.data, verbose=False)
-        more = {
-            **{name.replace("/", "_"): value for name, value in validation.items()},
-            "untrained_val_map": self.history.untrained.get(MONITOR),
-            "blend": model.provenance.get("blend"),
-            **self.throughput.metrics,
-            "images_encoded": sum(from_all_ranks(model.journal.images_encoded)),
-            "images_per_second": model.journal.images_per_second,
-            "best_epoch": self.best.epoch,
-            "seconds": round(time.perf_counter() - self.started, 2),
-        }
+        results = self._test(self.model, self.data)
+        rows = dict(self._further_rows(validation))
+        more = {"untrained_val_map": self.history.untrained.get(MONITOR), **self.throughput.metrics}
+        more["seconds"] = round(time.perf_counter() - self.started, 2)
+        metrics = self._metrics(results, validation, more, self.provenance) | ({"rows": rows} if rows else {})
         if self.trainer.is_global_zero and logger:
-            results = Results(self.dataset, self.scores.evaluation if self.dataset.test else None)
-            metrics = results.metrics(more, model.provenance, [*self.notes, *model.notes])
-            report = results.write(self.folder, metrics, self.history.epochs, self.config["save_rankings"])
-            if publish := getattr(logger, "publish", None):
-                publish(report, self.trainer.global_step)
-            else:
-                logger.log_metrics(final_metrics(report), self.trainer.global_step)
+            self._publish(
+                logger, results.write(self.folder, metrics, self.history.epochs, self.config["save_rankings"])
+            )
+
+    def _publish(self, logger: Logger, report: RunReport) -> None:
+        if publish := getattr(logger, "publish", None):
+            sweep = find_runs(Path(self.sweep), finishing=self.folder.path) if self.sweep else []
+            publish(report, self.trainer.global_step, sweep)
+        else:
+            logger.log_metrics(final_metrics(report), self.trainer.global_step)
+
+    def _test(self, model: LightningModule, data: RetrievalDataModule) -> Results:
+        if data.dataset.test:
+            self.trainer.test(model, datamodule=data, verbose=False)
+        return Results(data.dataset, self.scores.evaluation if data.dataset.test else None)
+
+    def _metrics(
+        self, results: Results, validation: Mapping[str, float], more: Mapping[str, Any], about: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        figures = {name.replace("/", "_"): value for name, value in validation.items()} | dict(more)
+        figures |= {"blend": about.get("blend"), "best_epoch": self.best.epoch, **costs(self.model)}
+        notes = self.model.notes if isinstance(self.model, RetrievalModel) else []
+        return results.metrics(figures, about, [*self.notes, *notes])
+
+    def _further_rows(self, validation: Mapping[str, float]) -> Iterator[tuple[str, float | None]]:
+        """Each shorter length and each further test set is a run of its own, in a folder of this one's."""
+        ours = self.model if isinstance(self.model, SupervisedModel) else None
+        for data in self.further.values():
+            self._leave_out_known(data)
+        for length in (None, *(ours.shorter_lengths if ours else ())):
+            model, config, folder = self.model, dict(self.config), self.folder
+            if ours and length:
+                model, folder = ours.shortened(length), RunFolder(self.folder.path / f"{ours.length_key}-{length}")
+                config["model"] = config["model"] | {ours.length_key: length}
+                validation = self._validate(model)
+            tests = {"": self.data} if length else {}
+            for name, data in (tests | dict(self.further)).items():
+                results, row = self._test(model, data), RunFolder(folder.path / name)
+                about = self.provenance | {"config": config}
+                if name:
+                    about |= data_provenance(data) | {"marks": caveats_of(self.pictures, data.dataset)}
+                    about |= {"validation_digest": self.provenance["validation_digest"], "checkpoint": "../model.ckpt"}
+                else:
+                    self.trainer.save_checkpoint(row.model, weights_only=True)
+                metrics = self._metrics(results, validation, {}, about)
+                if self.trainer.is_global_zero:
+                    row.path.mkdir(parents=True, exist_ok=True)
+                    with row.running(config, None, None):
+                        results.write(row, metrics, [] if length else self.history.epochs, self.config["save_rankings"])
+                yield row.path.relative_to(self.folder.path).as_posix(), metrics.get("map")

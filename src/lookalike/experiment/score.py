@@ -43,7 +43,7 @@ def score(
     if (task := dataset.test) is None:
         raise LookalikeError("This data has no queries to score. Give labelled photos, or query and gallery rows.")
 
-    provenance = data_provenance(dataset) | {"file": str(file), "marks": []}
+    provenance = data_provenance(data) | {"file": str(file), "marks": []}
     if given and given_queries:
         gallery = given.of(dataset.records, task.gallery)
         if len({(type(each.signatures), each.signatures.bytes_per_image) for each in (given, given_queries)}) > 1:

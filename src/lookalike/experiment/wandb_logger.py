@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 
 import wandb
@@ -10,10 +11,14 @@ from pytorch_lightning.loggers import WandbLogger
 from lookalike.errors import LookalikeError, first_line, require_switch
 from lookalike.experiment.folder import RunFolder
 from lookalike.experiment.loggers import final_metrics
+from lookalike.experiment.reports.comparison import RunSummary, compare
 from lookalike.experiment.reports.examples import Tile
 from lookalike.experiment.reports.run_report import RunReport
+from lookalike.experiment.reports.sweep_plots import lines_by_length
 from lookalike.files import write_text
 from lookalike.terminal import note
+
+_SWEEP_FIGURES = ("bytes_per_image", "map", "map_seen", "map_unseen", "precision_at_1", "val_map")
 
 
 class WandbRunLogger(WandbLogger):
@@ -63,8 +68,9 @@ class WandbRunLogger(WandbLogger):
         self._run.define_metric("blend/map_*", step_metric="blend/share")
         super().__init__(experiment=self._run)
 
-    def publish(self, report: RunReport, step: int) -> None:
-        media: dict[str, object] = {}
+    def publish(self, report: RunReport, step: int, sweep: Sequence[RunSummary] = ()) -> None:
+        """Each job logs its `sweep` as far as it has come, so the last one has it whole."""
+        media = _sweep_media(sweep)
         if curve := report.precision_recall:
             table = wandb.Table(["recall", "precision"], [list(point) for point in zip(curve.x, curve.y, strict=True)])
             media["test/precision_recall"] = wandb.plot.line(table, "recall", "precision", title="Precision and recall")
@@ -81,6 +87,25 @@ class WandbRunLogger(WandbLogger):
 
     def close(self, succeeded: bool) -> None:
         self._run.finish(exit_code=0 if succeeded else 1)
+
+
+def _sweep_media(runs: Sequence[RunSummary]) -> dict[str, object]:
+    rows, lines, comparisons = [], {}, compare(runs)
+    for comparison in comparisons:
+        scored = [variant for variant in comparison.variants if variant.has("bytes_per_image")]
+        for variant in scored:
+            figures = [variant.mean(name) if variant.has(name) else None for name in _SWEEP_FIGURES]
+            rows.append([variant.title, variant.runs[0].data_name, len(variant.runs), *figures])
+        for name, line in lines_by_length(scored, "bytes_per_image", "map").items():
+            data = comparison.variants[0].runs[0].data_name
+            lines[" ".join(filter(None, [name, data if len(comparisons) > 1 or not name else ""]))] = line
+    if not lines:
+        return {}
+    xs, ys = [list(line.x) for line in lines.values()], [list(line.y) for line in lines.values()]
+    return {
+        "sweep/table": wandb.Table(["run", "data", "seeds", *_SWEEP_FIGURES], rows),
+        "sweep/map_against_bytes": wandb.plot.line_series(xs, ys, list(lines), "mAP against bytes", "bytes"),
+    }
 
 
 def _image(tile: Tile) -> wandb.Image | None:

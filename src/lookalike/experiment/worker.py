@@ -18,6 +18,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from lookalike.errors import LookalikeError
+from lookalike.experiment.also_test import further_data
 from lookalike.experiment.build import build_data, build_model
 from lookalike.experiment.run import RunPlan, run
 from lookalike.experiment.trainer import quieten_lightning
@@ -78,7 +79,8 @@ def _work(exchange: Path) -> int:
     own.acquire()
     (exchange / f"{os.getpid()}.started").touch()
     try:
-        run(plan, build_model(plan.config), build_data(plan.config))
+        data = build_data(plan.config)
+        run(plan, build_model(plan.config, lambda: data), data, further_data(plan.config))
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception as error:

@@ -21,7 +21,7 @@ _LUMA = (0.299, 0.587, 0.114)
 class LightAugmentation:
     """A random crop, a flip and slight changes of colour."""
 
-    def __init__(self, size: int, interpolation: Any) -> None:
+    def __init__(self, size: int, interpolation: Any = Image.Resampling.BILINEAR) -> None:
         from torchvision.transforms import v2
 
         self.size = size

@@ -1,8 +1,9 @@
 """What every method has in common: it builds an encoder for the data that it meets, fits it, and stores it."""
 
+import copy
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -29,7 +30,7 @@ from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import run_seed
 from lookalike.errors import LookalikeError, require_choice, require_switches
 from lookalike.methods.features import FeatureSource, Journal, open_cache, plan_room
-from lookalike.methods.fitting import DataImages, FittingImages
+from lookalike.methods.fitting import DataImages, FittingImages, Learns
 from lookalike.methods.own_loader import LoaderImages, own_range
 from lookalike.methods.training import Training
 from lookalike.nn.backbones import create_backbone
@@ -40,6 +41,8 @@ from lookalike.nn.quantisers import require_bytes
 from lookalike.parts import Unused, python_only
 from lookalike.processes import as_on_first_rank
 from lookalike.search.rules import Rule
+
+DEFAULT_EPOCHS = 10
 
 _DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 _FEW_IMAGES = 100
@@ -111,18 +114,33 @@ class RetrievalModel(LightningModule):
         """How this model's signatures are scored."""
         return self.encoder.head.rule
 
-    @property
-    def reads_labels(self) -> bool:
-        return self.learns
+    def learns_from(self, has_labels: bool) -> Learns:
+        return None
+
+    def shortened(self, length: int) -> Self:
+        """The same model with only the first bits or dimensions, for a length that `nested` has trained."""
+        if length not in (lengths := self.provenance.get("nested") or []):
+            trained = f"only the lengths {lengths}" if lengths else "one length. Train it with model.nested"
+            raise LookalikeError(f"This model cannot be cut to {length}: it was trained for {trained}.")
+        shared = self.encoder.extractor, self.backbone, self.journal, self.pictures
+        model = copy.deepcopy(self, {id(part): part for part in shared})
+        model.encoder.head.shorten(length)
+        model.provenance["nested"] = kept = [each for each in lengths if each <= length]
+        for key, value in {"num_bits": length, "dim": length, "nested": kept}.items():
+            if key in model.hparams:
+                model.hparams[key] = value
+                setattr(model, key, value)
+        return model
 
     def suited_epochs(self, num_images: int) -> int:
         """What `train.py` takes for `trainer.max_epochs=auto`."""
-        return 10
+        return DEFAULT_EPOCHS
 
     def unused_keys(self, dataset: RetrievalSet) -> Iterator[Unused]:
         """The config keys that change nothing for this model on this data, with the reason."""
         if not self.reads_hierarchy:
             yield ["data.hierarchy"], "only HDSH uses a hierarchy"
+        yield ["data.image_size"], "it is for modules of your own. Set backbone.image_size"
 
     @property
     def notes(self) -> list[str]:
@@ -155,12 +173,15 @@ class RetrievalModel(LightningModule):
             self.fit_on(images.through(source.settled() if source.memory is None else source))
             self.provenance |= images.provenance()
         if images := self.stage_state.images:  # a model that trains on knows its earlier pictures too
-            self.pictures |= {
-                role: torch.cat([self.pictures.get(role, digests[:0]), digests]).unique()
-                for role, digests in images.pictures().items()
-            }
+            self.remember(images.pictures())
 
     on_validation_start = on_test_start = on_predict_start = on_fit_start
+
+    def remember(self, pictures: Mapping[str, Tensor]) -> None:
+        self.pictures |= {
+            role: torch.cat([self.pictures.get(role, digests[:0]), digests]).unique()
+            for role, digests in pictures.items()
+        }
 
     def fit_on(self, images: FittingImages) -> None:
         with fitting(self.encoder, self.device):
@@ -237,10 +258,11 @@ class RetrievalModel(LightningModule):
         trainer, device = self.trainer, self.trainer.strategy.root_device
         images: FittingImages
         if data := _our_data(trainer):
-            images = DataImages(data.dataset, data.loading, self.reads_labels, device, data.split_seed)
+            learns = self.learns_from(bool(len(data.dataset.labelled_train)))
+            images = DataImages(data.dataset, data.loading, learns, device, data.split_seed)
         elif trainer.state.fn == "fit":
             trainer.fit_loop.setup_data()  # or Lightning would show the loader only once training has begun
-            images = LoaderImages(trainer.train_dataloader, device)
+            images = LoaderImages(trainer.train_dataloader, device, self.learns_from(True) != "pictures")
         else:
             raise LookalikeError(
                 f"This {type(self).__name__} is not fitted, and these loaders hold no training images. "
@@ -292,15 +314,20 @@ class RetrievalModel(LightningModule):
 
         The encoder is the file's, and always loads strictly and without running code from it. `arguments` give what
         is not stored, such as a loss to train on with, or a `backbone` of your own that is not registered.
+        `num_bits` or `dim` chooses among the lengths of a `nested` model.
         """
         path = Path(checkpoint_path).expanduser()
         header, content = read_contents(path)
         stored = content.get(cls.CHECKPOINT_HYPER_PARAMS_KEY) or header["provenance"].get("config", {}).get("model", {})
         keys = {key.name for key in fields(cls) if key.metadata.get("key", True)}
         rule = arguments.pop("scoring", None), arguments.pop("threshold", None)
+        length = arguments.pop("num_bits", None) or arguments.pop("dim", None)
+        arguments.pop("dim", None)
         model = cls(**{key: value for key, value in stored.items() if key in keys} | arguments)
         model._restore(header, content, str(path))
         model.encoder.head.rescore(*rule)
+        if length and length != model.eval().encoder(model.encoder.blank_image()).shape[1]:
+            model = model.shortened(length)
         return model.to(map_location or "cpu").eval()
 
     def __setattr__(self, name: str, value: Any) -> None:

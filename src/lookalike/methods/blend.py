@@ -1,10 +1,11 @@
 """Letting classes that training never sees choose how much of the fine-tuning to keep."""
 
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from lookalike.evaluation.metric import evaluate_by_labels
 from lookalike.methods.features import Journal
 from lookalike.methods.finishing import copy_of, finished
 from lookalike.methods.fitting import FittingImages, Trial
+from lookalike.methods.training_batch import TrainingBatch
 from lookalike.processes import mean_over_ranks
 from lookalike.search.signatures import concatenate
 from lookalike.terminal import progress_bar
@@ -70,9 +72,11 @@ def _started_anew(model: "SupervisedModel", fold: FittingImages) -> "SupervisedM
     """A copy for these images, which the model's own source sees."""
     trial = copy_of(model)
     trial.trainer, trial.journal, trial.stored_tensors = model.trainer, Journal(), {}
+    vars(trial)["log"] = lambda *_, **__: None  # its steps are none of the Trainer's
     trial.build_for(trial.encoder.extractor.backbone, fold)
     trial.encoder.extractor.precision = model.encoder.extractor.precision
     trial.prepare_training(fold)
+    trial.progress.teacher = model.progress.teacher
     trial.stage_state.source = replace(model.source, extractor=trial.encoder.extractor)
     trial.fit_on(fold)
     return trial
@@ -96,8 +100,9 @@ def _train(model: "SupervisedModel", fold: FittingImages, bar: Progress) -> None
         if isinstance(sampler := getattr(loader, "sampler", None), DistributedSampler):
             sampler.set_epoch(epoch)
         for number, batch in enumerate(islice(loader, min(batches, (steps - done) * accumulated)), 1):
-            terms = model.loss_terms(move_data_to_device(batch, model.device))
-            scaler.scale(terms["loss"] / accumulated).backward()
+            step = TrainingBatch(model, move_data_to_device(batch, model.device)), number - 1
+            output: Any = model.training_step(*step[: len(inspect.signature(model.training_step).parameters)])
+            scaler.scale((output["loss"] if isinstance(output, Mapping) else output) / accumulated).backward()
             if number % accumulated and number < batches:
                 continue
             for weight in model.parameters():

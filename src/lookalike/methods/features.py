@@ -36,6 +36,7 @@ class Journal:
     head_seconds: float = 0.0
     head_images: int = 0
     backbone_seconds: float | None = None  # for each image
+    teacher_seconds: float | None = None
     room_told: bool = False
 
     def note(self, text: str, *, urgent: bool = False) -> None:
@@ -103,9 +104,15 @@ class FeatureSource:
         return features
 
     def of_images(self, images: Tensor) -> Tensor:
+        return self.of_pixels(self.as_pixels(images))
+
+    def as_pixels(self, images: Tensor) -> Tensor:
         pixels, notes = as_pixels(images, self.extractor.backbone.preprocessing, self.pixel_range)
         for text in notes:
             self.journal.note(text)
+        return pixels
+
+    def of_pixels(self, pixels: Tensor) -> Tensor:
         self.journal.images_encoded += len(pixels)
         return self.extractor(pixels)
 

@@ -111,7 +111,7 @@ def copy_of(model: SupervisedModel, *shared: object) -> SupervisedModel:
     backbone = model.encoder.extractor.backbone
     frozen = [weight for weight in backbone.parameters() if not weight.requires_grad]
     whole = [backbone, backbone.network] if backbone.frozen and not adapted_layers(backbone) else []
-    kept = (*frozen, *whole, model.journal, model.stored_tensors, model.pictures, *shared)
+    kept = (*frozen, *whole, model.journal, model.stored_tensors, model.pictures, model.teacher, *shared)
     return copy.deepcopy(model, {id(part): part for part in kept})
 
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ TRAINED_ON_TEST = "Trained on the labels of images that it then retrieves"
 FITTED_ON_TEST = "Fitted on the gallery's images, without their labels"
 
 Transform = Callable[[Tensor], Tensor]
+Learns = Literal["labels", "pictures"] | None
 
 _LONGEST_FOR_COVARIANCE = 2048  # a ResNet-50's channels
 _SAMPLE_NUMBERS = 100_000_000
@@ -46,7 +47,7 @@ class Classes:
     Attributes:
         labels: what the data calls each: its class, or its column of a multi-hot row.
         several: whether the labels are multi-hot rows.
-        num_images: the labelled training images.
+        num_images: the training images.
         parents: the class hierarchy, from child to parents.
     """
 
@@ -62,7 +63,7 @@ class Classes:
         if self.several:
             return labels[:, known].bool()
         if not len(known):
-            return torch.full_like(labels, -1)
+            return torch.full((len(labels),), -1, device=labels.device)
         places = torch.searchsorted(known, labels.contiguous()).clamp(max=len(known) - 1)
         return torch.where(known[places] == labels, places, -1)
 
@@ -115,7 +116,7 @@ class FittingImages:
         raise NotImplementedError
 
     def training_places(self, ids: np.ndarray) -> np.ndarray:
-        """Each image's number among the labelled training images."""
+        """Each image's number among the training images."""
         raise NotImplementedError
 
     def spectrum(self, transform: Transform, size: int) -> Spectrum:
@@ -138,7 +139,10 @@ class FittingImages:
 
     def sample(self, transform: Transform, size: int) -> Rows:
         """`size` numbers from each image of a bounded, seeded sample, on the CPU."""
-        wanted = np.sort(self.in_sampling_order()[: self.sample_size(size)])
+        return self.rows(transform, np.sort(self.in_sampling_order()[: self.sample_size(size)]))
+
+    def rows(self, transform: Transform, wanted: np.ndarray) -> Rows:
+        """Of these images, on every process, on the CPU, and sorted by id."""
         parts = [Rows(rows.ids, transform(rows.vectors).cpu(), rows.labels.cpu()) for rows in self._pass(wanted)]
         join = joined_rows if self.shared_out else torch.cat
         ids, vectors, labels = (join([torch.as_tensor(part[column]) for part in parts]) for column in range(3))
@@ -184,37 +188,49 @@ class Trial(NamedTuple):
 
 
 class DataImages(FittingImages):
-    """Those of one of Lookalike's DataModules. A method that `learns` fits on its training images too."""
+    """Those of one of Lookalike's DataModules.
 
-    def __init__(self, dataset: RetrievalSet, loading: Loading, learns: bool, device: torch.device, seed: int) -> None:
+    A method `learns` from its training images' `labels`, or from the `pictures` alone, or is only fitted: None.
+    """
+
+    def __init__(
+        self, dataset: RetrievalSet, loading: Loading, learns: Learns, device: torch.device, seed: int
+    ) -> None:
         self.dataset, self.learns, self.device = dataset, learns, device
         self._loading, self._split_seed = loading, seed
         self.has_other_photos = bool(len(dataset.fit))
-        self._training = np.sort(dataset.labelled_train)
-        if learns:
+        self._labelled = id_array() if learns == "pictures" else np.sort(dataset.labelled_train)
+        if learns == "labels":
             self.ids = np.union1d(dataset.train, dataset.fit)
+        elif learns == "pictures":
+            self.ids = dataset.unlabelled_pool
         else:  # other photos if there are some; else the training images, unless the gallery holds those anyway
             apart = dataset.train[:0] if np.isin(dataset.train, dataset.gallery).all() else dataset.train
             self.ids = next(ids for ids in (dataset.fit, apart, dataset.gallery, dataset.val) if len(ids))
-        records, labels = dataset.records, dataset.records.classes_among(self._training)
-        names = [records.class_names[label] for label in labels]
-        self.classes = Classes(names, labels, records.labels.ndim == 2, len(self._training), dataset.parents)
+        self._training = self.ids if learns == "pictures" else self._labelled
+        records, labels = dataset.records, dataset.records.classes_among(self._labelled)
+        names, several = (
+            [records.class_names[label] for label in labels],
+            records.labels.ndim == 2 and bool(len(labels)),
+        )
+        self.classes = Classes(names, labels, several, len(self._training), dataset.parents)
 
     def pictures(self) -> dict[str, Tensor]:
         dataset = self.dataset
-        learnt = np.union1d(self._training, dataset.val) if self.learns else id_array()
+        learnt = np.union1d(self._labelled, dataset.val) if self.learns else id_array()
         return {
             "learnt": torch.tensor(dataset.records.digests[learnt]),
             "fitted": torch.tensor(dataset.records.digests[self.ids]),
         }
 
     def trial(self) -> Trial | None:
-        dataset, rest = self.dataset, (self._loading, True, self.device, self._split_seed)
+        dataset, place = self.dataset, (self.device, self._split_seed)
         held_out, *_ = held_out_classes(dataset.records, dataset.train, self._split_seed) or [id_array()]
         if not len(held_out) and not dataset.validation:
             return None
         judged = replace(dataset, train=np.union1d(dataset.train, dataset.val), fit=id_array())
-        return Trial(DataImages(dataset.without(held_out), *rest), DataImages(judged, *rest), dataset.val)
+        fold = DataImages(dataset.without(held_out), self._loading, self.learns, *place)
+        return Trial(fold, DataImages(judged, self._loading, "labels", *place), dataset.val)
 
     def training_loader(self, inputs: Inputs) -> Any:
         return self._loading.training(self.dataset, inputs)
@@ -223,7 +239,7 @@ class DataImages(FittingImages):
         """What the model has seen. Caveats limit what its figures can be compared with."""
         dataset = self.dataset
         caveats = [FITTED_ON_TEST] if dataset.overlaps_test(self.ids) else []
-        if self.learns and dataset.overlaps_test(self._training):
+        if self.learns and dataset.overlaps_test(self._labelled):
             caveats = [TRAINED_ON_TEST]
         digests = {"split_digest": dataset.split_digest, "validation_digest": dataset.validation_digest}
         return {"data": dataset.name, **digests, "marks": caveats}
@@ -242,8 +258,8 @@ class DataImages(FittingImages):
     def in_sampling_order(self) -> np.ndarray:
         """Labelled training images take turns by class."""
         records, salt = self.dataset.records, f"sample {run_seed()}"
-        classes = by_class(records, np.intersect1d(self.ids, self._training), salt)
-        others = records.shuffled(np.setdiff1d(self.ids, self._training), salt)
+        classes = by_class(records, np.intersect1d(self.ids, self._labelled), salt)
+        others = records.shuffled(np.setdiff1d(self.ids, self._labelled), salt)
         turns = [*(np.arange(len(members)) * len(classes) for members in classes), np.arange(len(others))]
         return np.concatenate([*classes, others])[np.argsort(np.concatenate(turns), kind="stable")]
 
@@ -251,3 +267,11 @@ class DataImages(FittingImages):
         """-1 for the others."""
         places = np.searchsorted(self._training, ids)
         return np.where(places < np.searchsorted(self._training, ids, side="right"), places, -1)
+
+
+def caveats_of(pictures: Mapping[str, Tensor], dataset: RetrievalSet) -> list[str]:
+    """What limits the figures on this data, of a model that has seen these pictures."""
+    caveats = {"learnt": TRAINED_ON_TEST, "fitted": FITTED_ON_TEST}
+    return [
+        text for role, text in caveats.items() if role in pictures and len(dataset.tested_among(pictures[role].numpy()))
+    ][:1]

@@ -1,16 +1,17 @@
 """A binary code, trained by any loss."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.errors import LookalikeError, require_count, require_number
 from lookalike.methods.fitting import FittingImages
 from lookalike.methods.supervised import SupervisedModel
+from lookalike.methods.training_batch import TrainingBatch
 from lookalike.methods.whitening import fit_within_class_whitening
 from lookalike.nn.backbones.base import Backbone
 from lookalike.nn.encoder import Encoder, Extractor, Head
@@ -60,12 +61,11 @@ class DeepHashing(SupervisedModel):
         super().__post_init__()
         require_count("model.num_bits", self.num_bits, least=2, most=MAX_BITS)
 
-    @property
-    def embedding_size(self) -> int:
-        return self.num_bits
-
     def own_loss(self) -> Any:
         return CSQLoss
+
+    def own_network(self, in_features: int, out_features: int) -> nn.Module | None:
+        """The method's head, where the user gives none. None is a linear layer."""
 
     def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
         joined = joined_layers(backbone, self.weights)
@@ -73,6 +73,7 @@ class DeepHashing(SupervisedModel):
         arguments = {"layers": layers, "num_bits": self.num_bits, "batch_norm": self.batch_norm}
         arguments["weighted_bits"] = self.weighted_bits
         head = completed(self.head, **arguments, in_features=layers.dim, out_features=self.num_bits)
+        head = self.own_network(layers.dim, self.num_bits) if head is None else head
         if not isinstance(head, Head):
             head = CodeHead(layers, self.num_bits, self.batch_norm, head, self.weighted_bits)
         return Encoder(Extractor(backbone, LastLayers()), head)
@@ -91,13 +92,13 @@ class DeepHashing(SupervisedModel):
         if self.bytes:
             yield ["model.weighted_bits"], "model.bytes stores no Hamming code"
 
-    def losses(self, features: Tensor, labels: Tensor, extras: dict[str, Callable[[], Tensor]]) -> dict[str, Tensor]:
-        if self.batch_norm and len(features) < 2:
+    def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
+        if self.batch_norm and len(batch) < 2:
             raise LookalikeError(
                 "Batch norm on the code needs two images or more in every batch. "
                 "Raise data.batch_size, or give your own loader drop_last=True."
             )
-        return super().losses(features, labels, extras)
+        return super().losses(batch)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

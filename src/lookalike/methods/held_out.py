@@ -52,7 +52,7 @@ def choose_epochs(
 def _trial(
     model: SupervisedModel, data: RetrievalDataModule, held_out: np.ndarray, make_trainer: Callable[..., Trainer]
 ) -> dict[int, tuple[float, float]]:
-    shared = {} if model.tunes else {id(model.backbone): model.backbone}
+    shared = {id(part): part for part in (model.teacher, *([] if model.tunes else [model.backbone]))}
     trial, fold = copy.deepcopy(model, shared), copy.copy(data)
     fold.dataset, trial.journal = data.dataset.without(held_out), Journal()
     scores = RetrievalEvaluation()

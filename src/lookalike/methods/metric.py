@@ -1,6 +1,6 @@
 """Float descriptors that learn from labels."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import run_seed
 from lookalike.errors import require_count
-from lookalike.methods.fitting import Classes, FittingImages
+from lookalike.methods.fitting import FittingImages
 from lookalike.methods.supervised import SupervisedModel
+from lookalike.methods.training_batch import TrainingBatch
 from lookalike.methods.whitening import fit_within_class_whitening
 from lookalike.nn.aggregations import LayerFusion
 from lookalike.nn.backbones.base import Backbone
@@ -19,7 +20,6 @@ from lookalike.nn.encoder import Encoder, Extractor
 from lookalike.nn.functional.projections import completed_axes
 from lookalike.nn.heads.descriptor import LAST_LAYERS, DescriptorHead, Pooling, pooled_encoder
 from lookalike.nn.losses.classifiers import CosineClassifierLoss
-from lookalike.nn.losses.criterion import Criterion
 from lookalike.nn.losses.mining import MultiSimilarityMiner
 from lookalike.nn.readouts import Grids
 from lookalike.nn.transforms import Projection, WithinClassWhitening
@@ -54,6 +54,8 @@ class MetricLearning(SupervisedModel):
         ```
     """
 
+    length_key = "dim"
+
     dim: int = 256
     miner: Any = None
     head: Any = None
@@ -67,18 +69,13 @@ class MetricLearning(SupervisedModel):
         super().__post_init__()
         require_count("model.dim", self.dim, least=2)
 
-    @property
-    def embedding_size(self) -> int:
-        return self.dim
-
     def own_loss(self) -> Any:
         from pytorch_metric_learning.losses import MultiSimilarityLoss
 
         return MultiSimilarityLoss
 
-    def build_criterion(self, classes: Classes, miner: Any = None) -> Criterion:
-        is_own = self.loss is None and self.miner is None
-        return super().build_criterion(classes, MultiSimilarityMiner() if is_own else completed(self.miner))
+    def own_miner(self) -> Any:
+        return MultiSimilarityMiner() if self.loss is None and self.miner is None else completed(self.miner)
 
     def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
         pooled = pooled_encoder(backbone, self.pooling, weights=self.weights if self.pooling == LAST_LAYERS else None)
@@ -93,11 +90,11 @@ class MetricLearning(SupervisedModel):
         if self.head is None:
             self._parts[1].requires_grad_(not self._refits)
 
-    def losses(self, features: Tensor, labels: Tensor, extras: dict[str, Callable[[], Tensor]]) -> dict[str, Tensor]:
+    def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
         """The head hides what varies within classes, which is what stages must unlearn. Only proxies need its size."""
-        if self._refits and not self.criterion.state_dict():
-            return self.criterion(self._parts[0].layers(features), labels, extras)
-        return super().losses(features, labels, extras)
+        if self._refits and not (self.uses_loss and self.criterion.state_dict()):
+            return self.terms_on(self._parts[0].layers(batch.features), batch, whole=True)
+        return super().losses(batch)
 
     def refit(self, images: FittingImages) -> None:
         if self._refits:
@@ -152,6 +149,8 @@ class LearntMultilayer(SupervisedModel):
         ```
     """
 
+    length_key = "dim"
+
     num_stages: int = 3
     grid: int = 4
     dim: int = 256
@@ -160,10 +159,6 @@ class LearntMultilayer(SupervisedModel):
         super().__post_init__()
         for name in ("num_stages", "grid", "dim"):
             require_count(f"model.{name}", getattr(self, name))
-
-    @property
-    def embedding_size(self) -> int:
-        return self.dim
 
     def own_loss(self) -> Any:
         return CosineClassifierLoss

@@ -27,27 +27,29 @@ from lookalike.relevance import is_labelled
 class LoaderImages(FittingImages):
     """An image's id is its place in a pass. The loader is read as it is, as its sampler may leave images out."""
 
-    def __init__(self, loader: Any, device: torch.device, held_out: Tensor | None = None) -> None:
+    def __init__(
+        self, loader: Any, device: torch.device, labelled: bool = True, held_out: Tensor | None = None
+    ) -> None:
         if isinstance(loader, Iterator):
             raise LookalikeError(
                 "Fitting reads the training images more than once. Give a DataLoader, not an iterator."
             )
         self._loader: Any = () if loader is None else beside_lightning(loader)
-        self.device, self._held_out = device, held_out
+        self.device, self._labelled, self._held_out = device, labelled, held_out
         self.shared_out = isinstance(getattr(loader, "sampler", None), DistributedSampler)
 
     def __iter__(self) -> Iterator[OwnBatch]:
         for batch in map(unpack, self._loader):
             if self._held_out is not None:
                 kept = ~torch.isin(_labels_of(batch), self._held_out)
-                batch = OwnBatch(*(None if part is None else part[kept] for part in batch))  # type: ignore[arg-type]
-            yield batch
+                batch = batch.only(kept)
+            yield batch if self._labelled else batch._replace(labels=None)
 
     def trial(self) -> Trial | None:
         if len(labels := self.classes.labels) < FEWEST_TO_HOLD_OUT or self.classes.several:
             return None
         held_out = torch.from_numpy(np.random.default_rng(0).permutation(labels)[::FOLDS])
-        return Trial(LoaderImages(self._loader, self.device, held_out), self, id_array())
+        return Trial(LoaderImages(self._loader, self.device, True, held_out), self, id_array())
 
     def training_loader(self, inputs: Inputs) -> Any:
         return _EvenBatches(self, self._loader)
@@ -107,10 +109,11 @@ class _EvenBatches:
     def __len__(self) -> int:
         return len(self.loader) if isinstance(self.loader, Sized) else sum(1 for _ in self.batches)
 
-    def __iter__(self) -> Iterator[list[Tensor]]:
+    def __iter__(self) -> Iterator[OwnBatch]:
         for batch in self.batches:
-            if (count := min(from_all_ranks(len(batch.images)))) > 1:
-                yield [part[:count] for part in batch if part is not None]
+            each = len(batch.images) // batch.views
+            if (count := min(from_all_ranks(each))) > 1:
+                yield batch.only((torch.arange(each) < count).repeat(batch.views))
 
 
 def beside_lightning(loader: Any) -> Any:

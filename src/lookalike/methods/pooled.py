@@ -10,7 +10,7 @@ from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import run_seed
 from lookalike.errors import LookalikeError
 from lookalike.methods.descriptor import DescriptorModel, FittedModel
-from lookalike.methods.fitting import FittingImages
+from lookalike.methods.fitting import FittingImages, Learns
 from lookalike.methods.whitening import fit_within_class_whitening
 from lookalike.nn.aggregations import RegionSum
 from lookalike.nn.backbones.base import Backbone
@@ -98,9 +98,8 @@ class ITQ(SPoC):
     num_bits: int | None = 64
     damping: bool = False
 
-    @property
-    def reads_labels(self) -> bool:
-        return self.damping
+    def learns_from(self, has_labels: bool) -> Learns:
+        return "labels" if self.damping else None
 
     def fit_descriptor(self, images: FittingImages) -> None:
         if self.damping:

@@ -1,23 +1,26 @@
-"""What the methods that learn from labels share: the training step, the optimiser, and the model that results."""
+"""What the methods that learn share: the training step, the optimiser, and the model that results."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.optim import Optimizer
 
-from lookalike.data.batches import Batch
-from lookalike.data.loading import Inputs
-from lookalike.data.own_batches import unpack
+from lookalike.data.loading import Draws, Inputs
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.errors import LookalikeError, require_count, require_number
 from lookalike.methods import finishing
-from lookalike.methods.base import RetrievalModel, labels_of
+from lookalike.methods.base import RetrievalModel, fitting
 from lookalike.methods.blend import choose_blend
-from lookalike.methods.fitting import Classes, FittingImages
+from lookalike.methods.fitting import Classes, DataImages, FittingImages, Learns, caveats_of
+from lookalike.methods.objective import build_criterion, take_up_stored_loss
 from lookalike.methods.optimisation import (
     Group,
     backbone_groups,
@@ -28,12 +31,16 @@ from lookalike.methods.optimisation import (
     split_by_decay,
 )
 from lookalike.methods.synced_norm import BatchNorms
+from lookalike.methods.teacher import Teacher
 from lookalike.methods.training import Training, starting_weights
+from lookalike.methods.training_batch import TrainingBatch
 from lookalike.nn.adapters import adapted_layers, add_lora
 from lookalike.nn.backbones.base import Backbone
 from lookalike.nn.encoder import Encoder, require_output
 from lookalike.nn.losses.criterion import Criterion
-from lookalike.parts import Unused, call, completed, name_of, python_only
+from lookalike.nn.losses.distillation import distillation_loss
+from lookalike.nn.losses.nested import first_values
+from lookalike.parts import Unused, call, python_only
 from lookalike.processes import whole_batch
 
 SAMPLES_PER_CLASS = 4
@@ -46,14 +53,19 @@ _TUNING_KEYS = ("backbone_learning_rate", "blend", "frozen_batch_norm", "layer_d
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SupervisedModel(RetrievalModel):
-    """A method that learns from labels is a head and a loss.
+    """A method that learns is a head and a loss.
 
     A part can be an object, or a class or partial. The latter is called with those of these arguments that it names:
-    for a loss `num_classes`, `num_images`, and `embedding_size` or `num_bits`; for a head `in_features` and
-    `out_features`; for an optimiser `lr` and `weight_decay`; for a scheduler `total_steps`.
+    for a loss `num_classes`, `num_images`, `in_features`, and `embedding_size` or `num_bits`; for a head `in_features`
+    and `out_features`; for an optimiser `lr` and `weight_decay`; for a scheduler `total_steps`.
 
     Attributes:
         loss: called as `loss(embeddings, labels)`. Its parameters are trained too. None is the method's own.
+        use_labels: false learns from all training images and those of `data.fit_path`, each as a class of its own.
+        views: each image comes so many times in its batch, augmented anew.
+        teacher: a checkpoint, or a backbone or its name, whose similarities the model learns too. It needs no labels.
+        teacher_weight: of that loss, beside the method's own.
+        nested: lengths to train at once. The longest is the model's, and its beginnings serve as the others.
         trainable_stages: how many of the backbone's last stages learn: 0, a number, or `all`. Weights of the backbone
             that you have set to `requires_grad`, such as your own adapters, learn too.
         blend: the trained weights' share beside the pretrained ones, from 0 to 1. With `auto`, a trial run without
@@ -77,8 +89,14 @@ class SupervisedModel(RetrievalModel):
 
     learns = True
     own_loss_keys: ClassVar[Sequence[str]] = ()
+    length_key: ClassVar[str] = "num_bits"
 
     loss: Any = None
+    use_labels: bool = True
+    views: int = 1
+    teacher: str | Path | Backbone | None = None
+    teacher_weight: float = 1.0
+    nested: Sequence[int] | None = None
     trainable_stages: int | str = 0
     blend: float | str = "auto"
     frozen_batch_norm: bool = True
@@ -95,7 +113,15 @@ class SupervisedModel(RetrievalModel):
     scheduler: Callable[..., Any] | None = python_only(cosine_schedule)
 
     def __post_init__(self) -> None:
+        if self.nested is not None:
+            self._take_lengths()
         super().__post_init__()
+        require_count("model.views", self.views, most=16)
+        require_number("model.teacher_weight", self.teacher_weight)
+        if self.views > 1 and self.augment is False:
+            raise LookalikeError(
+                f"model.views={self.views} needs augmentation to tell them apart. Leave model.augment out."
+            )
         for key in ("learning_rate", "loss_learning_rate", "backbone_learning_rate", "weight_decay"):
             require_number(f"model.{key}", 0 if getattr(self, key) is None else getattr(self, key))
         require_number("model.blend", 1 if self.blend == "auto" else self.blend, most=1)
@@ -106,25 +132,75 @@ class SupervisedModel(RetrievalModel):
         self._classes: Classes
         self.chosen_epochs: int | None = None
 
+    def _take_lengths(self) -> None:
+        if not isinstance(self.nested, list | tuple) or not self.nested:
+            raise LookalikeError(
+                f"model.nested={self.nested} does not work: give a list, as 'model.nested=[16,32,64]'."
+            )
+        if self.bytes:
+            raise LookalikeError("model.nested is for codes and float descriptors. Leave it or model.bytes out.")
+        for length in self.nested:
+            require_count("model.nested", length, least=2)
+        self.nested = sorted(set(self.nested))
+        setattr(self, self.length_key, self.nested[-1])
+
     @property
     def embedding_size(self) -> int:
-        raise NotImplementedError
+        return int(getattr(self, self.length_key))
+
+    @property
+    def shorter_lengths(self) -> Sequence[int]:
+        return (self.nested or ())[:-1]
+
+    def prefix(self) -> Callable[[Tensor, int], Tensor]:
+        """From the head's output and a length, to what the head gives once it is shortened to that."""
+        return first_values
 
     def own_loss(self) -> Any:
+        """The method's loss, where the user gives none: an object, a class or a partial."""
         raise NotImplementedError
+
+    def own_miner(self) -> Any:
+        return None
+
+    def own_augmentation(self, size: int) -> Any:
+        """From a PIL image to another, where the model augments and the data says not how. None is the light one."""
 
     def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
         raise NotImplementedError
 
-    def build_criterion(self, classes: Classes, miner: Any = None) -> Criterion:
-        sizes = {"embedding_size": self.embedding_size, "num_bits": self.embedding_size}
-        loss = self.own_loss() if self.loss is None else self.loss
-        loss = completed(loss, num_classes=len(classes.names), num_images=classes.num_images, **sizes)
-        return Criterion(loss, miner, classes.several)
+    def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
+        """The terms of the loss, by name. They are logged, and added up."""
+        return self.terms_on(self.own_head(batch.features), batch)
 
-    def losses(self, features: Tensor, labels: Tensor, extras: dict[str, Callable[[], Tensor]]) -> dict[str, Tensor]:
-        """The terms of the loss, by name."""
-        return self.criterion(self.own_head(features), labels, extras)
+    def terms_on(self, embeddings: Tensor, batch: TrainingBatch, whole: bool = False) -> dict[str, Tensor]:
+        """The criterion's and the teacher's. Embeddings that are `whole` are not cut to the nested lengths."""
+        criterion = self.criterion.at_full_length if whole else self.criterion
+        terms = criterion(embeddings, batch.labels, self.extras(batch)) if self.uses_loss else {}
+        if self.teacher is not None:
+            shorter = [self.prefix()(embeddings, length) for length in self.shorter_lengths if not whole]
+            terms["teacher"] = torch.stack([self.taught(each, batch) for each in (embeddings, *shorter)]).mean()
+        return terms
+
+    def extras(self, batch: TrainingBatch) -> dict[str, Callable[[], Tensor]]:
+        """What a loss may ask for."""
+        inputs = torch.no_grad()(lambda: self.own_head.inputs(batch.features.detach()))
+        return {"ids": lambda: batch.ids, "images": lambda: batch.images, "features": inputs}
+
+    def taught(self, embeddings: Tensor, batch: TrainingBatch) -> Tensor:
+        return self.teacher_weight * distillation_loss(whole_batch(embeddings), whole_batch(batch.teacher))
+
+    def learns_from(self, has_labels: bool) -> Learns:
+        return "labels" if self.use_labels and (has_labels or self.teacher is None) else "pictures"
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self._classes.names)
+
+    @property
+    def uses_loss(self) -> bool:
+        """With one view and no labels, a teacher teaches alone."""
+        return self.has_labels or self.teacher is None or self.views > 1
 
     def head_groups(self) -> list[dict[str, Any]]:
         return [{"name": "head", "params": list(self.encoder.head.parameters())}]
@@ -141,7 +217,7 @@ class SupervisedModel(RetrievalModel):
         return False
 
     def wants_pairs(self) -> bool:
-        return self.criterion.pairwise
+        return self.criterion.pairwise and (self.has_labels or self.views > 1)
 
     @property
     def tunes(self) -> bool:
@@ -158,7 +234,7 @@ class SupervisedModel(RetrievalModel):
 
     @property
     def _augments(self) -> bool | None:
-        return True if self.augment is None and self.trainable_stages == "all" else self.augment
+        return True if self.augment is None and (self.trainable_stages == "all" or self.views > 1) else self.augment
 
     def unused_keys(self, dataset: RetrievalSet) -> Iterator[Unused]:
         yield from super().unused_keys(dataset)
@@ -168,7 +244,13 @@ class SupervisedModel(RetrievalModel):
             yield [f"model.{key}" for key in _TUNING_KEYS], "the backbone is frozen, as model.trainable_stages is 0"
         if self.loss is not None:
             yield [f"model.{key}" for key in self.own_loss_keys], "model.loss is another loss"
-        if not self.bytes and not self.fits_without_labels():
+        if self.teacher is None:
+            yield ["model.teacher_weight"], "there is no model.teacher"
+        if self.nested:
+            yield [f"model.{self.length_key}"], "the longest of model.nested takes its place"
+        if self.learns_from(bool(len(dataset.labelled_train))) == "pictures":
+            yield ["data.sampling", "data.samples_per_class"], "no labels are read"
+        elif not self.bytes and not self.fits_without_labels():
             yield ["data.fit_path", "data.fit_on_gallery"], f"{type(self).__name__} learns from labelled images alone"
         if self.augment is False:
             yield ["augmentation"], "model.augment is false"
@@ -178,9 +260,11 @@ class SupervisedModel(RetrievalModel):
 
     def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
         backbone.require_maps(type(self).__name__)
-        self._meet_classes(images.classes)
+        self._meet_classes(images.classes, partial(self.build_encoder, backbone, images))
         encoder = self.build_encoder(backbone, images)
         require_output(encoder, self.embedding_size)
+        if self.shorter_lengths:  # a head of the user's may refuse
+            copy.deepcopy(encoder.head).shorten(self.shorter_lengths[0])
         self._let_learn(encoder)
         return encoder
 
@@ -189,7 +273,7 @@ class SupervisedModel(RetrievalModel):
             images.fill_cache()
 
     def prepare_training(self, images: FittingImages) -> None:
-        self._meet_classes(images.classes)
+        self._meet_classes(images.classes, lambda: self.encoder)
         if self.encoder.head.class_names not in ((), self._classes.names):
             raise LookalikeError("This model was fitted on other classes. Train a new one, or go on with its own data.")
         self._let_learn(self.encoder)
@@ -214,22 +298,35 @@ class SupervisedModel(RetrievalModel):
         inputs, training = super().inputs_wanted, self.stage_state.training
         if training is None:
             return inputs
-        return replace(
-            inputs,
-            learns=True,
-            caches_pixels=self.cache,
-            augment=self._augments,
-            samples_per_class=SAMPLES_PER_CLASS if self.wants_pairs() else 1,
-            first_epoch=training.first_epoch,
-        )
+        in_a_row = SAMPLES_PER_CLASS if self.wants_pairs() else 1
+        draws = Draws(self.has_labels, self.views, in_a_row, training.first_epoch, self._descriptors_to_mine)
+        own = self.own_augmentation(inputs.preprocessing.image_size)
+        return replace(inputs, draws=draws, caches_pixels=self.cache, augment=self._augments, augmentation=own)
+
+    def _descriptors_to_mine(self, ids: np.ndarray) -> np.ndarray:
+        if not self.is_fitted:  # a loader with workers draws its first batches before training starts
+            RetrievalModel.on_fit_start(self)
+        with fitting(self.encoder, self.device):
+            return self.progress.images.through(self.source).rows(self.own_head.descriptors, ids).vectors.numpy()
 
     def on_fit_start(self) -> None:
         training = self.progress
         training.batch_norms.repair(self)
         super().on_fit_start()
+        if self.teacher is not None:
+            self._consult(self.teacher)
         if self.tunes and training.share is None:
             training.share = choose_blend(self) if isinstance(self.blend, str) else self.blend
         self.provenance |= {"blend": training.share, "chosen_epochs": self.chosen_epochs}
+
+    def _consult(self, given: str | Path | Backbone) -> None:
+        with torch.random.fork_rng(devices=[]), torch.autocast(self.device.type, enabled=False):
+            self.progress.teacher = teacher = Teacher(given)
+            teacher.study(self.progress.images, self.encoder.extractor.precision, self.cache, self.journal)
+        self.journal.teacher_seconds = teacher.seconds_per_image
+        self.remember(teacher.pictures)
+        if isinstance(images := self.progress.images, DataImages):
+            self.provenance["marks"] = caveats_of(self.pictures, images.dataset)
 
     def on_train_start(self) -> None:
         for config in self.trainer.lr_scheduler_configs if self.global_step else ():
@@ -240,37 +337,18 @@ class SupervisedModel(RetrievalModel):
     def on_train_epoch_start(self) -> None:
         self.progress.epoch = self.current_epoch
 
-    def _ids_of(self, batch: Any) -> Tensor:
-        if isinstance(batch, Batch):
-            return torch.from_numpy(self.progress.images.training_places(batch.ids)).to(self.device, non_blocking=True)
-        if (ids := unpack(batch).ids) is None:
-            raise LookalikeError(
-                f"{name_of(self.criterion.loss)} asks for ids. Let the loader give (images, labels, ids)."
-            )
-        return ids
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        return TrainingBatch(self, batch) if self.trainer.training else batch
 
-    def loss_terms(self, batch: Any) -> dict[str, Tensor]:
-        """The loss, as `loss`, and its parts."""
-        features, labels = self.source(batch), self._classes.number(labels_of(batch))
-        if not isinstance(batch, Batch) and labels.ndim == 1:
-            if self.progress.unlabelled.count(labels.min() < 0):
-                raise LookalikeError(
-                    "A training image has no label, or one that the loader's first pass did not give. Leave it out."
-                )
-            labels = labels.clamp(min=0)
-        extras = {"ids": lambda: self._ids_of(batch), "features": features.detach}
-        with torch.autocast(self.device.type, enabled=False):
-            terms = self.losses(features, labels, extras)
+    def training_step(self, batch: TrainingBatch, batch_idx: int = 0) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):  # the backbone has its own
+            terms = self.losses(batch)
         loss = torch.stack(list(terms.values())).sum()
-        self.progress.observe(whole_batch(labels), loss)
+        self.progress.observe(whole_batch(batch.labels), loss)
         self.progress.watch(loss, self.encoder.extractor.precision)
-        return terms | {"loss": loss}
-
-    def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
-        terms = self.loss_terms(batch)
-        logged = {f"train/{name}": term for name, term in terms.items()}
-        self.log_dict(logged, on_step=False, on_epoch=True, batch_size=len(labels_of(batch)), sync_dist=True)
-        return terms["loss"]
+        logged = {f"train/{name}": term for name, term in (terms | {"loss": loss}).items()}
+        self.log_dict(logged, on_step=False, on_epoch=True, batch_size=len(batch), sync_dist=True)
+        return loss
 
     def configure_optimizers(self) -> Any:
         return self.optimisation(lambda: self.trainer.estimated_stepping_batches)
@@ -340,29 +418,18 @@ class SupervisedModel(RetrievalModel):
         if self.chosen_epochs is not None and epochs >= self.chosen_epochs:
             self.trainer.should_stop = True
 
-    def _meet_classes(self, classes: Classes) -> None:
-        if len(classes.names) < 2:
+    def _meet_classes(self, classes: Classes, make_encoder: Callable[[], Encoder]) -> None:
+        if len(classes.names) < 2 and (classes.names or self.learns_from(False) == "labels"):
             raise LookalikeError(
                 f"{type(self).__name__} needs labels: training images of two classes or more, and these have "
                 f"{len(classes.names)}. Put the photos in class sub-folders or give a manifest with labels. "
-                "Without labels, use model=spoc or model=itq."
+                "Without labels, use model=spoc, model=itq or model=cibhash."
             )
-        if "criterion" not in self._modules or classes.names != self._classes.names:
-            self.criterion = self.build_criterion(classes).to(self.device)
-            self._take_up_stored_loss()
+        is_new = "criterion" not in self._modules or classes.names != self._classes.names
         self._classes = classes
-
-    def _take_up_stored_loss(self) -> None:
-        """For a loaded model that trains on: its head was trained towards those centres or proxies."""
-        stored = {name.removeprefix("criterion."): tensor for name, tensor in self.stored_tensors.items()}
-        shapes = [
-            {name: tensor.shape for name, tensor in state.items()} for state in (stored, self.criterion.state_dict())
-        ]
-        name = name_of(self.criterion.loss)
-        if self.provenance.setdefault("loss", name) != name or (stored and shapes[0] != shapes[1]):
-            self.journal.note(
-                f"The model was trained by {self.provenance['loss']}, and goes on with a new {name}.", urgent=True
-            )
-        elif stored:
-            self.criterion.load_state_dict(stored)
-        self.provenance["loss"] = name
+        if is_new:
+            self.criterion = build_criterion(self, classes, make_encoder).to(self.device)
+            take_up_stored_loss(self)
+        if not self.uses_loss:
+            self.criterion.requires_grad_(False)
+        self.provenance["nested"] = self.nested

@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lookalike.checkpoint.file import is_finite
+from lookalike.data.batches import StoredPixels
+from lookalike.data.sampling import Draw
 from lookalike.errors import LookalikeError
-from lookalike.methods.fitting import FittingImages
+from lookalike.images.preprocess import Preprocessing
+from lookalike.methods.fitting import DataImages, FittingImages
 from lookalike.methods.synced_norm import BatchNorms
+from lookalike.methods.teacher import Teacher
 from lookalike.nn.encoder import Encoder
 from lookalike.relevance import relevant
 
@@ -53,6 +58,14 @@ class Training:
     finished_at: int = 0
     rates: dict[str, float] = field(default_factory=dict)
     met: Tensor | None = None
+    teacher: Teacher | None = None
+    _stored: StoredPixels | None = None
+
+    def pixels(self, ids: np.ndarray, preprocessing: Preprocessing, cached: bool) -> Tensor:
+        """For a batch that came from the cache without them."""
+        assert isinstance(self.images, DataImages)
+        self._stored = self._stored or StoredPixels(self.images.dataset.records, preprocessing, None, cached)
+        return self._stored[Draw(ids, 0)].pixels()
 
     def watch(self, loss: Tensor, precision: torch.dtype | None) -> None:
         if self.overflows.count(~loss.isfinite()) > (_FP16_PATIENCE if precision == torch.float16 else 0):

@@ -35,7 +35,11 @@ def damp(reader: WithinClassWhitening, mean: Tensor, noise: Sequence[Tensor], kn
 def fit_within_class_whitening(reader: WithinClassWhitening, images: FittingImages, damping: bool = True) -> None:
     """Centres `reader` on the images and, with `damping`, damps what varies within their classes."""
     sample = images.sample(reader.layers, reader.dim)
-    damp(reader, sample.vectors.mean(dim=0), [within_classes(reader, images, sample)] if damping else [])
+    damp(
+        reader,
+        sample.vectors.mean(dim=0),
+        [within_classes(reader, images, sample)] if damping and images.classes.names else [],
+    )
 
 
 def read_on_cpu(module: Transform, vectors: Tensor, device: torch.device) -> Tensor:

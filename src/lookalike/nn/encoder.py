@@ -147,6 +147,14 @@ class Head(nn.Module):
         """(batch, size) embeddings: a descriptor, or the real values whose signs are a code."""
         raise NotImplementedError
 
+    def inputs(self, features: Tensor) -> Tensor:
+        """(batch, in_features): the vectors that its learnt layers read."""
+        return features.flatten(1)
+
+    def shorten(self, length: int) -> None:
+        """From now on, give only the embedding's beginning."""
+        raise LookalikeError(f"{type(self).__name__} cannot be cut to a shorter length. Leave model.nested out.")
+
     def descriptors(self, features: Tensor) -> Tensor:
         """(batch, size) unit vectors that rank by dot product: what a quantiser compresses."""
         return normalize(self(features), dim=-1)

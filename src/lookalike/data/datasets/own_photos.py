@@ -40,7 +40,7 @@ class Folder(RetrievalDataModule):
         listed = read_folder(self.location)
         if holds_lists(self.location):
             listed.remarks.append("train.txt, test.txt and database.txt are not read. For their split, use data=lists.")
-        return _with_roles("folder", listed, self.split_seed)
+        return with_roles("folder", listed, self.split_seed)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -70,10 +70,10 @@ class Manifest(RetrievalDataModule):
                 listed.problems.append(f"{place}: there is no file {photo.name}. Paths are relative to the manifest.")
             if listed.split_source and not photo.roles:
                 listed.problems.append(f"{place} has no split. Give every row one, or none.")
-        return _with_roles("manifest", listed, self.split_seed)
+        return with_roles("manifest", listed, self.split_seed)
 
 
-def _with_roles(name: str, listed: PhotoList, seed: int) -> RetrievalSet:
+def with_roles(name: str, listed: PhotoList, seed: int) -> RetrievalSet:
     if listed.problems:
         raise LookalikeError(listed.problems[0])
     remarks = list(listed.remarks)

@@ -18,7 +18,7 @@ LENGTH_KEYS = ("model.num_bits", "model.dim", "model.bytes")
 _RELEASE = "release"
 # These change where or how fast a run happens, not what it finds.
 _NO_SETTING = re.compile(
-    r"(seed|output_dir|resume|save_rankings|(choices\.)?logger|data\.(num_workers|encoding_batch_size))(\..*)?"
+    r"(seed|output_dir|resume|also_test|save_rankings|(choices\.)?logger|data\.(num_workers|encoding_batch_size))(\..*)?"
 )
 _TRAINING = re.compile(
     r".*(learning_rate|weight_decay)|(choices\.)?(optimizer|scheduler|augmentation|callbacks)(\..*)?"
@@ -88,11 +88,22 @@ class RunSummary:
     error: str | None = None
     metrics: Mapping[str, Any] = field(default_factory=dict)
     average_precisions: Sequence[float] = ()  # runs on one split list their queries in one order
+    unseen_precisions: Sequence[float] = ()  # of those queries whose class is not trained on
     changed_at: float = 0.0
 
     @property
     def method(self) -> str | None:
         return self.config.get("choices.model") or method_name(self.metrics.get("provenance", {}))
+
+    @property
+    def data_name(self) -> str:
+        about = self.metrics["provenance"]
+        return f"{about.get('data_title', about['data'])}{' (partial)' if self.metrics['partial'] else ''}"
+
+    @property
+    def test_set(self) -> tuple[str, str]:
+        """Equal where figures are of the same queries, by the same definition of AP."""
+        return self.metrics["provenance"]["split_digest"], self.metrics["provenance"]["ap_definition"]
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -183,8 +194,10 @@ class Variant:
             return ""
         return f"{self.mean(figure):.3f}" + (f" ± {self.spread(figure):.3f}" if len(self.runs) > 1 else "")
 
-    def by_query(self) -> np.ndarray:
-        return np.mean([run.average_precisions for run in self.runs], axis=0)
+    def by_query(self, unseen: bool = False) -> np.ndarray:
+        """Empty where a run lacks them."""
+        lists = [run.unseen_precisions if unseen else run.average_precisions for run in self.runs]
+        return np.mean(lists, axis=0) if all(map(len, lists)) else np.zeros(0)
 
 
 class Difference(NamedTuple):
@@ -220,6 +233,10 @@ class Comparison:
         return _from_the_best(self.variants)
 
     @cached_property
+    def unseen_differences(self) -> dict[Variant, Difference]:
+        return _from_the_best(self.variants, unseen=True) if self.shown(["map_seen", "map_unseen"]) else {}
+
+    @cached_property
     def differences_at_equal_length(self) -> dict[Variant, Difference]:
         differences: dict[Variant, Difference] = {}
         for length in {variant.length for variant in self.variants}:
@@ -250,17 +267,17 @@ def paired_difference(these: np.ndarray, those: np.ndarray) -> Difference:
     return Difference(float(differences.mean()), float(low), float(high))
 
 
-def _from_the_best(variants: Sequence[Variant]) -> dict[Variant, Difference]:
+def _from_the_best(variants: Sequence[Variant], unseen: bool = False) -> dict[Variant, Difference]:
     """Without validation, from the first."""
     baseline = highest(variants, "val_map") or variants[0]
-    others = [variant for variant in variants if variant is not baseline and variant.has("map") and baseline.has("map")]
-    return {other: paired_difference(other.by_query(), baseline.by_query()) for other in others}
+    others = {other: other.by_query(unseen) for other in variants if other is not baseline}
+    theirs = baseline.by_query(unseen)
+    return {other: paired_difference(own, theirs) for other, own in others.items() if len(own) == len(theirs) > 0}
 
 
 def _title(run: RunSummary) -> str:
-    about = run.metrics["provenance"]
-    partial = " (partial)" if run.metrics["partial"] else ""
-    return f"{about['data']}{partial}, {about['ap_definition']} AP, split {about['split_digest'][:8]}"
+    split, definition = run.test_set
+    return f"{run.data_name}, {definition} AP, split {split[:8]}"
 
 
 def _variants(runs: Sequence[RunSummary]) -> list[Variant]:

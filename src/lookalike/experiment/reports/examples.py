@@ -1,7 +1,7 @@
 """Queries with their hits, for people to look at: the best, the worst, and where the model fails."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,16 +64,22 @@ def bit_shares(evaluation: Evaluation) -> np.ndarray:
     return counts.ravel()[: codes.num_bits] / len(codes)
 
 
+def judged_hits(evaluation: Evaluation, rows: np.ndarray) -> Iterator[list[tuple[int, float, str]]]:
+    """For the queries in these rows of the task, each hit's id, score and verdict."""
+    truth = next(iter(evaluation.task.truths.values()))
+    for query, (ids, scores) in zip(
+        evaluation.task.queries[rows].tolist(), evaluation.hits(rows, HITS_SHOWN), strict=True
+    ):
+        verdicts = np.select([np.isin(ids, part) for part in truth[query]], ["right", "junk"], "wrong")
+        yield list(zip(ids.tolist(), scores.tolist(), verdicts.tolist(), strict=True))
+
+
 def query_strip(heading: str, row: int, evaluation: Evaluation, records: Records) -> Strip:
     """The query in this row of the task, and its hits."""
     query = int(evaluation.task.queries[row])
-    positives, junk = next(iter(evaluation.task.truths.values()))[query]
-    ((ids, scores),) = evaluation.hits(np.array([row]), HITS_SHOWN)
-    verdicts = np.select([np.isin(ids, positives), np.isin(ids, junk)], ["right", "junk"], "wrong").tolist()
-    hits = [
-        tile(records, hit, [f"{score:.3f}"], verdict)
-        for hit, score, verdict in zip(ids.tolist(), scores, verdicts, strict=True)
-    ]
+    positives, _ = next(iter(evaluation.task.truths.values()))[query]
+    (judged,) = judged_hits(evaluation, np.array([row]))
+    hits = [tile(records, hit, [f"{score:.3f}"], verdict) for hit, score, verdict in judged]
     details = [f"AP {evaluation.summary.average_precisions[row]:.3f}", f"{np.sum(positives != query)} to find"]
     return Strip(heading, tile(records, query, details), hits)
 
@@ -95,6 +101,8 @@ def worst_classes(evaluation: Evaluation, records: Records) -> list[Strip]:
         if mean < 1 and len(rows_of) > 1:
             rows = sorted(rows_of[label], key=lambda row: precisions[row])
             heading = f"{records.class_names[label]}: mAP {mean:.3f} over {_queries(len(rows))}"
+            if (seen := evaluation.task.seen) is not None and labels.ndim == 1:
+                heading += ", seen in training" if seen[rows[0]] else ", unseen"
             strips.append(query_strip(heading, rows[(len(rows) - 1) // 2], evaluation, records))
     return strips
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from lookalike.experiment.reports.across import AcrossData
 from lookalike.experiment.reports.comparison import LENGTH_KEYS, Comparison, Variant
 from lookalike.experiment.reports.tables import TITLES
 from lookalike.terminal import printable
@@ -17,14 +18,24 @@ _ESCAPES = str.maketrans(
 Cell = tuple[Variant, str]  # whose figure, and which
 
 
-def latex_tables(comparisons: Sequence[Comparison]) -> str:
-    tables = []
+def latex_tables(comparisons: Sequence[Comparison], across: AcrossData | None = None) -> str:
+    tables = [_across_data(across)] if across else []
     for comparison in comparisons:
         for figure in comparison.shown(["map", "map_all_queries", "map_seen", "map_unseen", "map_easy", "map_hard"]):
-            tables.append(_table(TITLES[figure], _by_length(comparison, figure), comparison))
+            tables.append(
+                _table(f"{TITLES[figure]} on {comparison.title}", _by_length(comparison, figure), comparison.caveats)
+            )
         if rows := _by_measure(comparison):
-            tables.append(_table("Recall@K, R-precision and MAP@R", rows, comparison))
+            tables.append(_table(f"Recall@K, R-precision and MAP@R on {comparison.title}", rows, comparison.caveats))
     return "\n".join(["% Needs \\usepackage{booktabs}.\n", *tables])
+
+
+def _across_data(across: AcrossData) -> str:
+    rows = {
+        _text(name): {_text(data): (variant, "map") for data, variant in row.items()}
+        for name, row in across.rows.items()
+    }
+    return _table(f"mAP on {', '.join(across.columns)}", rows, across.caveats, list(map(_text, across.columns)))
 
 
 def _by_length(comparison: Comparison, figure: str) -> dict[str, dict[str, Cell]]:
@@ -59,13 +70,20 @@ def _name(variant: Variant, comparison: Comparison, without: Sequence[str]) -> s
     name = " ".join(filter(None, [variant.runs[0].method, variant.name(without=["model", *without])]))
     name += ", untrained" * variant.kept_no_training
     classes = f" (+{variant.class_bytes} bytes)" if variant.class_bytes else ""
-    numbers = ",".join(str(comparison.caveats.index(caveat) + 1) for caveat in variant.caveats)
-    return _text((name or variant.runs[0].name) + classes) + (f"$^{{{numbers}}}$" if numbers else "")
+    return _text((name or variant.runs[0].name) + classes) + _marks(variant, comparison.caveats)
 
 
-def _table(subject: str, rows: Mapping[str, Mapping[str, Cell]], comparison: Comparison) -> str:
+def _marks(variant: Variant, caveats: Sequence[str]) -> str:
+    numbers = ",".join(str(caveats.index(caveat) + 1) for caveat in variant.caveats)
+    return f"$^{{{numbers}}}$" if numbers else ""
+
+
+def _table(
+    subject: str, rows: Mapping[str, Mapping[str, Cell]], caveats: Sequence[str], data_sets: Sequence[str] = ()
+) -> str:
+    """Where the columns are `data_sets`, a caveat belongs to a cell, and not to its row."""
     by_length = sorted((cell for row in rows.values() for cell in row.items()), key=lambda cell: cell[1][0].length or 0)
-    best: dict[str, float] = {}
+    best: dict[str, float] = dict.fromkeys(data_sets, 0)
     for column, (variant, figure) in by_length:
         best[column] = max(best.get(column, 0), 0 if variant.kept_no_training else round(variant.mean(figure), 3))
 
@@ -73,19 +91,19 @@ def _table(subject: str, rows: Mapping[str, Mapping[str, Cell]], comparison: Com
         mean, sign, spread = variant.text(figure).partition(" ± ")
         is_best = round(variant.mean(figure), 3) == best[column] and not variant.kept_no_training
         mean = f"\\textbf{{{mean}}}" if is_best else mean
-        return f"{mean} $\\pm$ {spread}" if sign else mean
+        return (f"{mean} $\\pm$ {spread}" if sign else mean) + (_marks(variant, caveats) if data_sets else "")
 
     lines = [
         " & ".join([name, *(cell(column, *row[column]) if column in row else "--" for column in best)])
         for name, row in rows.items()
     ]
     seeds = sorted({len(variant.runs) for _, (variant, _) in by_length})
-    caption = [_text(f"{subject} on {comparison.title}."), "The highest of each column is in bold."]
+    caption = [_text(f"{subject}."), "The highest of each column is in bold."]
     if any(variant.kept_no_training for _, (variant, _) in by_length):
         caption.append("Untrained rows do not compete for that.")
     if seeds != [1]:
         caption.append(f"Mean $\\pm$ standard deviation over {' or '.join(map(str, seeds))} seeds.")
-    caption += [f"$^{{{number}}}${_text(caveat)}." for number, caveat in enumerate(comparison.caveats, 1)]
+    caption += [f"$^{{{number}}}${_text(caveat)}." for number, caveat in enumerate(caveats, 1)]
     return "\n".join(
         [
             "\\begin{table}",

@@ -1,18 +1,19 @@
 """A sweep's report: for each comparable set of runs its answer, its table and its plots."""
 
+import os
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from lookalike.experiment.reports.across import AcrossData, across_data
 from lookalike.experiment.reports.comparison import Comparison, Difference, RunSummary, Variant, compare, highest
+from lookalike.experiment.reports.examples import Strip
 from lookalike.experiment.reports.latex import latex_tables
-from lookalike.experiment.reports.plots import Line, Panel, line_plot
+from lookalike.experiment.reports.side_by_side import side_by_side
+from lookalike.experiment.reports.sweep_plots import sweep_plots
 from lookalike.experiment.reports.tables import TITLES, markdown_table, markdown_text, write_csv
 from lookalike.files import write_text
 from lookalike.pages import write_page
@@ -20,14 +21,12 @@ from lookalike.terminal import results, say, show_table
 
 _SCORE = re.compile(r"(val_|untrained_val_)?map(_.+)?|(precision|recall|hit)_(at|within)_.+|r_precision|ns_score")
 
-_MOST_CURVES = 10
-
 _SCORES = (
     *("map", "map_all_queries", "map_seen", "map_unseen", "map_easy", "map_hard", "map_tie_aware"),
     *("ns_score", "precision_at_1", "val_map"),
 )
 _COSTS = {"bytes_per_image": "bytes", "images_per_second": "images/s"}
-_LEFT_TO_THE_PAGE = ("seeds", TITLES["map_tie_aware"], _COSTS["images_per_second"])
+_LEFT_TO_THE_PAGE = ("seeds", "on unseen classes", TITLES["map_tie_aware"], _COSTS["images_per_second"])
 _EXPLANATION = (
     "Figures are means over seeds, ± their standard deviation. A difference is in test mAP, "
     "with a 95% paired bootstrap interval over the queries."
@@ -38,13 +37,15 @@ _EXPLANATION = (
 class Answer:
     verdict: str
     figures: Sequence[tuple[str, str]]  # title and value
-    command: str
+    command: str  # none for a module of the user's, which no index takes
     caveat: str
 
     @property
     def sentence(self) -> str:
         figures = ", ".join(f"{title} {value}" for title, value in self.figures)
-        return " ".join(filter(None, [f"{self.verdict} ({figures}).", self.caveat, "To index photos with it:"]))
+        return " ".join(
+            filter(None, [f"{self.verdict} ({figures}).", self.caveat, self.command and "To index photos with it:"])
+        )
 
 
 def answer(comparison: Comparison, folder: Path) -> Answer | None:
@@ -64,14 +65,17 @@ def answer(comparison: Comparison, folder: Path) -> Answer | None:
     if variant.has("bytes_per_image"):
         figures.append(("bytes", f"{variant.mean('bytes_per_image'):,.0f}"))
     photos = run.config.get("data.path") if run.config.get("choices.data") in ("folder", "manifest") else None
-    checkpoint = run.config.get("checkpoint") or folder / run.name / "model.ckpt"
+    about = run.metrics["provenance"]
+    checkpoint = run.config.get("checkpoint") or os.path.normpath(
+        folder / run.name / about.get("checkpoint", "model.ckpt")
+    )
     command = ["lookalike", "index", str(photos or "PHOTOS"), "photos.index", "--checkpoint", str(checkpoint)]
     verdict = f"{'Best by validation' if comparison.best else 'Highest test mAP'}: {variant.title}"
-    return Answer(verdict, figures, shlex.join(command), " ".join(caveats))
+    return Answer(verdict, figures, shlex.join(command) if "weights" in about else "", " ".join(caveats))
 
 
 def write_sweep_csv(path: Path, comparisons: Sequence[Comparison], runs: Sequence[RunSummary]) -> None:
-    rows = [_row(variant, comparison) for comparison in comparisons for variant in comparison.variants]
+    rows = [table_row(variant, comparison) for comparison in comparisons for variant in comparison.variants]
     rows += [
         {"run": run.name, "method": run.method, "state": run.state, "cause": run.error}
         for run in runs
@@ -81,7 +85,7 @@ def write_sweep_csv(path: Path, comparisons: Sequence[Comparison], runs: Sequenc
     write_csv(path, header, ([row.get(column) for column in header] for row in rows))
 
 
-def _row(variant: Variant, comparison: Comparison) -> dict[str, Any]:
+def table_row(variant: Variant, comparison: Comparison) -> dict[str, Any]:
     row: dict[str, Any] = {"run": variant.title, "method": variant.runs[0].method}
     for column, figure in {"bits": "num_bits", "bytes": "bytes_per_image"}.items():
         row[column] = round(variant.mean(figure)) if variant.has(figure) else None
@@ -94,46 +98,12 @@ def _row(variant: Variant, comparison: Comparison) -> dict[str, Any]:
     row |= {figure: variant.mean(figure) for figure in costs}
     differences = {
         "difference": comparison.differences.get(variant),
+        "difference_unseen": comparison.unseen_differences.get(variant),
         "difference_at_equal_length": comparison.differences_at_equal_length.get(variant),
     }
     for name, difference in differences.items():
         row |= dict(zip((name, f"{name}_low", f"{name}_high"), difference or (None,) * 3, strict=True))
     return row
-
-
-def sweep_plots(comparison: Comparison) -> dict[str, bytes]:
-    lengths = {"bytes_per_image": "bytes for each image"}
-    if any(variant.class_bytes for variant in comparison.variants):
-        lengths["num_bits"] = "bits"  # otherwise it would show the same again
-    plots = {}
-    figures = comparison.shown(["map", "map_seen", "map_unseen"])
-    for x_figure, x_label in lengths.items():
-        variants = [variant for variant in comparison.variants if variant.has(x_figure) and variant.has("map")]
-        if len({variant.mean(x_figure) for variant in variants}) > 1:
-            panels = [Panel(TITLES[figure], _lines(variants, x_figure, figure)) for figure in figures]
-            plots[f"mAP against {x_label}"] = line_plot(x_label, panels, log_x=True)
-    return plots | _precision_recall(comparison.variants)
-
-
-def _lines(variants: Sequence[Variant], x_figure: str, figure: str) -> dict[str, Line]:
-    points = defaultdict(list)
-    for variant in variants:
-        if variant.has(figure):
-            points[variant.series].append((variant.mean(x_figure), variant.mean(figure), variant.spread(figure)))
-    return {name: Line(*zip(*sorted(series), strict=True)) for name, series in points.items()}
-
-
-def _precision_recall(variants: Sequence[Variant]) -> dict[str, bytes]:
-    """Runs of the first release kept no curve."""
-    having = [variant for variant in variants if variant.has("precision_recall")]
-    lines = {}
-    for variant in sorted(having, key=lambda variant: -variant.mean("map"))[:_MOST_CURVES]:
-        curves = [run.metrics["precision_recall"] for run in variant.runs]
-        precisions = np.mean([curve["precision"] for curve in curves], axis=0)
-        lines[variant.title] = Line(curves[0]["recall"], precisions.tolist())
-    share = f", for {len(lines)} of {len(variants)} rows" if len(lines) < len(variants) else ""
-    panel = Panel("precision", lines)
-    return {f"Precision and recall{share}": line_plot("recall", [panel], unit_y=True)} if lines else {}
 
 
 @dataclass(frozen=True)
@@ -145,29 +115,44 @@ class _Section:
     answer: Answer | None = None
     best_row: int | None = None
     plots: dict[str, bytes] = field(default_factory=dict)
+    strips: Sequence[Strip] = ()
+    has_figures: bool = True
 
 
-def write_sweep_report(folder: Path, runs: Sequence[RunSummary]) -> None:
-    """Writes report.html, .md, .csv and .tex into `folder`, and shows the tables in the terminal."""
-    comparisons = compare(runs)
-    sections = [_section(comparison, folder) for comparison in comparisons]
+def write_sweep_report(folder: Path, runs: Sequence[RunSummary], page: str = "report.html") -> None:
+    """Writes the page and report.md, .csv and .tex into `folder`, and shows the tables in the terminal."""
+    comparisons, across = compare(runs), across_data(runs)
+    sections = [*([_across_section(across)] if across else []), *(_section(each, folder) for each in comparisons)]
     if gaps := [[run.name, run.state, run.error or ""] for run in runs if run.state != "finished"]:
-        sections.append(_Section("Runs without a result", ["run", "state", "cause"], gaps))
+        sections.append(_Section("Runs without a result", ["run", "state", "cause"], gaps, has_figures=False))
 
     for section in sections:
         _show(section)
     write_text(folder / "report.md", "\n".join([*map(_markdown, sections), _EXPLANATION + "\n"]))
-    write_text(folder / "report.tex", latex_tables(comparisons))
+    write_text(folder / "report.tex", latex_tables(comparisons, across))
     write_sweep_csv(folder / "report.csv", comparisons, runs)
     finished = [run.name for run in runs if run.state == "finished"]
     content = {"title": folder.resolve().name, "sections": sections, "explanation": _EXPLANATION, "runs": finished}
-    write_page(folder / "report.html", "sweep.html", content)
-    say(f"\nReport: {folder / 'report.html'}")
+    write_page(folder / page, "sweep.html", content)
+    say(f"\nReport: {folder / page}")
+
+
+def _across_section(across: AcrossData) -> _Section:
+    def cell(variant: Variant) -> str:
+        return variant.text("map") + "".join(f" ({across.caveats.index(caveat) + 1})" for caveat in variant.caveats)
+
+    rows = [
+        [name, *(cell(row[data]) if data in row else "" for data in across.columns)]
+        for name, row in across.rows.items()
+    ]
+    notes = [f"({number}) {caveat}." for number, caveat in enumerate(across.caveats, 1)]
+    return _Section("mAP on each data set", ["run", *across.columns], rows, notes)
 
 
 def _section(comparison: Comparison, folder: Path) -> _Section:
     variants, scores, best = comparison.variants, comparison.shown(_SCORES), comparison.best
-    differences = {"difference": comparison.differences, "at equal length": comparison.differences_at_equal_length}
+    differences = {"difference": comparison.differences, "on unseen classes": comparison.unseen_differences}
+    differences["at equal length"] = comparison.differences_at_equal_length
     if len({variant.length for variant in variants}) < 2:
         del differences["at equal length"]
     differences = {title: column for title, column in differences.items() if column}
@@ -189,7 +174,14 @@ def _section(comparison: Comparison, folder: Path) -> _Section:
     header = ["run", "seeds", *(TITLES[figure] for figure in scores), *_COSTS.values(), *differences]
     notes, best_row = _notes(comparison, "at equal length" in differences), variants.index(best) if best else None
     return _Section(
-        comparison.title, header, rows, notes, answer(comparison, folder), best_row, sweep_plots(comparison)
+        comparison.title,
+        header,
+        rows,
+        notes,
+        answer(comparison, folder),
+        best_row,
+        sweep_plots(comparison),
+        side_by_side(comparison, folder),
     )
 
 
@@ -226,7 +218,7 @@ def _show(section: _Section) -> None:
     for text in section.notes:
         say(text)
     if section.answer:
-        say(f"\n{section.answer.sentence}\n  {section.answer.command}")
+        say(f"\n{section.answer.sentence}\n  {section.answer.command}".rstrip())
 
 
 def _markdown(section: _Section) -> str:

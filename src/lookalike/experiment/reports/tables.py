@@ -31,6 +31,7 @@ TITLES = {
 SPEEDS = {
     "train_images_per_second": "images a second in training",
     "data_wait_share": "share spent waiting for data",
+    "teacher_images_per_second": "images a second of the teacher",
     "peak_memory_gb": "peak memory in GB",
 }
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

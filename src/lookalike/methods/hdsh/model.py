@@ -12,9 +12,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.errors import LookalikeError, require_choice, require_count, require_number
-from lookalike.methods.fitting import FittingImages
+from lookalike.methods.fitting import FittingImages, Learns
 from lookalike.methods.hdsh.start import restart_inputs, start_heads
 from lookalike.methods.supervised import SupervisedModel
+from lookalike.methods.training_batch import TrainingBatch
 from lookalike.nn.backbones.base import Backbone
 from lookalike.nn.encoder import Encoder, Extractor
 from lookalike.nn.functional.projections import MAX_BITS
@@ -22,6 +23,7 @@ from lookalike.nn.heads.descriptor import joined_layers
 from lookalike.nn.heads.hdsh import HdshHead
 from lookalike.nn.losses.classifiers import LinearClassifierLoss
 from lookalike.nn.losses.criterion import Criterion
+from lookalike.nn.losses.nested import first_margins, first_values
 from lookalike.nn.losses.similarity import SimilarityLoss
 from lookalike.nn.readouts import LastLayers
 from lookalike.nn.transforms import WithinClassWhitening
@@ -110,10 +112,14 @@ class HDSH(SupervisedModel):
         require_number("model.hash_learning_rate", self.hash_learning_rate or 0)
         require_choice("model.bit_threshold", self.bit_threshold, ("mean", "fixed"))
         require_choice("model.hash_start", self.hash_start, ("auto", "itq", "random"))
+        if not self.use_labels:
+            raise LookalikeError("HDSH's class head needs labels. Without them, use model=cibhash or model=bihalf.")
 
-    @property
-    def embedding_size(self) -> int:
-        return self.num_bits
+    def learns_from(self, has_labels: bool) -> Learns:
+        return "labels"
+
+    def prefix(self) -> Callable[[Tensor, int], Tensor]:
+        return first_margins if self.bit_threshold == "mean" else first_values
 
     def own_loss(self) -> Any:
         # The paper's loss is unknown. Cross-entropy through the hash units is our reading of it.
@@ -151,10 +157,12 @@ class HDSH(SupervisedModel):
         planes = None if self._is_quantised else self._hash_start(images)
         start_heads(self._head, images, self.damping, planes, self._feature_size)
 
-    def losses(self, features: Tensor, labels: Tensor, extras: dict[str, Callable[[], Tensor]]) -> dict[str, Tensor]:
-        head, terms = self._head, {}
+    def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
+        head, features, labels, terms = self._head, batch.features, batch.labels, {}
         if self._tunes_descriptor:
-            terms["descriptor"] = self._descriptor_loss(head.hash_input.layers(features), labels, {})["loss"]
+            descriptors = head.hash_input.layers(features)
+            terms["descriptor"] = self._descriptor_loss(descriptors, labels, {})["loss"]
+            terms |= {} if self.teacher is None else {"teacher": self.taught(descriptors, batch)}
             features = features.detach()  # a classifier's gradient would serve the seen classes alone
         if self.tunes:  # the features move, and their mean with them
             for reader in (head.class_input, head.hash_input):
@@ -168,9 +176,10 @@ class HDSH(SupervisedModel):
             class_loss = cross_entropy(logits, labels)
         if self._is_quantised:
             return terms | {"class": class_loss}
-        hashing = self.criterion(
-            head(features), labels, extras | {"features": lambda: head.hash_input(features).detach()}
-        )
+        if self._tunes_descriptor:
+            hashing = self.criterion(head(features), labels, self.extras(batch))
+        else:
+            hashing = self.terms_on(head(features), batch)
         return terms | {"class": class_loss} | {"hash" if name == "loss" else name: hashing[name] for name in hashing}
 
     def prepare_training(self, images: FittingImages) -> None:
@@ -199,6 +208,11 @@ class HDSH(SupervisedModel):
             yield [f"model.{key}" for key in _HAMMING_KEYS], "model.bytes stores no Hamming code"
         else:
             yield ["model.descriptor_weights"], "it is for model.bytes"
+        if self.bytes and not self.tunes:
+            yield (
+                ["model.teacher", "model.teacher_weight"],
+                "nothing that model.bytes stores learns on a frozen backbone",
+            )
         if not dataset.parents:
             yield ["model.hierarchy_weight"], "the data has no hierarchy"
         if dataset.records.labels.ndim > 1:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -44,6 +45,14 @@ class DescriptorHead(Head):
 
     def descriptors(self, features: Tensor) -> Tensor:
         return normalize(self.whitening(self.aggregation(features)), dim=-1)
+
+    def inputs(self, features: Tensor) -> Tensor:
+        is_read_first = isinstance(self.aggregation, nn.Sequential)
+        return (self.aggregation[0] if is_read_first else self.aggregation)(features)  # type: ignore[index]
+
+    def shorten(self, length: int) -> None:
+        last = self.hashing or self.whitening
+        last.assign(last.mean, (last.matrix if last.dim else torch.eye(last.size))[:length])
 
     def outputs(self, features: Tensor) -> dict[str, Tensor]:
         return {"descriptor" if self.hashing is None else "margins": self(features)}

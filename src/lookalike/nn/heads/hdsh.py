@@ -142,6 +142,14 @@ class HdshHead(Head):
     def descriptors(self, features: Tensor) -> Tensor:
         return self.hash_input(features)
 
+    inputs = descriptors
+
+    def shorten(self, length: int) -> None:
+        self.num_bits = self.hasher.out_features = length
+        self.hasher.weight, self.hasher.bias = (
+            nn.Parameter(part[:length].clone()) for part in self.hasher.parameters()
+        )
+
     def class_cosines(self, features: Tensor) -> Tensor:
         """(batch, classes): the cosine to each class's prototype."""
         return self.class_input(features) @ normalize(self.prototypes).T

@@ -46,6 +46,9 @@ class QuantisedHead(Head):
     def forward(self, features: Tensor) -> Tensor:
         return self.head.descriptors(features)
 
+    def inputs(self, features: Tensor) -> Tensor:
+        return self.head.inputs(features)
+
     def to_compress(self, features: Tensor) -> Tensor:
         """The rows that `fit` takes."""
         return self(features)

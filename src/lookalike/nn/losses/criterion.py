@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from lookalike.errors import LookalikeError
 from lookalike.nn.losses.mining import listed_pairs, pair_masks
@@ -14,8 +16,8 @@ from lookalike.processes import whole_batch
 class Criterion(nn.Module):
     """Gives a loss the batches of all processes, so that it sees the pairs that one process would.
 
-    A loss gets `ids` (each image's number among the training images) and `features` (what the head reads)
-    if its `forward` names them. It returns a number, or a dict of terms to be logged and added up.
+    A loss gets `ids` (each image's number among the training images), `features` (what the head reads) and
+    `images` if its `forward` names them. It returns a number, or a dict of terms to be logged and added up.
     """
 
     def __init__(self, loss: Callable[..., Any], miner: Callable[..., Any] | None, several_labels: bool) -> None:
@@ -27,6 +29,7 @@ class Criterion(nn.Module):
             )
         self.loss = loss
         self.miner = miner
+        self.several_labels = several_labels
         self._takes_pairs = self.asks_for("indices_tuple")
         if miner is not None and not self._takes_pairs:
             raise LookalikeError(f"{name_of(loss)} takes no mined pairs. Leave the miner out.")
@@ -46,11 +49,22 @@ class Criterion(nn.Module):
     def asks_for(self, argument: str) -> bool:
         return takes(getattr(self.loss, "forward", self.loss), argument)
 
-    def forward(
+    def at_full_length(
         self, embeddings: Tensor, labels: Tensor, extras: Mapping[str, Callable[[], Tensor]]
     ) -> dict[str, Tensor]:
-        embeddings, labels = whole_batch(embeddings), whole_batch(labels)
         asked = {name: whole_batch(extra()) for name, extra in extras.items() if self.asks_for(name)}
+        return self._terms(whole_batch(embeddings), whole_batch(labels), asked)
+
+    forward = at_full_length
+
+    @torch.no_grad()
+    def materialise(self, embeddings: Tensor, labels: Tensor, extras: Mapping[str, Tensor]) -> None:
+        """Lazy layers get their weights from a made-up batch, which leaves no trace in the others."""
+        others = {name: part.clone() for name, part in self.state_dict(keep_vars=True).items() if not is_lazy(part)}
+        self.eval()._terms(embeddings, labels, {name: extra for name, extra in extras.items() if self.asks_for(name)})
+        self.train().load_state_dict(others, strict=False)
+
+    def _terms(self, embeddings: Tensor, labels: Tensor, asked: Mapping[str, Tensor]) -> dict[str, Tensor]:
         mined = None if self.miner is None else self.miner(embeddings, labels)
         if self._takes_pairs and labels.ndim == 2:
             result = self.loss(embeddings, indices_tuple=mined or listed_pairs(*pair_masks(labels)), **asked)

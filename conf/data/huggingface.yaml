@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.HuggingFace@_here_

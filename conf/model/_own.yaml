@@ -1,0 +1,2 @@
+# Chosen by model._target_=my_module.MyModule, whose arguments are then the only model.* keys.
+_target_: ???

@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.BiHalf@_here_

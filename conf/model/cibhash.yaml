@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.CIBHash@_here_
