@@ -22,7 +22,9 @@ for name, overrides in cases.items():
         assert len(load(f"{name}.index", device="cuda").encode([photo, photo])) == 2
 """
 # One for each class of method and each loss. Config files that only change a value add no tensor.
-CASES = {name: [f"model={name}"] for name in ("hdsh", "csq", "orthohash", "spoc", "crow", "itq", "rmac", "pq")}
+CASES = {
+    name: [f"model={name}"] for name in ("hdsh", "csq", "orthohash", "spoc", "crow", "itq", "rmac", "pq", "bihalf")
+}
 CASES |= {name: [f"model={name}"] for name in ("dpsh", "hashnet", "dtsh", "greedyhash", "hyp2", "multilayer_learnt")}
 CASES |= {name: [f"model={name}"] for name in ("arcface", "proxy_anchor", "multi_similarity", "supcon", "triplet")}
 CASES |= {
@@ -32,6 +34,8 @@ CASES |= {
 CASES["tuned"] = ["model=hdsh", "model.trainable_stages=1", "trainer.precision=bf16-mixed"]
 CASES["augmented"] = ["model=multi_similarity", "model.trainable_stages=all", "trainer.precision=16-mixed"]
 CASES["adapted"] = ["model=hdsh", "model.bytes=8", "model.lora_rank=2"]
+CASES["viewed"] = ["model=cibhash", "model.nested=[8,16]"]
+CASES["taught"] = ["model=multi_similarity", "model.teacher=hdsh/model.ckpt", "data.sampling=hard"]
 CASES["reranked"] = ["model=gem", "rerank=qam", "rerank.shortlist=3"]
 CASES["bytes"] = ["model=hdsh", "model.bytes=8"]
 

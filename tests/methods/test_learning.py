@@ -39,7 +39,7 @@ def configs():
     with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
         for file in sorted(ROOT.glob("conf/model/[!_]*.yaml")):
             config = OmegaConf.to_container(hydra.compose("train", [f"model={file.stem}"]), resolve=False)
-            if "learning_rate" in config["model"] and config["model"].get("scoring") != "hash":
+            if config["model"].get("use_labels") and config["model"].get("scoring") != "hash":
                 yield pytest.param(config, id=file.stem)
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import LearningRateMonitor, ModelCheckpoint
 from pytorch_lightning.loggers import Logger
@@ -96,7 +97,7 @@ class _Run:
                 borrow_backbone(self.folder.last)
 
     def evaluate(self, model: RetrievalModel) -> None:
-        self._leave_out_known(self.data)
+        _leave_out(self.data, np.asarray(model.pictures.get("learnt", [])))
         if (dataset := self.data.dataset).test is None:
             raise LookalikeError("This data has no queries to score. Give labelled photos, or query and gallery rows.")
         trained, model.provenance = model.provenance, {}
@@ -121,12 +122,6 @@ class _Run:
     def _own_images(self) -> DataImages:
         learns = "labels" if self.data.draws_of(self.model).labelled else "pictures"
         return DataImages(self.data.dataset, self.data.loading, learns, self.model.device, self.data.split_seed)  # type: ignore[arg-type]
-
-    def _leave_out_known(self, data: RetrievalDataModule) -> None:
-        """Where the split is ours to draw."""
-        learnt = self.pictures.get("learnt") if data.dataset.test_is_drawn else None
-        if learnt is not None and len(known := data.dataset.tested_among(learnt.numpy())):
-            data.dataset = data.dataset.without_testing(known)
 
     @contextmanager
     def _session(self, callbacks: Sequence[Callback], *, resuming: bool) -> Iterator[None]:
@@ -196,8 +191,13 @@ class _Run:
     def _further_rows(self, validation: Mapping[str, float]) -> Iterator[tuple[str, float | None]]:
         """Each shorter length and each further test set is a run of its own, in a folder of this one's."""
         ours = self.model if isinstance(self.model, SupervisedModel) else None
-        for data in self.further.values():
-            self._leave_out_known(data)
+        if self.further:  # the same photos for every method, so that their figures compare
+            own = self.data.dataset
+            known = (
+                self.pictures.get("learnt", []) if "checkpoint" in self.config else own.records.digests[own.train_rows]
+            )
+            for data in self.further.values():
+                _leave_out(data, np.asarray(known))
         for length in (None, *(ours.shorter_lengths if ours else ())):
             model, config, folder = self.model, dict(self.config), self.folder
             if ours and length:
@@ -219,3 +219,9 @@ class _Run:
                     with row.running(config, None, None):
                         results.write(row, metrics, [] if length else self.history.epochs, self.config["save_rankings"])
                 yield row.path.relative_to(self.folder.path).as_posix(), metrics.get("map")
+
+
+def _leave_out(data: RetrievalDataModule, digests: np.ndarray) -> None:
+    """Where the split is ours to draw, it tests none of these pictures."""
+    if data.dataset.test_is_drawn and len(known := data.dataset.tested_among(digests)):
+        data.dataset = data.dataset.without_testing(known)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -26,11 +27,14 @@ _TRIAL_IMAGES = 4
 def build_criterion(model: SupervisedModel, classes: Classes, make_encoder: Callable[[], Encoder]) -> Criterion:
     """`make_encoder` is called only for a loss that depends on what the head reads."""
     loss = model.own_loss() if model.loss is None else model.loss
+    # A training step of the user's needs neither, so these are refused only once they are called.
+    if loss is None:
+        loss = _Refusal("This method has no loss. Give it `own_loss`, `losses` or a `training_step` of its own.")
+    elif isinstance(loss, type | partial) and takes(loss, "num_classes") and not classes.names:
+        loss = _Refusal(f"{name_of(loss)} needs labels. Without them, use model=cibhash or model=bihalf.")
     is_maker = isinstance(loss, type | partial)
     if model.shorter_lengths and not is_maker and getattr(loss, "state_dict", dict)():
         raise LookalikeError(f"model.nested needs a {name_of(loss)} for each length. Pass its class, or a partial.")
-    if is_maker and takes(loss, "num_classes") and not classes.names and model.uses_loss:
-        raise LookalikeError(f"{name_of(loss)} needs labels. Without them, use model=cibhash or model=bihalf.")
 
     @cache
     def examples() -> dict[str, Tensor]:
@@ -44,7 +48,7 @@ def build_criterion(model: SupervisedModel, classes: Classes, make_encoder: Call
         return {"features": features, "images": images, "ids": torch.arange(_TRIAL_IMAGES) % max(classes.num_images, 1)}
 
     def at(length: int) -> Criterion:
-        known = {"num_classes": max(len(classes.names), 2), "num_images": classes.num_images}
+        known = {"num_classes": len(classes.names), "num_images": classes.num_images}
         known |= {"in_features": examples()["features"].shape[1]} if is_maker and takes(loss, "in_features") else {}
         made = completed(loss, **known, embedding_size=length, num_bits=length)
         criterion = Criterion(made, model.own_miner(), classes.several)
@@ -69,3 +73,11 @@ def take_up_stored_loss(model: SupervisedModel) -> None:
     elif stored:
         model.criterion.load_state_dict(stored)
     model.provenance["loss"] = name
+
+
+@dataclass
+class _Refusal:
+    reason: str
+
+    def __call__(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        raise LookalikeError(self.reason)

@@ -158,7 +158,6 @@ class SupervisedModel(RetrievalModel):
 
     def own_loss(self) -> Any:
         """The method's loss, where the user gives none: an object, a class or a partial."""
-        raise NotImplementedError
 
     def own_miner(self) -> Any:
         return None
