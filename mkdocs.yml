@@ -11,6 +11,7 @@ nav:
       - Prepare your data: data.md
       - Train and score: training.md
       - Fine-tune: fine-tuning.md
+      - Without labels, or from a teacher: without-labels.md
       - Compress: compression.md
       - Sweep: sweeps.md
       - Scale up: scale.md

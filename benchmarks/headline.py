@@ -1,43 +1,58 @@
-"""Draws the README's plot from the reports on the runs that docs/results.md lists. Their folders name the panels.
+"""Draws the README's plot, frozen beside fine-tuned, from the runs that docs/results.md lists.
 
-python benchmarks/headline.py runs/{Caltech-101,birds}/report.csv docs/headline.svg
+python benchmarks/headline.py runs/{groceries,birds} docs/headline.svg
 """
 
 import argparse
-import csv
-from collections import defaultdict
 from pathlib import Path
 
-from lookalike.experiment.reports.plots import Line, Panel, line_plot
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-QUANTISED = {"hdsh": "HDSH, quantised", "pq": "product quantiser"}
-CODES = {"hdsh": "HDSH, Hamming code", "csq": "CSQ", "orthohash": "OrthoHash", "itq": "ITQ", "lsh": "LSH"}
+from lookalike.experiment.folder import find_runs
+from lookalike.experiment.reports.comparison import RunSummary
+
+METHODS = {
+    "hdsh": "HDSH\n16 bytes",
+    "pq": "product quantiser\n16 bytes",
+    "multi_similarity": "Multi-Similarity\n1,024 bytes",
+    "sum": "the class token\n1,536 bytes",
+}
+KINDS = {True: ("two blocks fine-tuned", "#1d5fd1"), False: ("frozen DINOv2-small", "#b4bcc8")}
 FIGURES = {"map_seen": "seen", "map_unseen": "unseen"}
 
 
-def panel(title: str, rows: list[dict[str, str]], figure: str) -> Panel:
-    points = defaultdict(list)
-    for row in rows:
-        name = (CODES if row["bits"] else QUANTISED).get(row["method"])
-        points[name].append([float(row[column] or 0) for column in ("bytes", figure, f"{figure}_std")])
-    names = [name for name in (*QUANTISED.values(), *CODES.values()) if name in points]
-    floats = {f"floats, {int(row['bytes']):,} bytes": float(row[figure]) for row in rows if row["method"] == "sum"}
-    return Panel(title, {name: Line(*zip(*sorted(points[name]), strict=True)) for name in names}, floats)
+def draw(axes: Axes, runs: list[RunSummary], figure: str) -> None:
+    for row, method in enumerate(METHODS):
+        by_kind: dict[bool, list[float]] = {}
+        for run in (run for run in runs if run.method == method):
+            by_kind.setdefault(bool(run.config.get("model.trainable_stages")), []).append(run.metrics[figure])
+        for place, tuned in enumerate(sorted(by_kind, reverse=True)):
+            label, colour = KINDS[tuned]
+            height = row + 0.38 * (place - (len(by_kind) - 1) / 2)
+            axes.bar_label(axes.barh(height, np.mean(by_kind[tuned]), 0.36, color=colour, label=label), fmt=" %.3f")
+    axes.set(yticks=range(len(METHODS)), yticklabels=METHODS.values(), xlim=(0, 1), xlabel="mAP")
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("reports", type=Path, nargs="+")
+    parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("plot", type=Path)
     options = parser.parse_args()
-    panels = []
-    for report in options.reports:
-        with report.open(encoding="utf-8", newline="") as file:
-            rows = list(csv.DictReader(file))
-        for figure, kind in FIGURES.items():
-            if rows[0].get(figure):
-                panels.append(panel(f"mAP: {report.resolve().parent.name}, {kind} classes", rows, figure))
-    options.plot.write_bytes(line_plot("bytes for each image", panels, log_x=True))
+    runs = {folder.resolve().name: find_runs(folder) for folder in options.folders}
+    panels = [(name, figure) for name in runs for figure in FIGURES if figure in runs[name][0].metrics]
+    with matplotlib.rc_context({"svg.hashsalt": "lookalike", "font.size": 9}):
+        plot = Figure(figsize=(3.4 * len(panels), 3), layout="constrained")
+        for axes, (name, figure) in zip(plot.subplots(1, len(panels), sharey=True), panels, strict=True):
+            draw(axes, runs[name], figure)
+            axes.set_title(f"{name}, {FIGURES[figure]} classes")
+        axes.invert_yaxis()
+        handles = dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
+        plot.legend(handles.values(), handles.keys(), loc="outside lower center", frameon=False, ncols=2)
+        plot.savefig(options.plot, metadata={"Date": None} if options.plot.suffix == ".svg" else None)
 
 
 if __name__ == "__main__":

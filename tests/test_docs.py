@@ -88,7 +88,9 @@ def test_the_readme(lookalike, capfd, monkeypatch):
 
 
 @pytest.mark.usefixtures("with_photos")
-@pytest.mark.parametrize("page", ["tutorial", "write-a-method", "write-a-reader", "training", "fine-tuning", "keys"])
+@pytest.mark.parametrize(
+    "page", ["tutorial", "write-a-method", "write-a-reader", "training", "fine-tuning", "without-labels", "keys"]
+)
 def test_a_page_runs_as_written(lookalike, monkeypatch, page):
     monkeypatch.syspath_prepend(".")
     for block in blocks(f"docs/{page}.md", "python"):

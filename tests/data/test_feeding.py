@@ -39,7 +39,7 @@ def test_each_picture_is_decoded_once_and_the_store_changes_no_pixel(photos, col
     first, second = epoch(INPUTS), epoch(INPUTS)
     assert len(decoded) == len(data.dataset.train) < len(first)
     assert first.equal(second) and first.equal(epoch(replace(INPUTS, caches_pixels=False)))
-    assert not first.equal(epoch(replace(INPUTS, first_epoch=1)))
+    assert not first.equal(epoch(replace(INPUTS, draws=Draws(first_epoch=1))))
 
 
 def test_batches_suit_the_device(photos):

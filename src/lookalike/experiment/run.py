@@ -30,6 +30,7 @@ from lookalike.experiment.trainer import make_trainer
 from lookalike.methods.base import RetrievalModel
 from lookalike.methods.fitting import DataImages, caveats_of
 from lookalike.methods.held_out import choose_epochs
+from lookalike.methods.storing import shortened
 from lookalike.methods.supervised import SupervisedModel
 from lookalike.parts import call
 
@@ -201,7 +202,7 @@ class _Run:
         for length in (None, *(ours.shorter_lengths if ours else ())):
             model, config, folder = self.model, dict(self.config), self.folder
             if ours and length:
-                model, folder = ours.shortened(length), RunFolder(self.folder.path / f"{ours.length_key}-{length}")
+                model, folder = shortened(ours, length), RunFolder(self.folder.path / f"{ours.length_key}-{length}")
                 config["model"] = config["model"] | {ours.length_key: length}
                 validation = self._validate(model)
             tests = {"": self.data} if length else {}

@@ -1,7 +1,5 @@
 """What every method has in common: it builds an encoder for the data that it meets, fits it, and stores it."""
 
-import copy
-import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,11 +12,6 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
 from lookalike.checkpoint.file import (
-    contents,
-    fetch_backbone,
-    read_contents,
-    read_header,
-    restore_encoder,
     try_round_trip,
 )
 from lookalike.checkpoint.schema import describe, is_all_ours
@@ -29,12 +22,13 @@ from lookalike.data.own_batches import pixel_range, unpack
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import run_seed
 from lookalike.errors import LookalikeError, require_choice, require_switches
+from lookalike.methods import storing
 from lookalike.methods.features import FeatureSource, Journal, open_cache, plan_room
 from lookalike.methods.fitting import DataImages, FittingImages, Learns
 from lookalike.methods.own_loader import LoaderImages, own_range
 from lookalike.methods.training import Training
 from lookalike.nn.backbones import create_backbone
-from lookalike.nn.backbones.base import Backbone, OwnNetwork
+from lookalike.nn.backbones.base import Backbone
 from lookalike.nn.encoder import Encoder, Head, fastest_dtype
 from lookalike.nn.heads.quantised import QuantisedHead
 from lookalike.nn.quantisers import require_bytes
@@ -116,21 +110,6 @@ class RetrievalModel(LightningModule):
 
     def learns_from(self, has_labels: bool) -> Learns:
         return None
-
-    def shortened(self, length: int) -> Self:
-        """The same model with only the first bits or dimensions, for a length that `nested` has trained."""
-        if length not in (lengths := self.provenance.get("nested") or []):
-            trained = f"only the lengths {lengths}" if lengths else "one length. Train it with model.nested"
-            raise LookalikeError(f"This model cannot be cut to {length}: it was trained for {trained}.")
-        shared = self.encoder.extractor, self.backbone, self.journal, self.pictures
-        model = copy.deepcopy(self, {id(part): part for part in shared})
-        model.encoder.head.shorten(length)
-        model.provenance["nested"] = kept = [each for each in lengths if each <= length]
-        for key, value in {"num_bits": length, "dim": length, "nested": kept}.items():
-            if key in model.hparams:
-                model.hparams[key] = value
-                setattr(model, key, value)
-        return model
 
     def suited_epochs(self, num_images: int) -> int:
         """What `train.py` takes for `trainer.max_epochs=auto`."""
@@ -316,19 +295,7 @@ class RetrievalModel(LightningModule):
         is not stored, such as a loss to train on with, or a `backbone` of your own that is not registered.
         `num_bits` or `dim` chooses among the lengths of a `nested` model.
         """
-        path = Path(checkpoint_path).expanduser()
-        header, content = read_contents(path)
-        stored = content.get(cls.CHECKPOINT_HYPER_PARAMS_KEY) or header["provenance"].get("config", {}).get("model", {})
-        keys = {key.name for key in fields(cls) if key.metadata.get("key", True)}
-        rule = arguments.pop("scoring", None), arguments.pop("threshold", None)
-        length = arguments.pop("num_bits", None) or arguments.pop("dim", None)
-        arguments.pop("dim", None)
-        model = cls(**{key: value for key, value in stored.items() if key in keys} | arguments)
-        model._restore(header, content, str(path))
-        model.encoder.head.rescore(*rule)
-        if length and length != model.eval().encoder(model.encoder.blank_image()).shape[1]:
-            model = model.shortened(length)
-        return model.to(map_location or "cpu").eval()
+        return storing.open_model(cls, Path(checkpoint_path), arguments).to(map_location or "cpu").eval()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dataclass_fields__:
@@ -344,37 +311,10 @@ class RetrievalModel(LightningModule):
         return self.encoder
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if not self.is_fitted:
-            raise LookalikeError(f"This {type(self).__name__} is not fitted, so there is nothing to save yet.")
-        state, encoder = self.stage_state, (self.stage_state.finished or self).storable_encoder()
-        if state.images and state.exported is None and encoder.extractor.backbone.frozen:
-            state.exported = encoder.extractor.backbone.export_weights()
-        stored = contents(encoder, self.provenance, state.exported)
-        checkpoint |= stored | {
-            "pictures": self.pictures,
-            "state_dict": stored["state_dict"] | _besides_encoder(checkpoint["state_dict"]),
-        }
+        storing.save(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if self.trainer.ckpt_path:
-            fetch_backbone(checkpoint, Path(self.trainer.ckpt_path))
-        self._restore(read_header(checkpoint, "The checkpoint"), checkpoint, "The checkpoint")
-        if images := self.stage_state.images:
-            self.prepare_training(images)
-        self.stage_state.source = None
-        state = self.state_dict()  # for Lightning to load. A checkpoint opens with any loss, or with none.
-        checkpoint["state_dict"] = state | {key: value for key, value in self.stored_tensors.items() if key in state}
-
-    def _restore(self, header: dict[str, Any], content: dict[str, Any], name: str) -> None:
-        """Parts that are here already take the weights, so they need not be registered."""
-        tensors, self.pictures = content["state_dict"], content.get("pictures", {})
-        same = self.is_built and json.loads(json.dumps(describe(self.encoder))) == header["encoder"]
-        network = self.backbone.network if isinstance(self.backbone, OwnNetwork) else self.backbone
-        given = self.encoder if same else None if isinstance(network, Backbone) else network
-        self.encoder = restore_encoder(header, tensors, name, given).train(self.training)
-        self.encoder.extractor.precision = torch.float32  # until a Trainer says otherwise
-        self.is_fitted, self.stored_tensors = True, _besides_encoder(tensors)
-        self.provenance = self.provenance | header["provenance"]
+        storing.load(self, checkpoint)
 
 
 @dataclass
@@ -420,10 +360,6 @@ def _our_data(trainer: Trainer) -> RetrievalDataModule | None:
 def _is_empty(batch: Any) -> bool:
     """Such batches even out the processes' steps."""
     return isinstance(batch, Batch) and not len(batch.ids) and not batch.unreadable
-
-
-def _besides_encoder(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor for name, tensor in tensors.items() if not name.startswith("encoder.")}
 
 
 def _is_plain(value: Any) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from lookalike.errors import LookalikeError
+from lookalike.errors import LookalikeError, require_count
 from lookalike.methods.fitting import Classes
 from lookalike.nn.encoder import Encoder
 from lookalike.nn.losses.criterion import Criterion
@@ -24,7 +24,24 @@ if TYPE_CHECKING:
 _TRIAL_IMAGES = 4
 
 
-def build_criterion(model: SupervisedModel, classes: Classes, make_encoder: Callable[[], Encoder]) -> Criterion:
+def meet_classes(model: SupervisedModel, classes: Classes, make_encoder: Callable[[], Encoder]) -> None:
+    if len(classes.names) < 2 and (classes.names or model.learns_from(False) == "labels"):
+        raise LookalikeError(
+            f"{type(model).__name__} needs labels: training images of two classes or more, and these have "
+            f"{len(classes.names)}. Put the photos in class sub-folders or give a manifest with labels. "
+            "Without labels, use model=spoc, model=itq or model=cibhash."
+        )
+    is_new = not hasattr(model, "criterion") or classes.names != model.classes.names
+    model.classes = classes
+    if is_new:
+        model.criterion = _build_criterion(model, classes, make_encoder).to(model.device)
+        _take_up_stored_loss(model)
+    if not model.uses_loss:
+        model.criterion.requires_grad_(False)
+    model.provenance["nested"] = model.nested
+
+
+def _build_criterion(model: SupervisedModel, classes: Classes, make_encoder: Callable[[], Encoder]) -> Criterion:
     """`make_encoder` is called only for a loss that depends on what the head reads."""
     loss = model.own_loss() if model.loss is None else model.loss
     # A training step of the user's needs neither, so these are refused only once they are called.
@@ -63,7 +80,7 @@ def build_criterion(model: SupervisedModel, classes: Classes, make_encoder: Call
     return NestedCriterion(whole, shorter, model.prefix()) if shorter else whole
 
 
-def take_up_stored_loss(model: SupervisedModel) -> None:
+def _take_up_stored_loss(model: SupervisedModel) -> None:
     """For a loaded model that trains on: its head was trained towards those centres or proxies."""
     stored = {name.removeprefix("criterion."): tensor for name, tensor in model.stored_tensors.items()}
     shapes = [{name: part.shape for name, part in state.items()} for state in (stored, model.criterion.state_dict())]
@@ -81,3 +98,14 @@ class _Refusal:
 
     def __call__(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         raise LookalikeError(self.reason)
+
+
+def nested_lengths(given: object, num_bytes: int | None) -> list[int]:
+    """`model.nested`, checked and sorted."""
+    if not isinstance(given, list | tuple) or not given:
+        raise LookalikeError(f"model.nested={given} does not work: give a list, as 'model.nested=[16,32,64]'.")
+    if num_bytes:
+        raise LookalikeError("model.nested is for codes and float descriptors. Leave it or model.bytes out.")
+    for length in given:
+        require_count("model.nested", length, least=2)
+    return sorted(set(given))

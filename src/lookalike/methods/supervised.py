@@ -20,7 +20,7 @@ from lookalike.methods import finishing
 from lookalike.methods.base import RetrievalModel, fitting
 from lookalike.methods.blend import choose_blend
 from lookalike.methods.fitting import Classes, DataImages, FittingImages, Learns, caveats_of
-from lookalike.methods.objective import build_criterion, take_up_stored_loss
+from lookalike.methods.objective import meet_classes, nested_lengths
 from lookalike.methods.optimisation import (
     Group,
     backbone_groups,
@@ -114,7 +114,8 @@ class SupervisedModel(RetrievalModel):
 
     def __post_init__(self) -> None:
         if self.nested is not None:
-            self._take_lengths()
+            self.nested = nested_lengths(self.nested, self.bytes)
+            setattr(self, self.length_key, self.nested[-1])
         super().__post_init__()
         require_count("model.views", self.views, most=16)
         require_number("model.teacher_weight", self.teacher_weight)
@@ -129,20 +130,8 @@ class SupervisedModel(RetrievalModel):
         require_count("model.lora_rank", 1 if self.lora_rank is None else self.lora_rank, most=1024)
         require_count("model.warmup_epochs", self.warmup_epochs, least=0)
         self.criterion: Criterion
-        self._classes: Classes
+        self.classes: Classes
         self.chosen_epochs: int | None = None
-
-    def _take_lengths(self) -> None:
-        if not isinstance(self.nested, list | tuple) or not self.nested:
-            raise LookalikeError(
-                f"model.nested={self.nested} does not work: give a list, as 'model.nested=[16,32,64]'."
-            )
-        if self.bytes:
-            raise LookalikeError("model.nested is for codes and float descriptors. Leave it or model.bytes out.")
-        for length in self.nested:
-            require_count("model.nested", length, least=2)
-        self.nested = sorted(set(self.nested))
-        setattr(self, self.length_key, self.nested[-1])
 
     @property
     def embedding_size(self) -> int:
@@ -194,7 +183,7 @@ class SupervisedModel(RetrievalModel):
 
     @property
     def has_labels(self) -> bool:
-        return bool(self._classes.names)
+        return bool(self.classes.names)
 
     @property
     def uses_loss(self) -> bool:
@@ -259,7 +248,7 @@ class SupervisedModel(RetrievalModel):
 
     def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
         backbone.require_maps(type(self).__name__)
-        self._meet_classes(images.classes, partial(self.build_encoder, backbone, images))
+        meet_classes(self, images.classes, partial(self.build_encoder, backbone, images))
         encoder = self.build_encoder(backbone, images)
         require_output(encoder, self.embedding_size)
         if self.shorter_lengths:  # a head of the user's may refuse
@@ -272,8 +261,8 @@ class SupervisedModel(RetrievalModel):
             images.fill_cache()
 
     def prepare_training(self, images: FittingImages) -> None:
-        self._meet_classes(images.classes, lambda: self.encoder)
-        if self.encoder.head.class_names not in ((), self._classes.names):
+        meet_classes(self, images.classes, lambda: self.encoder)
+        if self.encoder.head.class_names not in ((), self.classes.names):
             raise LookalikeError("This model was fitted on other classes. Train a new one, or go on with its own data.")
         self._let_learn(self.encoder)
         self.train()
@@ -416,19 +405,3 @@ class SupervisedModel(RetrievalModel):
         """The schedule stays that of all the Trainer's epochs, as it was when the number was chosen."""
         if self.chosen_epochs is not None and epochs >= self.chosen_epochs:
             self.trainer.should_stop = True
-
-    def _meet_classes(self, classes: Classes, make_encoder: Callable[[], Encoder]) -> None:
-        if len(classes.names) < 2 and (classes.names or self.learns_from(False) == "labels"):
-            raise LookalikeError(
-                f"{type(self).__name__} needs labels: training images of two classes or more, and these have "
-                f"{len(classes.names)}. Put the photos in class sub-folders or give a manifest with labels. "
-                "Without labels, use model=spoc, model=itq or model=cibhash."
-            )
-        is_new = "criterion" not in self._modules or classes.names != self._classes.names
-        self._classes = classes
-        if is_new:
-            self.criterion = build_criterion(self, classes, make_encoder).to(self.device)
-            take_up_stored_loss(self)
-        if not self.uses_loss:
-            self.criterion.requires_grad_(False)
-        self.provenance["nested"] = self.nested
