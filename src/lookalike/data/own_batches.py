@@ -53,10 +53,9 @@ def unpack(batch: Any) -> OwnBatch:
     if isinstance(first, list | tuple) and first and all(isinstance(view, Tensor) for view in first):
         if len({view.shape for view in first}) > 1:
             raise _wrong("views of different sizes")
-        _, *others, _ = unpack([first[0], *others])
-        return OwnBatch(
-            torch.cat(first), *(o if o is None else torch.cat([o] * len(first)) for o in others), len(first)
-        )  # type: ignore[call-arg, arg-type]
+        one = unpack([first[0], *others])
+        labels, ids = (part if part is None else torch.cat([part] * len(first)) for part in (one.labels, one.ids))
+        return OwnBatch(torch.cat(first), labels, ids, len(first))
     images, labels, ids, _ = own = OwnBatch(*parts)
     if not isinstance(images, Tensor) or not all(isinstance(part, Tensor | None) for part in others):
         raise _wrong(f"({', '.join(type(part).__name__ for part in parts)})")

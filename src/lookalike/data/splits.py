@@ -72,7 +72,7 @@ def first_copies(records: Records, ids: np.ndarray) -> np.ndarray:
         marks = _marks(records, ids[places], mark)
         counts = Counter(marks)
         shared = [(place, each) for place, each in zip(places, marks, strict=True) if each and counts[each] > 1]
-        places = id_array(place for place, _ in shared)
+        places = id_array(int(place) for place, _ in shared)
     originals, firsts = ids.copy(), dict[Hashable, int]()
     for place, digest in sorted(shared, key=lambda pair: records.name(ids[pair[0]])):
         originals[place] = firsts.setdefault(digest, ids[place])

@@ -68,7 +68,8 @@ def run_job(
             say("\n".join(data.dataset.overview))
             for text in notes:
                 note(text)
-            plan = RunPlan(config, _resume_point(config.get("resume"), folder, model), notes, sweep and str(sweep))
+            resume = _resume_point(config.get("resume"), folder, model)
+            plan = RunPlan(config, resume, notes, str(sweep) if sweep else None)
             if cluster:
                 cluster.broadcast(plan)
             if cluster or make_trainer(config["trainer"]).world_size == 1:

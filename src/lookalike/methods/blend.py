@@ -100,7 +100,7 @@ def _train(model: "SupervisedModel", fold: FittingImages, bar: Progress) -> None
         if isinstance(sampler := getattr(loader, "sampler", None), DistributedSampler):
             sampler.set_epoch(epoch)
         for number, batch in enumerate(islice(loader, min(batches, (steps - done) * accumulated)), 1):
-            step = TrainingBatch(model, move_data_to_device(batch, model.device)), number - 1
+            step: Any = TrainingBatch(model, move_data_to_device(batch, model.device)), number - 1
             output: Any = model.training_step(*step[: len(inspect.signature(model.training_step).parameters)])
             scaler.scale((output["loss"] if isinstance(output, Mapping) else output) / accumulated).backward()
             if number % accumulated and number < batches:

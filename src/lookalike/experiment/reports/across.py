@@ -38,7 +38,7 @@ def _rows(
 ) -> dict[str, dict[str, Variant]]:
     """Nothing, if the `ignored` keys set apart two runs of one cell."""
     cells: dict[object, dict[str, list[RunSummary]]] = defaultdict(lambda: defaultdict(list))
-    everyone, whole = {}, {}
+    everyone, whole = {}, dict[object, object]()
     for run in runs:
         kept = {key: value for key, value in run.settings.items() if not key.startswith(ignored)}
         settings, column = settings_of(kept, run.release, run.is_untrained), columns[run.test_set]

@@ -44,7 +44,8 @@ def side_by_side(comparison: Comparison, folder: Path) -> list[Strip]:
     stored = [json.loads(_file(variant, folder).read_bytes()) for variant in pair]
     if len(pair) < 2:
         return []
-    leads = np.subtract(*([query[2] for query, *_ in each["queries"]] for each in stored))
+    first, second = ([query[2] for query, *_ in each["queries"]] for each in stored)
+    leads = np.subtract(first, second)
     order = np.argsort(-leads, kind="stable")
     rows = [row for row in dict.fromkeys([*order[:_QUERIES_EACH_WAY], *order[-_QUERIES_EACH_WAY:]]) if leads[row]]
     return [
