@@ -5,12 +5,13 @@ import subprocess
 import numpy as np
 import pytest
 from scipy.stats import bootstrap
-from support import ROOT, read_csv
+from support import QUICK, ROOT, TINY, read_csv
 
 from lookalike.experiment.folder import find_runs
 from lookalike.experiment.reports.comparison import RunSummary, compare, paired_difference
 from lookalike.experiment.reports.latex import latex_tables
 from lookalike.experiment.reports.run_report import RunReport
+from lookalike.experiment.reports.side_by_side import side_by_side
 from lookalike.experiment.reports.sweep_report import write_sweep_report
 
 
@@ -123,6 +124,40 @@ def test_nothing_is_plotted_at_a_single_length_or_a_single_epoch(tmp_path):
         RunReport("", metrics, [{"epoch": n, "val/map": 0.4} for n in range(count)]).write(tmp_path / "run.html")
         page = (tmp_path / "run.html").read_text()
         assert ("image/svg+xml" in page, "0 (untrained)" in page) == (count == 2, True)
+
+
+def test_the_page_of_a_real_sweep_has_curves_hits_side_by_side_and_intervals_for_unseen_classes(
+    lookalike, eight_classes, tmp_path
+):
+    rows = [
+        f"{photo},{photo.parent.name},{'train' if int(photo.stem) < 5 and 'grey' not in photo.parent.name else 'test'}"
+        for photo in sorted(eight_classes.glob("*/*.jpg"))
+    ]
+    (tmp_path / "open.csv").write_text("\n".join(["path,label,split", *rows]))
+    data = "data=manifest", "data.path=open.csv", "data.val_fraction=0.4"
+    lookalike("train", "-m", "model=csq", "model.num_bits=8,64", *TINY, *QUICK, *data, "output_dir=sweep")
+
+    unseen = {
+        bits: np.array(
+            [float(row["ap"]) for row in read_csv(f"sweep/num_bits-{bits}/queries.csv") if row["seen"] == "0"]
+        )
+        for bits in (8, 64)
+    }
+    assert len(unseen[8]) == 32
+    (other,) = (row for row in read_csv("sweep/report.csv") if row["difference_unseen"])
+    bits = int(other["bits"])
+    assert float(other["difference_unseen"]) == pytest.approx((unseen[bits] - unseen[72 - bits]).mean(), abs=1e-4)
+
+    runs = find_runs(tmp_path / "sweep")
+    (comparison,) = compare(runs)
+    strips = side_by_side(comparison, tmp_path / "sweep")
+    assert strips
+    for one, twin in zip(strips[::2], strips[1::2], strict=True):
+        assert (one.query.name, one.heading == twin.heading) == (twin.query.name, False)
+        assert all(tile.picture for tile in (one.query, *one.hits))
+    page = (tmp_path / "sweep/report.html").read_text()
+    assert all(text in page for text in ("Training", "on unseen classes", strips[0].query.label))
+    assert ", unseen" in (tmp_path / "sweep/num_bits-8/report.html").read_text()
 
 
 def test_an_untrained_row_has_no_learning_rate_and_counts_each_seed_once():

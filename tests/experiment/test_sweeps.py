@@ -116,6 +116,13 @@ def test_each_job_is_a_wandb_run_in_one_group_without_a_login(lookalike, sweep):
         for key in ("test/candidates_per_query", "test/queries.table", "test/precision_recall", "model.ckpt")
     )
 
+    (file,) = Path("sweep/num_bits-48").glob("wandb/offline-run-*/files/media/table/sweep/table_*.json")
+    table = json.loads(file.read_text())
+    logged = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    expected = {8 + bits // 8: metrics(f"sweep/num_bits-{bits}")["map"] for bits in (16, 32, 48)}
+    assert {row["bytes_per_image"]: row["map"] for row in logged} == expected
+    assert "sweep/map_against_bytes" in json.dumps(wandb_records(files[2]))
+
 
 def test_a_resumed_run_continues_its_wandb_run_and_a_users_photos_stay_home(lookalike, photos):
     command = *folder_data(photos), "logger=wandb"

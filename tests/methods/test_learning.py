@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from support import ROOT, plain_trainer
 from torch.utils.data import DataLoader, TensorDataset
 
-from lookalike import ITQ, SPoC
+from lookalike import ITQ, BiHalf, CIBHash, SPoC
 from lookalike.experiment.build import build_model
 from lookalike.experiment.config import CONFIG_MODULE, offer_defaults
 
@@ -58,9 +58,31 @@ def gain(config, loaders, optimizer=None):
     return scores[1] - scores[0]
 
 
-@pytest.mark.parametrize("config", configs())
+@pytest.mark.parametrize("config", list(configs()))
 def test_a_method_that_learns_gains_by_its_steps_and_by_nothing_else(config, loaders):
     assert gain(config, loaders) > GAIN > gain(config, loaders, Standstill)
+
+
+@pytest.mark.parametrize("method", [CIBHash, BiHalf])
+def test_a_method_without_labels_gains_by_its_steps_and_by_nothing_else(method):
+    """Here nothing is loud, but each view has noise of its own, which 16 random bits mostly code."""
+    random, labels = torch.Generator().manual_seed(0), torch.arange(360) % CLASSES
+    means = torch.randn(CLASSES, 768, generator=random)
+    first, second = (
+        (116 + 12 * (means[labels] + 2 * torch.randn(360, 768, generator=random))).byte().view(-1, 3, 16, 16)
+        for _ in range(2)
+    )
+    views = [(pair,) for pair in zip(first, second, strict=True)] if method is CIBHash else first
+
+    def score(**options):
+        torch.manual_seed(0)
+        model = method(torch.nn.Flatten(), num_bits=16, fast_backbone=False, **options)
+        (trainer := plain_trainer(max_epochs=12)).fit(model, DataLoader(views[:240], 48, shuffle=True))
+        return trainer.test(model, DataLoader(TensorDataset(first[240:], labels[240:]), 48), verbose=False)[0][
+            "test/map"
+        ]
+
+    assert score() > score(optimizer=Standstill) + GAIN
 
 
 @pytest.mark.parametrize(
