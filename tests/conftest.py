@@ -65,6 +65,12 @@ def tiny_default_backbone(monkeypatch):
 
 
 @pytest.fixture
+def in_float32(monkeypatch):
+    """For exact rankings: a query is encoded in float32, and an index in bfloat16 where the processor is fast at it."""
+    monkeypatch.setattr("lookalike.nn.encoder._has_bfloat16", lambda _: False)
+
+
+@pytest.fixture
 def cold_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("LOOKALIKE_CACHE", str(tmp_path / "cold cache"))
 

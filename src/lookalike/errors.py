@@ -1,6 +1,7 @@
 """The one exception and the one warning that users are meant to see, and checks that raise it."""
 
 import dataclasses
+import numbers
 import difflib
 from collections.abc import Collection
 from typing import Any
@@ -49,8 +50,11 @@ def require_switch(name: str, value: object) -> None:
         raise LookalikeError(f"{name}={value} does not work: give true or false.")
 
 
-def require_switches(arguments: Any, group: str) -> None:
+def require_field_types(arguments: Any, group: str) -> None:
+    """Of a dataclass's switches and floats, which are config keys: those of a user's subclass too."""
     for field in dataclasses.fields(arguments):
         value = getattr(arguments, field.name)
         if field.type is bool or (field.type == bool | None and value is not None):
             require_switch(f"{group}.{field.name}", value)
+        elif field.type is float and not isinstance(value, numbers.Real):
+            raise LookalikeError(f"{group}.{field.name}={value} does not work: give a number.")

@@ -50,7 +50,7 @@ def test_a_wrong_checkpoint_names_the_fix(lookalike, photos):
     assert "checkpoint" in lookalike.refuses("eval")
     assert "model.ckpt" in lookalike.refuses("eval", f"checkpoint={photos}")
     assert "not a Lookalike checkpoint" in lookalike.refuses("eval", f"checkpoint={photos}/coffee/00.jpg")
-    assert "from the checkpoint" in lookalike.refuses("eval", "checkpoint=a.ckpt", "model.num_bits=8")
+    assert "from the checkpoint" in lookalike.refuses("eval", "checkpoint=a.ckpt", "model.damping=false")
 
 
 @pytest.mark.parametrize("command", [["-m", "lookalike"], [ROOT / "train.py"], [ROOT / "eval.py"]])

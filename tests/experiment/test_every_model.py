@@ -61,6 +61,7 @@ def test_two_processes_give_the_same_result(lookalike, photos, other_photos, tmp
         "-m",
         f"model={','.join(models)}",
         *SMALL_CODEBOOK,
+        "model.dim=16",
         *TINY,
         *QUICK,
         *folder_data(photos),

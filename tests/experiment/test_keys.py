@@ -22,8 +22,18 @@ from lookalike.parts import call
 
 GROUPS = ("model", "data", "backbone", "optimizer", "scheduler", "augmentation", "trainer", "rerank")
 # Any word is a possible path or separator; the readers' own tests cover those that lead nowhere.
-FREE_TEXT = ("path", "fit_path", "distractors", "hierarchy", "rotations", "label_separator", "name", "_target_")
-CHECKED_BY_READING = ("query_groups", "unseen_classes")  # against the data's own size
+FREE_TEXT = (
+    "path",
+    "fit_path",
+    "distractors",
+    "hierarchy",
+    "rotations",
+    "label_separator",
+    "name",
+    "teacher",
+    "_target_",
+)
+CHECKED_BY_READING = ("query_groups", "unseen_classes", "subset", "image_column", "label_column")
 
 
 def keys_of(group):

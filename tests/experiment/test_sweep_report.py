@@ -22,6 +22,7 @@ def run(name, test, val, definition="step", **config):
         "split_digest": "s",
         "validation_digest": "v",
         "ap_definition": definition,
+        "weights": "w",
     }
     figures = {"map": test, "val_map": val, "bytes_per_image": 8, "partial": False, "marks": [], "provenance": about}
     return RunSummary(name, "finished", config, None, figures, [test] * 5)

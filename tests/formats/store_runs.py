@@ -28,7 +28,7 @@ LEARNT = {
     "multilayer_learnt": ["model=multilayer_learnt", "model.dim=8"],
     "hdsh_bytes": ["model=hdsh", "model.bytes=8"],
     "proxy_anchor": ["model=proxy_anchor", "model.dim=8"],
-    "last_stage": ["model=multi_similarity", "model.dim=8", "model.trainable_stages=1"],
+    "last_stage": ["model=multi_similarity", "model.miner=null", "model.dim=8", "model.trainable_stages=1"],
 }
 FITTED = {"spoc": ["model=spoc"], "crow": ["model=crow"], "lsh": ["model=lsh"], "pq": ["model=pq"]}
 

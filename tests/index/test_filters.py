@@ -86,6 +86,7 @@ def test_min_score_cuts_the_ranking(shop):
 
 
 @pytest.mark.parametrize("options", [{}, {"bytes": 8}])
+@pytest.mark.usefixtures("in_float32")
 def test_the_suggested_min_score_has_the_rates_that_searching_gives(lookalike, options):
     write_photos(Path("photos"), 26)
     shutil.copy("photos/coffee/00.jpg", "photos/coffee/copy.jpg")

@@ -18,6 +18,7 @@ def hdsh_index(lookalike, photos):
 
 
 @pytest.mark.parametrize("model", ["hdsh", "spoc"])
+@pytest.mark.usefixtures("in_float32")
 def test_search_and_eval_rank_alike(lookalike, own_photos, model):
     lookalike.train("run", *folder_data(own_photos), f"model={model}")
     names = [str(path.relative_to(own_photos)) for path in own_photos.glob("*/*.jpg")]

@@ -100,6 +100,7 @@ def test_a_wrong_batch_names_the_cause(pictures, change, cause):
 
 @pytest.mark.parametrize("ending", [[], [nn.AdaptiveAvgPool2d(1), nn.Flatten()]], ids=["map", "vector"])
 @pytest.mark.parametrize("method", [HDSH, SPoC])
+@pytest.mark.usefixtures("in_float32")
 def test_torchs_own_layers_are_a_backbone_that_reopens_alone(pictures, photos, method, ending):
     network = nn.Sequential(nn.Conv2d(3, 12, 5, 4), nn.BatchNorm2d(12), nn.ReLU(), *ending)
     model = method(backbone=network)

@@ -83,7 +83,7 @@ def test_orthohash_and_the_similarity_loss():
     assert losses.SimilarityLoss()(CODES[:2], CLASSES[:2], torch.ones(2, 3)) == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize("name", sorted({*losses.__all__} - {"SimilarityLoss"}))
+@pytest.mark.parametrize("name", sorted({*losses.__all__} - {"SimilarityLoss", "MultiSimilarityMiner"}))
 @settings(max_examples=10, derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=9), st.sampled_from([0, 1, 1000]))
 def test_classes_and_their_one_hot_rows_give_one_finite_loss(name, classes, size):

@@ -23,7 +23,7 @@ from lookalike.data.sources.folder import list_folder
 from lookalike.data.sources.table import read_hierarchy
 from lookalike.data.splits import hold_out
 from lookalike.data.truth import Task
-from lookalike.errors import LookalikeError, require_choice, require_count, require_number, require_switches
+from lookalike.errors import LookalikeError, require_choice, require_count, require_number, require_field_types
 from lookalike.images.preprocess import Preprocessing
 from lookalike.parts import Unused, python_only
 from lookalike.processes import joined_arrays
@@ -94,7 +94,7 @@ class RetrievalDataModule(LightningDataModule):
 
     def __post_init__(self) -> None:
         super().__init__()
-        require_switches(self, "data")
+        require_field_types(self, "data")
         require_number("data.val_fraction", self.val_fraction, most=0.9)
         require_number("data.val_class_fraction", self.val_class_fraction, most=0.9)
         if self.val_gallery_size is not None:

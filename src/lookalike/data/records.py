@@ -13,7 +13,6 @@ import numpy as np
 from lookalike.cache.folder import remembered_for_each
 from lookalike.files import file_digest, path_from
 from lookalike.images.decode import Box, ImageSource
-from lookalike.processes import joined_arrays, own_share
 from lookalike.relevance import is_labelled
 from lookalike.threads import available_cores, chunks, in_threads
 
@@ -109,6 +108,7 @@ class Records:
     @cached_property
     def digests(self) -> np.ndarray:
         """(N,): 64 bits of each file's SHA-256, or 0 where it cannot be read. The processes share the reading."""
+        from lookalike.processes import joined_arrays, own_share  # a search reads this file, and has no torch
 
         def read(names: Sequence[bytes]) -> list[bytes]:
             outcomes = remembered_for_each([self.root / os.fsdecode(name) for name in names], "digest", file_digest)

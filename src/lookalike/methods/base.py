@@ -21,7 +21,7 @@ from lookalike.data.module import RetrievalDataModule
 from lookalike.data.own_batches import pixel_range, unpack
 from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import run_seed
-from lookalike.errors import LookalikeError, require_choice, require_switches
+from lookalike.errors import LookalikeError, require_choice, require_field_types
 from lookalike.methods import storing
 from lookalike.methods.features import FeatureSource, Journal, open_cache, plan_room
 from lookalike.methods.fitting import DataImages, FittingImages, Learns
@@ -70,7 +70,7 @@ class RetrievalModel(LightningModule):
 
     def __post_init__(self) -> None:
         super().__init__()
-        require_switches(self, "model")
+        require_field_types(self, "model")
         if self.bytes is not None:
             require_bytes("model.bytes", self.bytes)
         self.save_hyperparameters(ignore=[key.name for key in fields(self) if not _is_plain(getattr(self, key.name))])

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from pytorch_lightning.callbacks import WeightAveraging
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from lookalike.checkpoint.schema import describe
 from lookalike.errors import LookalikeError
@@ -111,7 +112,9 @@ def copy_of(model: SupervisedModel, *shared: object) -> SupervisedModel:
     backbone = model.encoder.extractor.backbone
     frozen = [weight for weight in backbone.parameters() if not weight.requires_grad]
     whole = [backbone, backbone.network] if backbone.frozen and not adapted_layers(backbone) else []
-    kept = (*frozen, *whole, model.journal, model.stored_tensors, model.pictures, model.teacher, *shared)
+    # A training step may leave its tensors on the model, and torch cannot copy those that have a graph.
+    left = [part for part in tree_leaves([vars(module) for module in model.modules()]) if getattr(part, "grad_fn", 0)]
+    kept = (*frozen, *whole, *left, model.journal, model.stored_tensors, model.pictures, model.teacher, *shared)
     return copy.deepcopy(model, {id(part): part for part in kept})
 
 

@@ -45,7 +45,6 @@ from lookalike.processes import whole_batch
 
 SAMPLES_PER_CLASS = 4
 
-
 _LONGEST_GRADIENT = 1.0
 
 _TUNING_KEYS = ("backbone_learning_rate", "blend", "frozen_batch_norm", "layer_decay", "warmup_epochs")
@@ -300,16 +299,17 @@ class SupervisedModel(RetrievalModel):
     def on_fit_start(self) -> None:
         training = self.progress
         training.batch_norms.repair(self)
+        with torch.random.fork_rng(devices=[]):  # first, so that a wrong name costs no pass over the images
+            training.teacher = None if self.teacher is None else Teacher(self.teacher)
         super().on_fit_start()
-        if self.teacher is not None:
-            self._consult(self.teacher)
+        if training.teacher:
+            self._consult(training.teacher)
         if self.tunes and training.share is None:
             training.share = choose_blend(self) if isinstance(self.blend, str) else self.blend
         self.provenance |= {"blend": training.share, "chosen_epochs": self.chosen_epochs}
 
-    def _consult(self, given: str | Path | Backbone) -> None:
+    def _consult(self, teacher: Teacher) -> None:
         with torch.random.fork_rng(devices=[]), torch.autocast(self.device.type, enabled=False):
-            self.progress.teacher = teacher = Teacher(given)
             teacher.study(self.progress.images, self.encoder.extractor.precision, self.cache, self.journal)
         self.journal.teacher_seconds = teacher.seconds_per_image
         self.remember(teacher.pictures)

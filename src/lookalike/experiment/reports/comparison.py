@@ -124,6 +124,11 @@ class RunSummary:
         return kept | own
 
     @property
+    def seed(self) -> int | None:
+        """Of a scored checkpoint, the one that it was made with."""
+        return self.metrics["provenance"].get("training", {}).get("config", self.config).get("seed")
+
+    @property
     def release(self) -> str:
         """Of Lookalike. The first is known by its files, as an editable install goes on giving its old number."""
         return self.metrics["provenance"]["versions"]["lookalike"] if "data_overview" in self.metrics else "first"
@@ -287,8 +292,6 @@ def _variants(runs: Sequence[RunSummary]) -> list[Variant]:
         settings = settings_of(run.settings, run.release, run.is_untrained)
         everyone[key := frozenset(settings.values.items())] = settings
         # An untrained model is the same at every learning rate, and counts once for each seed.
-        if not run.is_untrained or all(
-            other.config.get("seed") != run.config.get("seed") for other in by_settings[key]
-        ):
+        if not run.is_untrained or all(other.seed != run.seed for other in by_settings[key]):
             by_settings[key].append(run)
     return list(map(Variant, labels(list(everyone.values())), by_settings.values()))
