@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import shortcuts  # noqa: F401
 from support import CLASSES, Commands, crop, save, tiny_backbone, write_photos
 
 # Each of these starts processes, or runs a whole command many times.
@@ -55,7 +56,7 @@ def _export_each_network_once():
 @pytest.fixture(autouse=True)
 def _draw_plots_only_where_they_are_looked_at(request, monkeypatch):
     """They take a third of a tiny run."""
-    if not re.search("report|test_docs|test_real|test_training", request.node.nodeid):
+    if not re.search("report|test_the_readme|test_real|stays_text", request.node.nodeid):
         monkeypatch.setattr("lookalike.experiment.reports.run_report.line_plot", lambda *_, **__: b"")
 
 

@@ -4,6 +4,7 @@
 the fork: it hands over its arguments, environment and streams, passes signals on, and takes the fork with it if killed.
 """
 
+import gc
 import json
 import os
 import runpy
@@ -25,8 +26,9 @@ def serve(folder):
         file.write(f'#!/bin/sh\nexec "{sys.executable}" -I -S "{__file__}" call "{folder}" "$@"\n')
     os.chmod(program, 0o700)
     print(program, flush=True)
-    for name in LIBRARIES:
+    for name in (*LIBRARIES, "shortcuts"):
         __import__(name)
+    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         caller, _ = listener.accept()

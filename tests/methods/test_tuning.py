@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from lookalike import CSQ, HDSH, Folder, MetricLearning, create_backbone
 from lookalike.checkpoint.file import read_checkpoint
+from lookalike.losses import MultiSimilarityMiner
 from lookalike.methods.blend import best_place
 
 pytestmark = pytest.mark.usefixtures("lookalike")
@@ -167,3 +168,14 @@ def test_a_users_own_adapters_learn_and_nothing_else_does(photos, kind):
         backbone.network.layer3[0].downsample[1].requires_grad_(True)
     fitted(CSQ(backbone, blend=1), Folder(photos))
     assert list(moved(saved_backbone())) == ["network.layer3.0.downsample.1.weight"]
+
+
+def test_multi_similarity_mines_but_where_stages_learn_without_a_head(photos):
+    def mines(**options):
+        fitted(model := MetricLearning(tiny_backbone(), blend=1, **options), Folder(photos), max_epochs=1)
+        return model.criterion.miner is not None
+
+    assert mines()
+    assert mines(trainable_stages=1, refit_head=False)
+    assert mines(trainable_stages=1, miner=MultiSimilarityMiner(0.1))
+    assert not mines(trainable_stages=1)

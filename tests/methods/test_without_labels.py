@@ -153,7 +153,7 @@ def test_a_teachers_output_is_cached_and_its_pictures_are_known(lookalike, photo
     lookalike.train("first", *student)
     assert metrics("first")["images_encoded"] == 48
     assert metrics("first")["marks"] == ["Trained on the labels of images that it then retrieves"]
-    assert lookalike.train("second", *student, "model.teacher_weight=2")["images_encoded"] == 0
+    assert lookalike.train("second", *student, "model.teacher_weight=8")["images_encoded"] == 0
     assert metrics("second")["curves"][0]["train/teacher"] > metrics("first")["curves"][0]["train/teacher"] > 0
 
 

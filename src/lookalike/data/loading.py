@@ -25,7 +25,9 @@ from lookalike.parts import completed
 DEFAULT_BATCH_SIZE = 32
 
 _GPU_BATCH_SIZE, _GPU_ENCODING_BATCH_SIZE = 128, 256  # at 224 pixels
-_FEWEST_GPU_STEPS = 50  # in an epoch: a small set needs its steps more than a full device
+_WIDE_BATCH_SIZE = 64
+# In an epoch: a small set needs its steps more than a full device, or more pairs.
+_FEWEST_GPU_STEPS, _FEWEST_WIDE_STEPS = 50, 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Draws:
     samples_per_class: int = 1  # unless the data says otherwise
     first_epoch: int = 0  # Lightning draws a resumed run's first batches before it tells the sampler the epoch
     embed: Embed | None = None  # for mining
+    many_classes: bool = False  # in each batch, where the data is large enough
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,8 @@ class Loading:
         ids = dataset.labelled_train if draws.labelled else dataset.unlabelled_pool
         is_large = len(ids) >= _FEWEST_GPU_STEPS * _GPU_BATCH_SIZE * self.world_size
         suited = self._suited(_GPU_BATCH_SIZE, inputs.preprocessing) if inputs and is_large else DEFAULT_BATCH_SIZE
+        if draws.many_classes and len(ids) >= _FEWEST_WIDE_STEPS * _WIDE_BATCH_SIZE * self.world_size:
+            suited = max(suited, _WIDE_BATCH_SIZE)
         size = self.batch_size or suited
         groups = by_class(records, ids, salt="") if self.sampling != "plain" and draws.labelled else [ids]
         in_a_row = self.samples_per_class or (min(draws.samples_per_class, max(size // 2, 1)) if len(groups) > 1 else 1)

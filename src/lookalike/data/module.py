@@ -55,7 +55,8 @@ class RetrievalDataModule(LightningDataModule):
         sampling: `balanced` draws every class equally often; `plain` shuffles the images; `hard` gives half of each
             batch to hard negatives of the other half, which a search of all training images finds in each epoch.
         samples_per_class: images of one class that come together in a batch. None is 4 for a loss over pairs, else 1.
-        batch_size: of training, for each device. None is 32, and 128 on a GPU for 6,400 training images or more.
+        batch_size: of training, for each device. None is 32. From 512 training images it is 64, if stages learn by
+            pairs from the cache; from 6,400 it is 128 on a GPU.
         encoding_batch_size: of all other passes. None is 32, and 256 on a GPU; for a module of yours, `batch_size`.
         num_workers: None is none on a CPU. A GPU gets one for each of its share of the cores, up to 24.
         augmentation: from a PIL image to another, or a class or partial that gives one and may ask for `size`.

@@ -75,7 +75,8 @@ class MetricLearning(SupervisedModel):
         return MultiSimilarityLoss
 
     def own_miner(self) -> Any:
-        return MultiSimilarityMiner() if self.loss is None and self.miner is None else completed(self.miner)
+        miner = MultiSimilarityMiner() if self.loss is None and self.miner is None else completed(self.miner)
+        return None if self._refits and isinstance(miner, MultiSimilarityMiner) and miner.epsilon is None else miner
 
     def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
         pooled = pooled_encoder(backbone, self.pooling, weights=self.weights if self.pooling == LAST_LAYERS else None)

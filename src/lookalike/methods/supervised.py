@@ -94,7 +94,7 @@ class SupervisedModel(RetrievalModel):
     use_labels: bool = True
     views: int = 1
     teacher: str | Path | Backbone | None = None
-    teacher_weight: float = 1.0
+    teacher_weight: float = 4.0
     nested: Sequence[int] | None = None
     trainable_stages: int | str = 0
     blend: float | str = "auto"
@@ -286,7 +286,8 @@ class SupervisedModel(RetrievalModel):
         if training is None:
             return inputs
         in_a_row = SAMPLES_PER_CLASS if self.wants_pairs() else 1
-        draws = Draws(self.has_labels, self.views, in_a_row, training.first_epoch, self._descriptors_to_mine)
+        wide = self.wants_pairs() and self.tunes and not self._augments
+        draws = Draws(self.has_labels, self.views, in_a_row, training.first_epoch, self._descriptors_to_mine, wide)
         own = self.own_augmentation(inputs.preprocessing.image_size)
         return replace(inputs, draws=draws, caches_pixels=self.cache, augment=self._augments, augmentation=own)
 

@@ -6,11 +6,17 @@ from torch.nn.functional import normalize
 
 from lookalike.relevance import relevant
 
+_PAPERS_EPSILON = 0.1
+
 
 class MultiSimilarityMiner(nn.Module):
     """Keeps the pairs that lie within `epsilon` of an anchor's hardest pair of the other kind (Wang et al., 2019).
 
     It gives what pytorch-metric-learning's miner of this name gives, and also takes several labels for an image.
+
+    Attributes:
+        epsilon: None is the paper's 0.1 on a head's output. It keeps all pairs where stages learn without a head
+            (`model.refit_head`), as held-out classes then gain more.
 
     Example:
         ```python
@@ -20,7 +26,7 @@ class MultiSimilarityMiner(nn.Module):
 
     several_labels = True
 
-    def __init__(self, epsilon: float = 0.1) -> None:
+    def __init__(self, epsilon: float | None = None) -> None:
         super().__init__()
         self.epsilon = epsilon
 
@@ -29,9 +35,10 @@ class MultiSimilarityMiner(nn.Module):
         cosines, (positive, negative) = normalize(embeddings) @ normalize(embeddings).T, pair_masks(labels)
         farthest_positive = cosines.masked_fill(~positive, torch.inf).amin(dim=1, keepdim=True)
         nearest_negative = cosines.masked_fill(~negative, -torch.inf).amax(dim=1, keepdim=True)
+        epsilon = _PAPERS_EPSILON if self.epsilon is None else self.epsilon
         return listed_pairs(
-            positive & (cosines - self.epsilon < nearest_negative),
-            negative & (cosines + self.epsilon > farthest_positive),
+            positive & (cosines - epsilon < nearest_negative),
+            negative & (cosines + epsilon > farthest_positive),
         )
 
 
