@@ -52,6 +52,8 @@ def line_plot(x_label: str, panels: Sequence[Panel], *, log_x: bool = False, uni
                 axes.set_xscale("log", base=2)
                 axes.xaxis.set_major_formatter("{x:g}")
                 axes.locator_params("x", numticks=_MOST_TICKS)
+                if (xs := sorted({x for line in panel.lines.values() for x in line.x})) and xs[-1] < 4 * xs[0]:
+                    axes.set_xticks(xs)  # there would be one power of two, or none
             elif all(float(x).is_integer() for line in panel.lines.values() for x in line.x):
                 axes.locator_params("x", integer=True)
         if any(names):

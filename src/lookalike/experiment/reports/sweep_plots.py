@@ -37,8 +37,8 @@ def lines_by_length(variants: Sequence[Variant], x_figure: str, figure: str) -> 
 def _precision_recall(variants: Sequence[Variant]) -> dict[str, bytes]:
     """Runs of the first release kept no curve."""
     having = [variant for variant in variants if variant.has("precision_recall")]
-    lines = {}
-    for variant in sorted(having, key=lambda variant: -variant.mean("map"))[:_MOST_CURVES]:
+    lines, best = {}, sorted(having, key=lambda variant: -variant.mean("map"))[:_MOST_CURVES]
+    for variant in (each for each in having if each in best):  # in the table's order, as the colours go by it
         curves = [run.metrics["precision_recall"] for run in variant.runs]
         precisions = np.mean([curve["precision"] for curve in curves], axis=0)
         lines[variant.title] = Line(curves[0]["recall"], precisions.tolist())
