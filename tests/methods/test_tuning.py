@@ -90,6 +90,10 @@ def test_the_best_blend_harms_neither_kind_of_class(seen, unseen, place):
     assert best_place({"seen": seen, "unseen": unseen}) == place
 
 
+def test_a_loss_within_the_noise_does_not_forbid_a_gain():
+    assert best_place({"seen": [0.86, 0.85, 0.84], "unseen": [0.6, 0.7, 0.8]}) == 1
+
+
 def test_the_choice_is_the_same_under_any_trainer_and_its_curves_are_shown(lookalike, eight_classes):
     keys = "model=multi_similarity", "model.trainable_stages=1", "trainer.limit_train_batches=3"
     result = lookalike.train("run", *folder_data(eight_classes), *keys)

@@ -10,6 +10,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lookalike.evaluation.callback import MONITOR, RetrievalEvaluation
+from lookalike.methods.blend import NOISE
 from lookalike.methods.finishing import adopt, learnt_weights
 from lookalike.methods.supervised import SupervisedModel
 from lookalike.terminal import note
@@ -54,7 +55,8 @@ class History(Callback):
 class KeepBest(Callback):
     """Keeps the weights with the best `val/map`, the untrained ones included; of equal ones, the latest.
 
-    Where held-out classes have chosen the number of epochs, those are simply the last.
+    Where held-out classes have chosen the number of epochs, those are simply the last. Where they have chosen a blend,
+    later weights give way only to clearly better ones: validation images show nothing of what unseen classes gain.
 
     Lightning's ModelCheckpoint keeps them in a file of their own, and forgets it when a run goes on in
     another folder or on another node. These are kept inside the last checkpoint.
@@ -63,6 +65,7 @@ class KeepBest(Callback):
     def __init__(self, evaluation: RetrievalEvaluation) -> None:
         self.evaluation = evaluation
         self.metrics: dict[str, float] = {}
+        self.highest = 0.0
         self.epoch: int | None = None
         self.step: int | None = None  # of the last validation
         self.weights: dict[str, Tensor] = {}
@@ -73,7 +76,9 @@ class KeepBest(Callback):
             return
         self.step = trainer.global_step
         ours = pl_module if isinstance(pl_module, SupervisedModel) else None
-        if (ours and ours.chosen_epochs is not None) or metrics[MONITOR] >= self.metrics.get(MONITOR, 0):
+        slack = NOISE if ours and ours.provenance.get("blend") and "blend_curves" in ours.provenance else 0
+        self.highest = max(self.highest, metrics[MONITOR])
+        if (ours and ours.chosen_epochs is not None) or metrics[MONITOR] >= self.highest - slack:
             self.metrics, self.epoch = metrics, trainer.current_epoch + training
             self.weights = learnt_weights(ours) if ours else _copied(pl_module.state_dict())
 
@@ -84,11 +89,12 @@ class KeepBest(Callback):
             module.load_state_dict(self.weights)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"figures": self.metrics, "epoch": self.epoch, "weights": self.weights, "step": self.step}
+        kept = {"figures": self.metrics, "epoch": self.epoch, "weights": self.weights}
+        return kept | {"step": self.step, "highest": self.highest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.metrics, self.epoch, self.weights = (state_dict[key] for key in ("figures", "epoch", "weights"))
-        self.step = state_dict.get("step")
+        self.step, self.highest = state_dict.get("step"), state_dict.get("highest", self.metrics.get(MONITOR, 0))
 
 
 def _copied(state: Mapping[str, Any]) -> dict[str, Any]:

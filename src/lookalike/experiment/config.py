@@ -97,11 +97,15 @@ def for_hydra(arguments: Sequence[str], program: str = "eval") -> list[str]:
             overrides.append(f"{group}={blank}")
     for argument in arguments:
         key, _, value = argument.partition("=")
-        if key in _PATH_KEYS and not re.fullmatch(r"""(?i)|true|false|null|["'].*|.*\$\{.*""", value):
+        if key in _PATH_KEYS and not re.fullmatch(r"""["'].*|.*\$\{.*""", value):
             paths = value.split(",") if sweeping and key != "output_dir" and not Path(value).exists() else [value]
-            argument = f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
+            argument = f"{key}={','.join(map(_quoted, paths))}"
         overrides.append(f"++{argument}" if key.startswith(unchecked) else argument)
     return sorted(overrides, key=lambda argument: argument not in _SWEEP_FLAGS)  # Hydra takes no flag among the keys
+
+
+def _quoted(path: str) -> str:
+    return path if path.lower() in ("", "true", "false", "null") else QuotedString(path, Quote.single).with_quotes()
 
 
 def swept_keys(overrides: Sequence[str]) -> list[str]:

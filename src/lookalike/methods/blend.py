@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from lookalike.methods.supervised import SupervisedModel
 
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+NOISE = 0.015  # of the mAP of a hundred validation images, between two models that are equally good
 
 _MOST_EPOCHS = 10  # of a trial: a Trainer that counts on early stopping asks for a thousand
 
@@ -62,9 +63,9 @@ def choose_blend(model: "SupervisedModel") -> float:
 
 
 def best_place(curves: Mapping[str, Sequence[float]]) -> int:
-    """The highest sum where no curve lies below its start; of equal ones, the last."""
+    """The highest sum where no curve lies clearly below its start; of equal ones, the last."""
     scores = np.array(list(curves.values()))
-    sums = np.where((scores >= scores[:, :1]).all(axis=0), scores.sum(axis=0), -np.inf)
+    sums = np.where((scores >= scores[:, :1] - NOISE).all(axis=0), scores.sum(axis=0), -np.inf)
     return len(sums) - 1 - int(np.argmax(sums[::-1]))
 
 

@@ -94,7 +94,7 @@ class MetricLearning(SupervisedModel):
     def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
         """The head hides what varies within classes, which is what stages must unlearn. Only proxies need its size."""
         if self._refits and not (self.uses_loss and self.criterion.state_dict()):
-            return self.terms_on(self._parts[0].layers(batch.features), batch, whole=True)
+            return self.terms_on(self._parts[0].undamped(batch.features), batch, whole=True)
         return super().losses(batch)
 
     def refit(self, images: FittingImages) -> None:

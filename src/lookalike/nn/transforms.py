@@ -45,6 +45,10 @@ class WithinClassWhitening(nn.Module):
         centred = self.layers(features) - self.mean
         return normalize(centred - centred @ self.damping.T @ self.damping)
 
+    def undamped(self, features: Tensor) -> Tensor:
+        """What stages learn on. A ReLU's outputs all point one way, and unlearning that would spoil them."""
+        return normalize(self.layers(features) - self.mean * (self.mean >= 0).all())
+
     def assign(self, mean: Tensor, damping: Tensor) -> None:
         self.mean.copy_(mean)
         self.damping.zero_()[: len(damping)] = damping[: len(self.damping)]

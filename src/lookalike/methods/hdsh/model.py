@@ -160,7 +160,7 @@ class HDSH(SupervisedModel):
     def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
         head, features, labels, terms = self._head, batch.features, batch.labels, {}
         if self._tunes_descriptor:
-            descriptors = head.hash_input.layers(features)
+            descriptors = head.hash_input.undamped(features)
             terms["descriptor"] = self._descriptor_loss(descriptors, labels, {})["loss"]
             terms |= {} if self.teacher is None else {"teacher": self.taught(descriptors, batch)}
             features = features.detach()  # a classifier's gradient would serve the seen classes alone
