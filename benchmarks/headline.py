@@ -27,8 +27,8 @@ FIGURES = {"map_seen": "seen", "map_unseen": "unseen"}
 def draw(axes: Axes, runs: list[RunSummary], figure: str) -> None:
     for row, method in enumerate(METHODS):
         by_kind: dict[bool, list[float]] = {}
-        for run in (run for run in runs if run.method == method):
-            by_kind.setdefault(bool(run.config.get("model.trainable_stages")), []).append(run.metrics[figure])
+        for run in (run for run in runs if str(run.method).removesuffix("_bytes") == method):
+            by_kind.setdefault(bool(run.settings.get("model.trainable_stages")), []).append(run.metrics[figure])
         for place, tuned in enumerate(sorted(by_kind, reverse=True)):
             label, colour = KINDS[tuned]
             height = row + 0.38 * (place - (len(by_kind) - 1) / 2)

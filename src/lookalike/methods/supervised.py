@@ -94,7 +94,7 @@ class SupervisedModel(RetrievalModel):
     use_labels: bool = True
     views: int = 1
     teacher: str | Path | Backbone | None = None
-    teacher_weight: float = 4.0
+    teacher_weight: float = 0.25
     nested: Sequence[int] | None = None
     trainable_stages: int | str = 0
     blend: float | str = "auto"
