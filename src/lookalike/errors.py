@@ -1,8 +1,8 @@
 """The one exception and the one warning that users are meant to see, and checks that raise it."""
 
 import dataclasses
-import numbers
 import difflib
+import numbers
 from collections.abc import Collection
 from typing import Any
 

@@ -23,7 +23,7 @@ from lookalike.data.sources.folder import list_folder
 from lookalike.data.sources.table import read_hierarchy
 from lookalike.data.splits import hold_out
 from lookalike.data.truth import Task
-from lookalike.errors import LookalikeError, require_choice, require_count, require_number, require_field_types
+from lookalike.errors import LookalikeError, require_choice, require_count, require_field_types, require_number
 from lookalike.images.preprocess import Preprocessing
 from lookalike.parts import Unused, python_only
 from lookalike.processes import joined_arrays
