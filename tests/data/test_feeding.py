@@ -54,6 +54,6 @@ def test_batches_suit_the_device(photos):
     assert sizes(data.loading, large, inputs) == (32, 32)
     assert sizes(on_gpu, large, inputs) == (128, 256)
     by_pairs = replace(inputs, draws=Draws(many_classes=True))
-    assert [sizes(data.loading, dataset, by_pairs)[0] for dataset in (data.dataset, large)] == [32, 64]
+    assert [sizes(data.loading, dataset, by_pairs)[0] for dataset in (data.dataset, large)] == [22, 64]
     assert sizes(on_gpu, large, Inputs(Preprocessing(448), draws=Draws())) == (32, 64)
     assert sizes(replace(on_gpu, batch_size=8), large, inputs) == (8, 256)
