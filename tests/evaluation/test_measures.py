@@ -86,10 +86,11 @@ def test_the_worst_and_the_most_confused_classes(of_all):
     vectors = np.eye(4, dtype=np.float32)[[0, 1, 2, 3, *(place for _, place in queries), 0]]
     vectors[4:9] += np.float32([0.3, 0.2, 0.1, 0])
     evaluation, records = evaluate(Descriptors(vectors), labels, range(4, 9), range(4))
-    assert [strip.heading.removesuffix(", unseen") for strip in worst_classes(evaluation, records)] == [
-        "fox: mAP 0.333 over 1 query",
-        "cat: mAP 0.500 over 1 query",
-        "dog: mAP 0.750 over 2 queries",
+    unseen = "" if of_all else ", unseen"
+    assert [strip.heading for strip in worst_classes(evaluation, records)] == [
+        f"fox: mAP 0.333 over 1 query{unseen}",
+        f"cat: mAP 0.500 over 1 query{unseen}",
+        f"dog: mAP 0.750 over 2 queries{unseen}",
     ]
     first, second = confused_classes(evaluation, records)
     assert (first.heading, second.heading) == ("cat and dog: 2 queries", "dog and fox: 1 query")

@@ -49,6 +49,7 @@ def test_training_that_would_wreck_the_descriptor_is_left_out(lookalike, request
     result = lookalike.train("run", *folder_data(request.getfixturevalue(data)), *wrecking, "data.val_fraction=0.3")
     assert result["best_epoch"] == 0
     assert any("chose 0 of 2" in note for note in result["notes"]) == (data == "eight_classes")
+    assert result["map"] > 2 * result["chance"]
     shutil.copytree("run", "runs/run")
     lookalike("report", "runs")
     assert ", untrained" in (table := Path("runs/report.tex").read_text()) and "textbf" not in table

@@ -26,9 +26,8 @@ class History(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated_in = trainer.current_epoch if trainer.state.fn == "fit" else None
-        if (
-            self.epochs and trainer.state.fn != "fit" and MONITOR not in self.epochs[-1]
-        ):  # the last epoch's, made up for
+        # A run validates its last epoch afterwards, if `fit` did not.
+        if self.epochs and trainer.state.fn != "fit" and MONITOR not in self.epochs[-1]:
             self.epochs[-1][MONITOR] = float(trainer.callback_metrics[MONITOR])
             self._show(trainer)
 

@@ -11,9 +11,7 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
-from lookalike.checkpoint.file import (
-    try_round_trip,
-)
+from lookalike.checkpoint.file import try_round_trip
 from lookalike.checkpoint.schema import describe, is_all_ours
 from lookalike.data.batches import Batch
 from lookalike.data.loading import Inputs
@@ -189,7 +187,7 @@ class RetrievalModel(LightningModule):
         signatures = model.encoder.signatures(features)
         self.journal.head_seconds += time.perf_counter() - started
         self.journal.head_images += len(signatures)
-        return {"signatures": signatures, "labels": labels_of(batch)}
+        return {"signatures": signatures, "labels": _labels_of(batch)}
 
     test_step = validation_step
 
@@ -348,7 +346,7 @@ def fitting(encoder: Encoder, device: torch.device) -> Iterator[None]:
         encoder.train(was_training)
 
 
-def labels_of(batch: Any) -> Any:
+def _labels_of(batch: Any) -> Any:
     return (batch if isinstance(batch, Batch) else unpack(batch)).labels
 
 

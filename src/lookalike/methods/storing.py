@@ -52,12 +52,11 @@ def open_model(cls: type[Model], path: Path, arguments: dict[str, Any]) -> Model
     stored = content.get(cls.CHECKPOINT_HYPER_PARAMS_KEY) or header["provenance"].get("config", {}).get("model", {})
     keys = {key.name for key in fields(cls) if key.metadata.get("key", True)}
     rule = arguments.pop("scoring", None), arguments.pop("threshold", None)
-    length = arguments.pop("num_bits", None) or arguments.pop("dim", None)
-    arguments.pop("dim", None)
+    num_bits, dim = arguments.pop("num_bits", None), arguments.pop("dim", None)
     model = cls(**{key: value for key, value in stored.items() if key in keys} | arguments)
     _restore(model, header, content, str(path))
     model.encoder.head.rescore(*rule)
-    if length and length != model.eval().encoder(model.encoder.blank_image()).shape[1]:
+    if (length := num_bits or dim) and length != model.eval().encoder(model.encoder.blank_image()).shape[1]:
         model = shortened(model, length)
     return model
 

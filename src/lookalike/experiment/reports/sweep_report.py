@@ -75,7 +75,7 @@ def answer(comparison: Comparison, folder: Path) -> Answer | None:
 
 
 def write_sweep_csv(path: Path, comparisons: Sequence[Comparison], runs: Sequence[RunSummary]) -> None:
-    rows = [table_row(variant, comparison) for comparison in comparisons for variant in comparison.variants]
+    rows = [_row(variant, comparison) for comparison in comparisons for variant in comparison.variants]
     rows += [
         {"run": run.name, "method": run.method, "state": run.state, "cause": run.error}
         for run in runs
@@ -85,7 +85,7 @@ def write_sweep_csv(path: Path, comparisons: Sequence[Comparison], runs: Sequenc
     write_csv(path, header, ([row.get(column) for column in header] for row in rows))
 
 
-def table_row(variant: Variant, comparison: Comparison) -> dict[str, Any]:
+def _row(variant: Variant, comparison: Comparison) -> dict[str, Any]:
     row: dict[str, Any] = {"run": variant.title, "method": variant.runs[0].method}
     for column, figure in {"bits": "num_bits", "bytes": "bytes_per_image"}.items():
         row[column] = round(variant.mean(figure)) if variant.has(figure) else None
