@@ -8,6 +8,7 @@ are made up in the backbone's place. They need 8 GB of disk for a while.
 
 import argparse
 import contextlib
+import functools
 import json
 import resource
 import shutil
@@ -50,20 +51,21 @@ def update_here(photos: Path, index: Path) -> None:
     """Prints an update's time and peak memory, so it has a process of its own."""
     from lookalike import update_index
     from lookalike.files import file_digest
-    from lookalike.images.preprocess import Encoded
-    from lookalike.index.update.devices import Devices
+    from lookalike.index.items import short_digest
+    from lookalike.index.storage.vectors import pack
+    from lookalike.index.update.devices import Devices, EncodedRows
     from lookalike.search import Descriptors
 
+    feature_shape = functools.cache(lambda extractor: extractor.feature_shape())
+
     class MadeUp(Devices):
-        def encode(self, encoder: Any, records: Any, ids: np.ndarray, as_features: bool) -> Iterator[Encoded]:
+        def encode(self, encoder: Any, sources: Any, as_features: bool) -> Iterator[EncodedRows]:
             import torch
 
-            shape = encoder.extractor.feature_shape()
-            for batch in np.split(ids, range(64, len(ids), 64)):
-                features = torch.randn(len(batch), *shape)
-                values = Descriptors(features.numpy()) if as_features else encoder.signatures(features)
-                digests = [file_digest(records.root / records.name(photo))[:32].encode() for photo in batch]
-                yield Encoded(batch, digests, values, {})
+            features = torch.randn(len(sources), *feature_shape(encoder.extractor))
+            records = pack(Descriptors(features.numpy()) if as_features else encoder.signatures(features))
+            digests = [short_digest(file_digest(source.content)) for source in sources]
+            yield EncodedRows(list(range(len(sources))), digests, records, {})
 
     time_taken = seconds(lambda: update_index(photos, index, device=MadeUp.named("cpu")))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -75,7 +77,7 @@ def update(photos: Path, index: Path) -> dict[str, float]:
 
 
 def signature_files(index: Path) -> dict[str, tuple[int, int]]:
-    return {file.name: (file.stat().st_size, file.stat().st_mtime_ns) for file in index.glob("*.bin")}
+    return {file.name: (file.stat().st_size, file.stat().st_mtime_ns) for file in index.glob("signatures-*")}
 
 
 def measure_cold_search(index: Path, query: Path) -> dict[str, float]:
@@ -93,6 +95,31 @@ def measure_adding(indexes: dict[int, Path], photos: list[Path]) -> dict[str, fl
 
     small, large = in_turns({size: adder(index) for size, index in indexes.items()}, rounds=3).values()
     return {"add_growth": large / small, "add_10_seconds": large}
+
+
+def measure_search_after_write(index: Path, photos: list[Path]) -> dict[str, float]:
+    """By picture, and by a row, where no encoder's time hides the rest. One filter leaves most photos, and one few."""
+    from lookalike import PhotoIndex, load
+
+    opened, ratios = PhotoIndex(index), {}
+    wheres = {"label": {"not": "product-00000"}}, {"label": [f"product-{number:05}" for number in range(50)]}
+    changes = [
+        lambda hit: opened.remove(hit.id),
+        lambda hit: opened.set_fields(hit.id, {"price": 7}),
+        lambda hit: opened.add(photos[-1].read_bytes(), hit.label, id=f"like {hit.id}"),
+    ]
+    for name, query in {
+        "search_after_write": photos[0],
+        "row_search_after_write": load(index).encode(photos[0]),
+    }.items():
+        for where in wheres:
+            search, after, repeated = functools.partial(opened.search, query, where=where), [], []
+            for change in changes * 7:
+                change(search()[0])
+                after.append(seconds(search))
+                repeated.append(seconds(search))
+            ratios[name] = max(ratios.get(name, 0), statistics.median(after) / statistics.median(repeated))
+    return ratios
 
 
 def measure_duplicates() -> dict[str, float]:
@@ -129,13 +156,15 @@ def measure(work: Path, large: int, requests: int) -> dict[str, Any]:
     figures = {
         "first_index_gb": first["gb"],
         "first_index_seconds": first["seconds"],
+        "catalogue_bytes_per_photo": next(indexes[large].glob("photos-*")).stat().st_size / large,
         "idle_update_gb": idle["gb"],
         "idle_update_seconds": idle["seconds"],
         "idle_update_writes_signatures": signature_files(indexes[large]) != before,
     }
     figures |= measure_cold_search(indexes[SMALL], views[0])
     figures |= measure_server(shutil.copytree(indexes[SMALL], work / "served"), work / "few", views, requests)
-    return figures | measure_adding(indexes, views) | measure_duplicates()
+    figures |= measure_adding(indexes, views) | measure_search_after_write(indexes[large], views)
+    return figures | measure_duplicates()
 
 
 def main() -> None:

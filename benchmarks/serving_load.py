@@ -29,7 +29,7 @@ TopK = list[tuple[str, float]]
 def serving(index: Path) -> Iterator[tuple[int, int]]:
     """The port, and the process's number."""
     command = [sys.executable, "-m", "lookalike", "serve", str(index), "--port=0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:
             yield int(re.findall(r":(\d+)/", process.stdout.readline())[0]), process.pid
         finally:

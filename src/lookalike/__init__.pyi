@@ -33,10 +33,10 @@ from .evaluation.metric import RetrievalScores as RetrievalScores
 from .export.embeddings import Model as Model
 from .index.api import PhotoIndex as PhotoIndex
 from .index.calibration import Suggestion as Suggestion
+from .index.hits import Hit as Hit
 from .index.model import load as load
-from .index.search import Hit as Hit
-from .index.update.command import Update as Update
 from .index.update.command import update_index as update_index
+from .index.update.remarks import Update as Update
 from .methods.base import RetrievalModel as RetrievalModel
 from .methods.bihalf import BiHalf as BiHalf
 from .methods.cibhash import CIBHash as CIBHash

@@ -22,6 +22,8 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.strerror:
         place = f": {error.filename}" if error.filename else ""
         return f"{error.strerror}{place}. Check the path, its permissions and the free space, and run this again."
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        return f"This needs the package {error.name}, which is not installed. Install it, or Lookalike with its extras."
     return None
 
 

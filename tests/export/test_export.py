@@ -58,7 +58,10 @@ def test_the_example_reproduces_encode_and_the_graph_ranks_as_torch_does(lookali
     np.testing.assert_allclose(np.load("rows.npy"), rows, atol=1e-4)
     assert kind == "uint8" or np.linalg.norm(rows, axis=1) == pytest.approx(1, abs=1e-5)
 
-    encoder, exported = read_checkpoint(Path("run/model.ckpt")).encoder, OnnxEncoder([Graph(Path("model.onnx"))])
+    encoder, exported = (
+        read_checkpoint(Path("run/model.ckpt")).encoder,
+        OnnxEncoder([Graph(Path("model.onnx").read_bytes())]),
+    )
     assert (exported.metadata.is_trained, exported.metadata.rule.class_similarity is not None) == (
         True,
         "hdsh" in model,
@@ -76,7 +79,7 @@ def test_the_example_reproduces_encode_and_the_graph_ranks_as_torch_does(lookali
 def test_a_search_imports_no_torch_gives_its_hits_and_works_after_a_fork(own_photos):
     update_index(own_photos, "index")
     (extractor,) = Path("index").glob("extractor-*")
-    update_index(write_photos(own_photos, 1, first=20), "index")
+    update_index(write_photos(own_photos, 4, first=20), "index")
     assert list(Path("index").glob("extractor-*")) == [extractor]
     query = save(crop("coffee", 99), Path("query.jpg"))
     script = (
@@ -86,6 +89,7 @@ def test_a_search_imports_no_torch_gives_its_hits_and_works_after_a_fork(own_pho
         "dispatch(['search', 'index', 'query.jpg', '--json', '--rerank', 'aqe'])\n"
         "import os, signal; from lookalike import PhotoIndex\n"
         "(index := PhotoIndex('index')).remove('astronaut/00.jpg')\n"
+        "index.set_fields(index.add(open('query.jpg', 'rb').read(), id=7), {'price': 3})\n"
         "if os.fork() == 0: signal.alarm(60); sys.exit(len(index.search('query.jpg')) - 10)\n"
         "assert os.wait()[1] == 0"
     )
@@ -125,7 +129,7 @@ def test_a_graph_that_differs_from_torch_is_not_written(lookalike, stored, monke
 def test_a_head_that_makes_its_signatures_in_its_own_way_is_not_exported(stored, monkeypatch):
     monkeypatch.setattr(DescriptorHead, "signatures", lambda head, features: Descriptors(-features.numpy()))
     with pytest.raises(export.NotExportable, match="DescriptorHead"):
-        export.Exporter(read_checkpoint(stored).encoder).head()
+        export.Exporter(read_checkpoint(stored).encoder, "").head()
 
 
 def test_a_card_keeps_the_class_matrix_of_format_1(stored):

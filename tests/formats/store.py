@@ -8,10 +8,9 @@ Never make a released format's sample again: its use is that an old release wrot
 import contextlib
 import json
 import shutil
-import sqlite3
 import sys
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from unittest import mock
 
@@ -19,8 +18,10 @@ from support import QUICK, folder_data, write_photos
 
 from lookalike import PhotoIndex, update_index
 from lookalike.cli.main import dispatch
+from lookalike.index.storage.folder import IndexStore
 
 QUERY = "photos/coffee/00.jpg"
+_LATER_KEYS = "labels", "fields", "id", "picture"
 SMALL_CODEBOOK = "model.num_centres=4", "model.local_dim=8"
 MODELS = {
     "hdsh": ["data.hierarchy=hierarchy.csv"],
@@ -47,7 +48,7 @@ def in_float32():
 
 def hits(index, k=5):
     return [
-        {key: value for key, value in asdict(hit).items() if key not in ("labels", "fields")} | {"path": None}
+        {key: value for key, value in asdict(hit).items() if key not in _LATER_KEYS} | {"path": None}
         for hit in PhotoIndex(index).search(QUERY, k)
     ]
 
@@ -73,11 +74,12 @@ def write_sample():
         update_index("photos", f"sample/{name}", checkpoint=f"{name}/model.ckpt")
     update_index("photos", "sample/compressed", checkpoint="gem/model.ckpt", bytes=16)
     PhotoIndex("sample/csq").add("photos/coffee/01.jpg", "cup", {"sku": "7"})
+    PhotoIndex("sample/csq").add(Path("photos/rocket/01.jpg").read_bytes(), fields={"price": 7.5}, id="A-17")
     PhotoIndex("sample/csq").remove("coffee/02.jpg")
     headers = sorted(Path("sample").glob("*/index.json"))
-    for catalogue in Path("sample").glob("*/*.sqlite"):  # the scratch folder is no part of the sample
-        with contextlib.closing(sqlite3.connect(catalogue)) as database:
-            database.executescript("UPDATE state SET json = json_set(json, '$.photos', '/photos'); VACUUM")
+    for header in headers:  # the scratch folder is no part of the sample
+        current = (store := IndexStore(header.parent)).read_finished().header
+        store.commit(replace(current, state=replace(current.state, photos="/photos")))
     Path("sample/hits.json").write_text(json.dumps({header.parent.name: hits(header.parent) for header in headers}))
     for name in ("model.ckpt", "metrics.json"):
         shutil.copy(f"hdsh/{name}", "sample")

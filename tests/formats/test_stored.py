@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from formats.store import hits, in_float32
+from formats.store import QUERY, hits, in_float32
 from support import crop, folder_data, metrics, save
 
 from lookalike import LookalikeError, PhotoIndex, update_index
 from lookalike.checkpoint import file as checkpoint
 from lookalike.index.storage import folder as snapshot
-from lookalike.index.storage.change import Change
+from lookalike.index.storage.backup import backup
+from lookalike.index.storage.catalogue import Catalogue
 from lookalike.index.storage.folder import IndexStore
 
 VERSIONS = range(1, max(snapshot.FORMAT_VERSION, checkpoint.FORMAT_VERSION) + 1)
@@ -56,26 +57,46 @@ def version(index):
     return json.loads(Path(index, "index.json").read_text())["format_version"]
 
 
-def test_format_1_is_only_read_by_a_search_and_migrates_whole(format_1):
-    for model in format_1:
-        before = hits(model, k=100)
-        assert version(model) == 1
-        assert update_index("photos", model).encoded == 0
-        scores = [{hit["name"]: hit["score"] for hit in each} for each in (before, hits(model, k=100))]
-        assert version(model) == 2
-        assert scores[1] == pytest.approx(scores[0], abs=2e-3)  # queries now run on ONNX Runtime
-        assert not list(Path(model).glob("*.npz"))
+def described(index):
+    return {hit.id: (hit.score, hit.labels, hit.fields) for hit in PhotoIndex(index).search(QUERY, 100)}
 
 
-@pytest.mark.parametrize("step", ["append", "_write_header", "remove_leftovers"])
-def test_format_1_stays_readable_if_its_migration_is_killed(format_1, monkeypatch, step):
+@pytest.mark.parametrize(
+    ("earlier", "models"), [(1, ["hdsh", "gem", "vlad"]), (2, ["csq", "compressed", "hdsh-bytes", "vlad"])]
+)
+def test_an_earlier_format_is_only_read_by_a_search_and_migrates_whole(lookalike, earlier, models):
+    shutil.unpack_archive(Path(__file__).with_name(f"format-{earlier}.zip"))
+    for model in models:
+        with in_float32():
+            before = described(model)
+            backup(Path(model), Path(f"{model} copy"))
+            assert (version(model), described(f"{model} copy")) == (earlier, before)
+            assert update_index("photos", model).encoded == 0
+        after = described(model)
+        assert (version(model), list(Path(model).glob("photos-*.npz"))) == (3, [])
+        assert {id: about[1:] for id, about in after.items()} == {id: about[1:] for id, about in before.items()}
+        assert [after[id][0] for id in before] == pytest.approx([about[0] for about in before.values()], abs=2e-3)
+
+
+def test_the_edits_of_format_2_follow_their_pictures(lookalike):
+    shutil.unpack_archive(Path(__file__).with_name("format-2.zip"))
+    os.rename("photos/coffee", "photos/tea")
+    assert update_index("photos", "csq").total == 39
+    assert described("csq")["tea/01.jpg"][1:] == (("cup",), {"sku": "7"})
+    assert "tea/02.jpg" not in described("csq")
+
+
+@pytest.mark.parametrize("earlier", [1, 2])
+@pytest.mark.parametrize("step", ["finish", "commit", "remove_leftovers"])
+def test_an_index_stays_readable_if_its_migration_is_killed(lookalike, monkeypatch, earlier, step):
+    shutil.unpack_archive(Path(__file__).with_name(f"format-{earlier}.zip"))
     index, expected = PhotoIndex("hdsh"), hits("hdsh")
     with monkeypatch.context() as patch:
-        patch.setattr(Change if step == "append" else IndexStore, step, lambda *_, **__: os.kill(os.getpid(), 9))
+        patch.setattr(Catalogue if step == "finish" else IndexStore, step, lambda *_, **__: os.kill(os.getpid(), 9))
         writer = multiprocessing.get_context("fork").Process(target=index.remove, args=[expected[0]["name"]])
         writer.start()
         writer.join()
-    assert (writer.exitcode, version("hdsh"), hits("hdsh")) == (-9, 1 + (step == "remove_leftovers"), expected)
+    assert (writer.exitcode, version("hdsh"), hits("hdsh")) == (-9, 3 if "leftovers" in step else earlier, expected)
     index.remove(expected[0]["name"])
     assert hits("hdsh")[:4] == expected[1:]
 

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
 
 def codes(index="index"):
     snapshot = IndexStore(Path(index)).read()
-    return {photo.name: bytes(snapshot.signatures.codes[photo.id]) for photo in snapshot.catalogue.photos()}
+    return {photo.name: bytes(snapshot.signatures.codes[photo.number]) for photo in snapshot.each(snapshot.present())}
 
 
 def finds_each_photo(folder, index="index"):
@@ -81,7 +81,7 @@ def test_an_index_of_floats_is_compressed_and_takes_another_size(photos):
 def test_beyond_its_sample_it_encodes_each_photo_once_and_goes_on_after_a_stop(photos, monkeypatch):
     monkeypatch.setattr(fitting, "FITTING_SAMPLE", 35)
     with monkeypatch.context() as patch:
-        patch.setattr(IndexStore, "rewriting", lambda *_: 1 / 0)
+        patch.setattr(IndexStore, "write_rows", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             update_index(photos, "index", bytes=8)
     shutil.copytree("index", "other size")

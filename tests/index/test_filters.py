@@ -9,6 +9,7 @@ import pytest
 from support import CLASSES, crop, folder_data, save, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, load, update_index
+from lookalike.index.filters import parse_conditions
 
 pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
 QUERY = crop("coffee", 99)
@@ -125,7 +126,7 @@ def test_search_many_answers_as_search_does_for_pictures_and_rows(shop):
     assert shop.search_many(iter(queries), 5, where={"Shelf No": 1}) == expected
     rows = load("index").encode(queries)
     for given in (rows, [queries[0], 3 * rows[1].astype(float), rows[2:]]):
-        for hits, wanted in zip(shop.search_many(given, 5, where={"Shelf No": 1}), expected, strict=True):
+        for hits, wanted in zip(shop.search_many(given, 5, where={"Shelf No": 1}, fit=shop.fit), expected, strict=True):
             assert [hit.score for hit in hits] == pytest.approx([hit.score for hit in wanted], abs=0.02)
     assert shop.search_many([]) == []
     for call, cause in [
@@ -146,3 +147,65 @@ def test_reranking_sees_only_the_photos_that_are_left(shop, rerank):
         shop.remove(f"coffee/{number:02}.jpg")
     hits = shop.search(QUERY, 100, rerank=rerank)
     assert (len(hits), {hit.label for hit in hits}) == (36, {"astronaut", "chelsea", "rocket"})
+
+
+def test_numbers_flags_and_dates_compare_by_value():
+    rows = [
+        ("42.0", "TRUE", "007", "2026-01-31"),
+        ("42", "false", "7", "2026-02-01"),
+        ('"7,70"', "yes", "12E3", "2025-12-31"),
+        ("-1e-05", "0", "12000", ""),
+        ("n/a", "", "x", "2026-10-01"),
+    ]
+    write_photos(Path("photos"), 5, ["coffee"])
+    lines = [",".join([f"coffee/0{number}.jpg", *row]) for number, row in enumerate(rows)]
+    Path("photos/shop.csv").write_text("\n".join(["path,size,sold,code,day", *lines]))
+    update_index("photos/shop.csv", "index")
+    index = PhotoIndex("index")
+    for where, typed, expected in [
+        ({"size": 42}, ["size=42.00"], "01"),
+        ({"size": 7.7}, ["size=7.70"], "2"),
+        ({"size": {"gt": 0, "lte": 7.7}}, ["size>0", "size<=7.7"], "2"),
+        ({"size": {"lt": 42}}, ["size<42"], "23"),
+        ({"size": {"gte": 42}, "sold": True}, ["size>=42", "sold=true"], "0"),
+        ({"sold": np.False_}, ["sold=False"], "13"),
+        ({"sold": {"not": True}}, ["sold!=TRUE"], "134"),
+        ({"code": [7, 12000]}, ["code=7", "code=12000"], "13"),
+        ({"code": "007"}, ["code=007"], "0"),
+        ({"day": {"gte": "2026-01-01", "lt": "2026-02-01"}}, ["day>=2026-01-01", "day<2026-02-01"], "0"),
+        ({"id": ["coffee/04.jpg"]}, ["id=coffee/04.jpg"], "4"),
+    ]:
+        for given in (where, parse_conditions(typed)):
+            assert "".join(sorted(hit.name[-5] for hit in index.search(QUERY, where=given))) == expected, given
+    assert len(index.search(QUERY, group_by="size")) == 4
+    for where, cause in [
+        ({"day": {"lt": 3}}, "holds text"),
+        ({"size": {"lt": "x"}}, "holds numbers"),
+        ({"size": {"<": 3}}, "lte"),
+    ]:
+        with pytest.raises(LookalikeError, match=cause):
+            index.search(QUERY, where=where)
+
+
+@pytest.mark.parametrize("options", [{}, {"bytes": 8}])
+def test_after_changes_pages_and_groups_are_those_of_a_gallery_built_anew_which_it_does_without(shop, options):
+    update_index(write_shop(), "index", **options)
+    shop.reload()
+    random, wheres = np.random.default_rng(0), [None, {"Shelf No": 1}, {"Shelf No": {"not": 2}}]
+    galleries = [shop._searcher.view(where)._base.gallery for where in wheres]
+    for step in range(12):
+        chosen = random.choice(shop.search(QUERY, 100))
+        [
+            lambda hit: shop.remove(hit.id),
+            lambda hit: shop.set_fields(hit.id, {"Shelf No": int(random.integers(3))}),
+            lambda hit: shop.add(shutil.copy(hit.path, f"photos/{hit.picture}{len(shop)}.jpg"), fields={"Shelf No": 1}),
+        ][step % 3](chosen)
+        fresh = PhotoIndex("index")
+        for where in wheres:
+            ranking = fresh.search(QUERY, 100, where=where)
+            assert shop.search(QUERY, 100, where=where) == ranking
+            assert shop.search(QUERY, 4, where=where, offset=3) == ranking[3:7]
+            shelves = [hit.fields.get("Shelf No", hit.id) for hit in ranking]
+            groups = [hit for at, hit in enumerate(ranking) if shelves[at] not in shelves[:at]]
+            assert shop.search(QUERY, 3, where=where, offset=1, group_by="shelf_no") == groups[1:4]
+    assert [shop._searcher.view(where)._base.gallery for where in wheres] == galleries

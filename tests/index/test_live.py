@@ -14,7 +14,6 @@ from support import crop, save, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, update_index
 from lookalike.index.info import describe
-from lookalike.index.storage import migrations as rewriting
 from lookalike.index.storage.folder import IndexStore
 
 pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
@@ -23,7 +22,7 @@ FORK = multiprocessing.get_context("fork")
 
 @pytest.fixture(params=[10, 2000], ids=["settled", "unsettled"])
 def index(request, photos, lookalike, tiny_default_backbone, monkeypatch):
-    monkeypatch.setattr("lookalike.index.update.command.SETTLED_AT", request.param)
+    monkeypatch.setattr("lookalike.index.update.encoding.SETTLED_AT", request.param)
     update_index(shutil.copytree(photos, "photos"), "index")
     return PhotoIndex("index")
 
@@ -34,7 +33,7 @@ def contents(index=None):
 
 
 def signature_files():
-    return {file.name: (file.stat().st_mtime_ns, file.stat().st_size) for file in Path("index").glob("*.bin")}
+    return {file.name: (file.stat().st_mtime_ns, file.stat().st_size) for file in Path("index").glob("signatures-*")}
 
 
 def test_a_change_shows_at_once_here_and_after_reload_elsewhere(index):
@@ -138,7 +137,7 @@ def test_each_slip_is_named_and_changes_nothing(index):
         (lambda: index.add([photo]), "one path"),
         (lambda: index.add(photo, fields=["sku"]), "fields must map"),
         (lambda: index.add(photo, fields={"Label": "x"}), "label="),
-        (lambda: index.add(photo, fields={"sku": [1]}), "text or a number"),
+        (lambda: index.add(photo, fields={"sku": {"a": 1}}), "text or a number"),
         (lambda: index.remove("coffee/77.jpg"), "no photo called"),
     ]:
         with pytest.raises(LookalikeError, match=cause):
@@ -155,19 +154,17 @@ def test_an_update_with_nothing_to_do_writes_no_signature_and_reads_no_model(ind
 
 
 def test_rows_that_nothing_needs_are_shed(photos, monkeypatch):
-    monkeypatch.setattr("lookalike.index.update.command.SETTLED_AT", 10)
+    monkeypatch.setattr("lookalike.index.update.apply._JOURNAL_ROWS", (0, 0))
     update_index(shutil.copytree(photos, "photos/a"), "index")
-    PhotoIndex("index").remove("rocket/00.jpg")
     for name in ("chelsea", "coffee", "astronaut"):
         Path("photos/a", name).rename(f"photos/a/{name} again")
-    assert update_index("photos/a", "index").encoded == 0
-    assert IndexStore(Path("index")).read().catalogue.state.num_rows == 48  # with the one that may come back
+    assert (update_index("photos/a", "index").encoded, IndexStore(Path("index")).read().num_rows) == (0, 48)
     assert all(PhotoIndex("index").search(path, 1)[0].path == path.resolve() for path in Path().glob("photos/*/c*/*"))
 
-    monkeypatch.setattr(rewriting, "DAYS_KEPT", 0)
-    for name in ("chelsea", "coffee"):
-        shutil.rmtree(f"photos/a/{name} again")
-    assert update_index("photos/a", "index").total == IndexStore(Path("index")).read().catalogue.state.num_rows == 23
+    monkeypatch.setattr("lookalike.index.update.plan.DAYS_KEPT", -1)
+    shutil.rmtree("photos/a/coffee again")
+    for num_rows in (48, 36):  # first they may come back
+        assert (update_index("photos/a", "index").total, IndexStore(Path("index")).read().num_rows) == (36, num_rows)
 
 
 def test_threads_add_and_search_through_one_object(index):

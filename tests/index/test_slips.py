@@ -1,10 +1,8 @@
 """Drives that are away, wrong tables, files that change, and other slips."""
 
-import contextlib
 import json
 import os
 import shutil
-import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +11,6 @@ from support import crop, save, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, update_index
 from lookalike.index.info import describe
-from lookalike.index.storage import migrations as rewriting
 from lookalike.index.update import command as update
 
 pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
@@ -78,7 +75,7 @@ def test_a_closed_folder_and_a_loop_are_skipped_and_listed(linked, monkeypatch):
 
 @pytest.mark.parametrize("settled_at", [10, 2000])
 def test_a_wrong_table_warns_and_the_right_one_brings_all_back_unencoded(photos, monkeypatch, settled_at):
-    monkeypatch.setattr(update, "SETTLED_AT", settled_at)
+    monkeypatch.setattr("lookalike.index.update.encoding.SETTLED_AT", settled_at)
     shutil.copytree(photos, "photos")
     names = [path.relative_to(photos) for path in photos.glob("*/*")]
     update_index(write_table(names), "index")
@@ -89,7 +86,7 @@ def test_a_wrong_table_warns_and_the_right_one_brings_all_back_unencoded(photos,
     assert (done.added, done.encoded, scores("index")) == (46, 0, before)
     assert not any("Warning" in note for note in update_index(write_table(names[1:]), "index").notes)
 
-    monkeypatch.setattr(rewriting, "DAYS_KEPT", 0)
+    monkeypatch.setattr("lookalike.index.update.plan.DAYS_KEPT", -1)
     update_index(write_table(names[1:]), "index")
     assert update_index(write_table(names), "index").encoded == 1
 
@@ -98,7 +95,7 @@ def test_a_photo_that_changes_before_it_is_decoded_is_stored_under_what_was_deco
     first = save(crop("coffee", 0), Path("photos/a.jpg"))
     for name in ("b.jpg", "c.jpg"):
         shutil.copy(first, f"photos/{name}")
-    scan = update.Scan
+    scan = update.scan
 
     def scan_and_change(*arguments, **options):
         found = scan(*arguments, **options)
@@ -106,7 +103,7 @@ def test_a_photo_that_changes_before_it_is_decoded_is_stored_under_what_was_deco
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr(update, "Scan", scan_and_change)
+        patch.setattr(update, "scan", scan_and_change)
         update_index("photos", "index")
     update_index("photos", "fresh")
     assert scores("index") == pytest.approx(scores("fresh"), abs=1e-4)
@@ -168,30 +165,11 @@ def changed_header(**changes):
     Path("index/index.json").write_text(json.dumps(header | {"current": header["current"] | changes}))
 
 
-def changed_catalogue(statement):
-    (file,) = Path("index").glob("photos-*")
-    with contextlib.closing(sqlite3.connect(file)) as database:
-        database.executescript(statement)
-
-
-def changed_signatures():
-    (file,) = Path("index").glob("signatures-*")
-    file.write_bytes(b"\xff" * file.stat().st_size)
-
-
 DAMAGE = {
     "a file outside": lambda: changed_header(catalogue="../photos-12345678.sqlite"),
     "no encoder": lambda: changed_header(encoder=7),
     "no signatures": lambda: changed_header(signatures=None),
     "endless nesting": lambda: Path("index/index.json").write_text("[" * 100_000),
-    "a number for a path": lambda: changed_catalogue("UPDATE state SET json = json_set(json, '$.photos', 7)"),
-    "too many rows": lambda: changed_catalogue("UPDATE state SET json = json_set(json, '$.num_rows', 99)"),
-    "no state": lambda: changed_catalogue("DELETE FROM state"),
-    "no table": lambda: changed_catalogue("DROP TABLE photos"),
-    "lost rows": lambda: changed_catalogue("DELETE FROM photos WHERE id = 1"),
-    "numbers for names": lambda: changed_catalogue("UPDATE photos SET name = 7"),
-    "labels that are no JSON": lambda: changed_catalogue("UPDATE photos SET labels = 'cats'"),
-    "not finite": changed_signatures,
 }
 
 

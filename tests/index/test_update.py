@@ -24,7 +24,8 @@ def counts(update):
 
 
 def leftovers():
-    return set(os.listdir("index")) - {"index.json", "index.lock", *IndexStore(Path("index")).read().header.names}
+    names = {file.name for file in IndexStore(Path("index")).read().header.files}
+    return set(os.listdir("index")) - {"index.json", "index.lock", "update.lock", *names}
 
 
 def ranking(index):
@@ -33,7 +34,7 @@ def ranking(index):
 
 @pytest.mark.parametrize("settled_at", [10, 2000])
 def test_an_update_encodes_only_new_and_changed_photos(own_photos, monkeypatch, settled_at):
-    monkeypatch.setattr("lookalike.index.update.command.SETTLED_AT", settled_at)
+    monkeypatch.setattr("lookalike.index.update.encoding.SETTLED_AT", settled_at)
     assert counts(update_index(own_photos, "index")) == (48, 48, 0, 0, 48)
     assert counts(update_index(own_photos, "index")) == (48, 0, 0, 0, 0)
 
@@ -113,7 +114,7 @@ def test_twenty_kills_at_random_moments_lose_nothing(own_photos):
         if killed == 20:
             break
     assert killed == 20
-    update_index(own_photos, "index")
+    update_index(own_photos, "index", refit=True)
     update_index(own_photos, "fresh")
     assert ranking("index") == ranking("fresh")
     assert not leftovers()
@@ -121,7 +122,7 @@ def test_twenty_kills_at_random_moments_lose_nothing(own_photos):
 
 def test_a_killed_first_run_goes_on_from_the_work_done(photos, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(IndexStore, "rewriting", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        patch.setattr(IndexStore, "write_rows", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
         writer = FORK.Process(target=update_index, args=(photos, "index"))
         writer.start()
         writer.join()
@@ -147,7 +148,7 @@ def test_a_full_disk_leaves_the_last_good_index(lookalike, own_photos, largest_f
 
 def test_a_second_writer_is_refused_while_searching_goes_on(lookalike, photos):
     update_index(photos, "index")
-    with IndexStore(Path("index")).writing():
+    with IndexStore(Path("index")).updating():
         assert "Another process" in lookalike.refuses("index", photos, "index")
         assert len(PhotoIndex("index")) == 48
 
@@ -156,10 +157,10 @@ def test_opening_an_index_while_an_update_replaces_its_files(own_photos, monkeyp
     update_index(own_photos, "index")
     catalogue = store.Catalogue
 
-    def update_first(*arguments):
+    def update_first(*arguments, **options):
         monkeypatch.setattr(store, "Catalogue", catalogue)
-        update_index(write_photos(own_photos, 1, first=20), "index")
-        return catalogue(*arguments)
+        update_index(write_photos(own_photos, 1, first=20), "index", refit=True)
+        return catalogue(*arguments, **options)
 
     monkeypatch.setattr(store, "Catalogue", update_first)
     assert len(PhotoIndex("index")) == 52
@@ -174,7 +175,7 @@ def test_a_folder_that_is_no_index_is_left_alone(lookalike, photos, content):
     assert os.listdir("mine") == [content]
 
 
-@pytest.mark.parametrize("pattern", ["index.json", "photos-*", "signatures-*", "features-*", "encoder-*"])
+@pytest.mark.parametrize("pattern", ["index.json", "photos-*", "signatures-*", "head-*", "encoder-*"])
 @pytest.mark.parametrize("damage", ["cut", "gone"])
 def test_a_damaged_index_is_named_as_such(lookalike, photos, pattern, damage):
     update_index(photos, "index")

@@ -13,7 +13,7 @@ from lookalike import PhotoIndex
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 SEND_FILE = """([kind, bytes]) => {
     const data = new DataTransfer();
@@ -23,19 +23,29 @@ SEND_FILE = """([kind, bytes]) => {
 }"""
 
 
-@pytest.fixture
-def page(server):
+@pytest.fixture(scope="module")
+def browser():
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER, chromium_sandbox=False).new_page()
-        errors, asked = [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(server.address)
-        expect(page.locator(".card")).to_have_count(12)
-        expect(page.locator("#suggestion")).to_contain_text("have a match")
-        yield page
-        assert errors == []
-        assert all(url.startswith((server.address, "blob:", "data:", "file:")) for url in asked)
+        yield playwright.chromium.launch(executable_path=BROWSER, chromium_sandbox=False)
+
+
+@pytest.fixture
+def tab(browser):
+    page, errors, asked = browser.new_page(), [], []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda request: asked.append(request.url))
+    yield page
+    page.close()
+    assert errors == []
+    assert all(url.startswith(("http://127.0.0.1:", "blob:", "data:", "file:")) for url in asked)
+
+
+@pytest.fixture
+def page(tab, server):
+    tab.goto(server.address)
+    expect(tab.locator(".card")).to_have_count(12)
+    expect(tab.locator("#suggestion")).to_contain_text("have a match")
+    return tab
 
 
 def expect_hits(page, query, **options):
@@ -49,7 +59,11 @@ def test_every_way_to_give_a_query_and_to_narrow_it(page, server):
         page.evaluate(SEND_FILE, [kind, list(Path("photos", name).read_bytes())])
         expect_hits(page, Path("photos", name))
     page.locator(".card").nth(3).click()
-    expect_hits(page, PhotoIndex("index").search("photos/chelsea/02.jpg")[3].path)
+    expect(page.locator(".card .name").first).to_have_text(
+        PhotoIndex("index").search("photos/chelsea/02.jpg")[3].path.name
+    )
+    page.go_back()
+    expect_hits(page, Path("photos/chelsea/02.jpg"))
 
     canvas = crop("astronaut", 0, (200, 100))
     canvas.paste(Image.open("photos/rocket/03.jpg").resize((100, 100)), (100, 0))
@@ -58,7 +72,7 @@ def test_every_way_to_give_a_query_and_to_narrow_it(page, server):
     chooser.value.set_files(query := save(canvas, Path("two.png")))
     expect_hits(page, query)
     area = page.locator("#stage").bounding_box()
-    page.mouse.move(area["x"] + area["width"] * 0.502, area["y"] + 1)
+    page.mouse.move(area["x"] + area["width"] * 0.502, area["y"] + 0.5)
     page.mouse.down()
     page.mouse.move(area["x"] + area["width"] + 9, area["y"] + area["height"] + 9, steps=3)
     page.mouse.up()
@@ -67,23 +81,38 @@ def test_every_way_to_give_a_query_and_to_narrow_it(page, server):
     page.select_option("#label", server.markup)
     expect_hits(page, query, where={"label": server.markup})
     expect(page.locator(".card .label").first).to_have_text(server.markup)
+    page.select_option("#label", "")
+    page.select_option("#operator", "<")
+    page.fill("#value", "30")
+    page.keyboard.press("Enter")
+    expect_hits(page, query, where={"sku": {"lt": 30}})
+    page.select_option("#group", "note")
+    expect_hits(page, query, where={"sku": {"lt": 30}}, group_by="note")
+    page.fill("#least", "2")
+    expect(page.get_by_role("alert")).to_contain_text("A filter is on: only photos with sku<30")
     assert (page.title(), page.locator("img[src=x]").count()) == ("Lookalike", 0)
 
 
 def test_the_keyboard_alone_at_a_phones_width_and_each_state(page, server):
     page.set_viewport_size({"width": 360, "height": 740})
     page.fill("#least", "")
-    page.keyboard.press("Tab")
+    page.locator(".card").first.focus()
     name = page.locator(".card:focus .name").get_attribute("title")
     page.keyboard.press("Enter")
-    expect_hits(page, Path("photos", name))
+    expect(page.locator(".card .name").first).to_have_attribute("title", name)
+    expect(page.locator(".card")).to_have_count(24)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate(
+        "[...document.querySelectorAll('.caption *')].every((part) => part.scrollWidth <= part.clientWidth)"
+    )
     page.locator("#stage:visible").focus()
-    with page.expect_request(lambda request: "crop=24%2C20%2C77%2C60" in request.url):
+    with page.expect_request(lambda request: "part=0.25%2C0.25%2C0.8%2C0.75" in request.url):
         for key in ("ArrowRight", "Shift+ArrowRight", "Enter"):
             page.keyboard.press(key)
 
+    before = page.locator("#whole").bounding_box()
     page.fill("#least", "2")
+    assert page.locator("#whole").bounding_box() == before  # or the next click would miss it
     expect(page.locator("#heading")).to_have_text("No match")
     expect(page.locator(".card")).to_have_count(0)
     page.get_by_text("Show the closest anyway").press("Enter")
@@ -111,3 +140,45 @@ def test_the_contact_sheet_has_large_pictures_that_fill_the_page_and_names_that_
     assert min(box["width"] for box in boxes) >= 180
     assert max(box["x"] + box["width"] for box in boxes) > 0.95 * page.viewport_size["width"]
     expect(page.locator(".card .label").nth(1)).to_have_text(server.markup)
+
+
+def test_any_format_gets_an_upright_preview_and_what_is_no_photo_is_not_sent(page, server):
+    (exif := Image.Exif())[0x0112] = 6
+    for name in ("turned.webp", "turned.tif"):
+        page.set_input_files("#file", save(crop("coffee", 5, (200, 100)), Path(name), exif=exif))
+        expect(page.locator("#query-name")).to_have_text(name)
+        expect(page.locator("#stage")).to_be_visible()
+        assert page.locator("#preview").evaluate("(image) => [image.naturalWidth, image.naturalHeight]") == [100, 200]
+    expect(page.locator("#results")).to_have_attribute("aria-busy", "false")
+    sent = []
+    page.on("request", lambda request: sent.append(request.method))
+    with open("huge.jpg", "wb") as file:
+        file.truncate(10**9)
+    page.set_input_files("#file", "huge.jpg")
+    expect(page.get_by_role("alert")).to_contain_text("over the limit of 25 MB")
+    dragged = {"x": 50, "y": 50, "data": {"items": [], "files": [os.path.abspath("photos")], "dragOperationsMask": 1}}
+    session = page.context.new_cdp_session(page)
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, **dragged})
+    expect(page.get_by_role("alert")).to_contain_text("photos is a folder")
+    assert "POST" not in sent
+
+
+def test_with_a_key_it_signs_in_keeps_up_with_changes_and_asks_again_for_what_failed(tab, serve):
+    server = serve(keys=["secret"], is_writable=True)
+    tab.route("**/min-score", lambda route: route.abort())
+    tab.goto(server.address)
+    for key, said in [("wrong", "needs its API key"), ("secret", "That key is wrong")]:
+        expect(tab.get_by_role("alert")).to_contain_text(said)
+        tab.fill("#key", key)
+        tab.keyboard.press("Enter")
+    expect(tab.locator(".card img[src^='blob:']")).to_have_count(12)
+    expect(tab.locator("#suggestion")).to_contain_text("Asking again")
+    tab.unroute("**/min-score")
+    server.client.put("/items/new?label=fresh", content=Path("photos/coffee/00.jpg").read_bytes())
+    tab.click("#shuffle")
+    expect(tab.locator("#size")).to_have_text("49 photos")
+    expect(tab.locator("#label")).to_contain_text("fresh (1)")
+    expect(tab.locator("#least")).not_to_have_value("")
+    tab.goto(f"{server.address}/docs")
+    expect(tab.get_by_text("PATCH /items/{id}")).to_be_visible()

@@ -21,6 +21,7 @@ from lookalike.nn.functional import pooling
 from lookalike.nn.heads.code import CodeHead
 from lookalike.nn.heads.descriptor import DescriptorHead
 from lookalike.nn.heads.hdsh import HdshHead
+from lookalike.nn.heads.novelty import NoveltyHead
 from lookalike.nn.heads.quantised import QuantisedHead, WithClass, WithLabels
 from lookalike.nn.quantisers import AdditiveQuantiser, ProductQuantiser
 from lookalike.nn.registry import GIVEN_ARGUMENTS, how_to_register, registered
@@ -31,7 +32,7 @@ _NUMBERS_A_TENSOR = 5000  # so that endless small layers end too
 
 # These classes' names and constructor arguments are part of the format.
 _PARTS = (
-    *(Encoder, Extractor, Preprocessing, DescriptorHead, HdshHead, CodeHead),
+    *(Encoder, Extractor, Preprocessing, DescriptorHead, NoveltyHead, HdshHead, CodeHead),
     *(QuantisedHead, WithClass, WithLabels, AdditiveQuantiser, ProductQuantiser),
     *(readouts.LastLayers, readouts.Pooled, readouts.Maps, readouts.Cells, readouts.RegionMaxima, readouts.Grids),
     *(transforms.WithinClassWhitening, transforms.Projection, transforms.WeightedParts),

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 from typer import Option
 
-from lookalike.cli import photo_commands, research_commands
+from lookalike.cli import operating_commands, photo_commands, research_commands
 from lookalike.guard import INTERRUPTED, exit_after
 
 _EXAMPLES = """\b
@@ -28,6 +28,7 @@ app = typer.Typer(
 )
 app.add_typer(research_commands.app)
 app.add_typer(photo_commands.app)
+app.add_typer(operating_commands.app)
 
 
 def _show_version(wanted: bool) -> None:

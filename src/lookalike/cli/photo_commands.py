@@ -13,7 +13,7 @@ from lookalike.terminal import note, say, show_table
 
 if TYPE_CHECKING:
     from lookalike.images.decode import Box
-    from lookalike.index.search import Hit
+    from lookalike.index.hits import Hit
 
 
 DUPLICATE_SIMILARITY = 0.7
@@ -43,7 +43,7 @@ def index(
     device: Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. The default is cuda if there is one.")] = None,
     devices: Annotated[int | None, Option(help="Encode in so many processes, each with a device of its own.")] = None,
     force: Annotated[bool, Option("--force", help="Drop photos that are out of reach, even all of them.")] = False,
-    forget_edits: Annotated[bool, Option("--forget-edits", help="Undo PhotoIndex.add and remove.")] = False,
+    forget_edits: Annotated[bool, Option("--forget-edits", help="Undo add, set_fields and remove.")] = False,
     label_separator: LabelSeparator = None,
 ) -> None:
     """Make or update an index of photos."""
@@ -83,7 +83,9 @@ def search(
     crop: Annotated[Any, Option(parser=_box, metavar="LEFT,TOP,RIGHT,BOTTOM", help="Search for these pixels.")] = None,
     one_per_label: Annotated[bool, Option("--one-per-label", help="Only each label's best photo.")] = False,
     rerank: Annotated[Literal["aqe", "qam", "qam_channels"] | None, Option(help="For float descriptors.")] = None,
-    where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only such photos. Repeat it.")] = None,
+    where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Or != < <= > >=. Repeat it.")] = None,
+    group_by: Annotated[str | None, Option(metavar="COLUMN", help="Only the best photo for each value.")] = None,
+    offset: Annotated[int, Option(help="Pass over so many hits.")] = 0,
     min_score: Annotated[float | None, Option(help="No hits below this. `info` suggests a value.")] = None,
 ) -> None:
     """Find the photos most like a query."""
@@ -93,17 +95,16 @@ def search(
         raise LookalikeError(f"--html {html} must end in .html, and lie in a folder that exists.")
 
     from lookalike.images.decode import UnreadableImage
-    from lookalike.index import search as answer
+    from lookalike.index import hits as answer
     from lookalike.index.api import PhotoIndex
     from lookalike.index.filters import parse_conditions
 
-    conditions = parse_conditions(where)
+    options: dict[str, Any] = {"where": parse_conditions(where), "min_score": min_score, "rerank": rerank}
+    options |= {"one_per_label": one_per_label, "group_by": group_by, "offset": offset}
     photos, answers = PhotoIndex(index), []
     for query in queries:
         try:
-            hits = photos.search(
-                query, k, box=crop, one_per_label=one_per_label, rerank=rerank, where=conditions, min_score=min_score
-            )
+            hits = photos.search(query, k, box=crop, **options)
         except UnreadableImage as error:
             note(f"error: {error}")
             continue
@@ -111,13 +112,13 @@ def search(
         if as_json:
             print(json.dumps({"query": query, "hits": list(map(answer.as_json, hits))}))
         elif hits:
-            _show_hits(query, hits)
+            _show_hits(query, hits, offset)
         else:
-            say(f"\n{query}\n{_no_match(where, min_score)}")
+            say(f"\n{query}\n{_no_match(where, min_score, offset)}")
     if html and answers:
         from lookalike.index.contact_sheet import write_contact_sheet
 
-        write_contact_sheet(html, answers, crop, _no_match(where, min_score))
+        write_contact_sheet(html, answers, crop, _no_match(where, min_score, offset))
         note(f"Contact sheet: {html}")
     raise typer.Exit(int(len(answers) < len(queries)))
 
@@ -139,7 +140,8 @@ def duplicates(
         raise LookalikeError(
             f"The photos are no longer in {snapshot.photos}. Run `lookalike index` on their new place."
         )
-    found = find_duplicates([snapshot.photos / photo.name for photo in snapshot.catalogue.photos()], similarity)
+    paths = dict.fromkeys(snapshot.path_of(item) for item in snapshot.each(snapshot.present()) if not item.upload)
+    found = find_duplicates(sorted(paths), similarity)
     _show_skipped(found.skipped)
     for number, group in enumerate(found.groups, 1):
         if as_json:
@@ -159,7 +161,7 @@ def export(
         from lookalike.export.onnx import export_checkpoint
         from lookalike.index.model import checkpoint_file
 
-        difference = export_checkpoint(checkpoint_file(source), file)
+        difference = export_checkpoint(*checkpoint_file(source), file)
         say(f"Wrote {file}. On three photos, its outputs are within {difference:.0e} of torch's.")
     elif source.is_file():
         raise LookalikeError(f"{file} must end in .onnx, to hold a checkpoint. Signatures are exported from an index.")
@@ -167,21 +169,6 @@ def export(
         from lookalike.index.api import PhotoIndex
 
         say(f"Wrote {', '.join(map(str, PhotoIndex(source).export(file)))}.")
-
-
-@app.command(epilog="Example: lookalike serve photos.index --port 8000")
-def serve(
-    index: Path,
-    port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    allow_host: Annotated[list[str] | None, Option(metavar="NAME", help="A name by which a proxy reaches it.")] = None,
-) -> None:
-    """Search an index over HTTP, and in a browser."""
-    try:
-        from lookalike.server.run import serve
-    except ModuleNotFoundError as error:
-        raise LookalikeError(f"The server needs {error.name}. Run: pip install 'lookalike[serve]'") from error
-    serve(index, host, port, allow_host or [])
 
 
 @app.command(epilog="Example: lookalike info runs/a/model.ckpt")
@@ -220,14 +207,16 @@ def _show_skipped(reasons: Mapping[str, str]) -> None:
         note(f"Skipped {name}: {reason}.")
 
 
-def _no_match(where: Sequence[str], min_score: float | None) -> str:
+def _no_match(where: Sequence[str], min_score: float | None, offset: int) -> str:
+    if offset:
+        return f"No more hits after the first {offset:,}."
     wanted = [*(f"has {condition}" for condition in where), *([] if min_score is None else [f"scores {min_score:g}"])]
     return f"No match: no photo {' and '.join(wanted)}." if wanted else "No match: the index is empty."
 
 
-def _show_hits(query: str, hits: Sequence["Hit"]) -> None:
+def _show_hits(query: str, hits: Sequence["Hit"], offset: int) -> None:
     header = ["rank", "score", "photo", "label"]
-    rows = [[str(rank), f"{hit.score:.4f}", hit.name, hit.label or ""] for rank, hit in enumerate(hits, 1)]
+    rows = [[str(rank), f"{hit.score:.4f}", hit.name, hit.label or ""] for rank, hit in enumerate(hits, offset + 1)]
     if hits[0].predicted_class is not None:
         header += ["code", "class", "predicted"]
         for row, hit in zip(rows, hits, strict=True):

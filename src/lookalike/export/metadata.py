@@ -24,11 +24,13 @@ class EncoderMetadata:
     weighted_bits: bool
     rule: Rule
     is_trained: bool  # on labels, not only fitted
+    fit: str = ""  # the identity of the checkpoint
 
     @classmethod
-    def of(cls, encoder: "Encoder") -> Self:
+    def of(cls, encoder: "Encoder", fit: str = "") -> Self:
         head, preprocessing = encoder.head, encoder.extractor.backbone.preprocessing
-        return cls(preprocessing, list(head.class_names), head.weighted_bits, head.rule, bool([*head.parameters()]))
+        is_trained = bool([*head.parameters()])
+        return cls(preprocessing, list(head.class_names), head.weighted_bits, head.rule, is_trained, fit)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=np.ndarray.tolist)

@@ -35,12 +35,12 @@ class NotExportable(Exception):
     """The text is the reason."""
 
 
-def export_checkpoint(checkpoint: Path, file: Path) -> float:
+def export_checkpoint(checkpoint: Path, fit: str, file: Path) -> float:
     """Returns the largest difference from torch, as a share of that output's largest value."""
     require_new_file(file)
     stored = read_checkpoint(checkpoint)
     try:
-        exporter = Exporter(stored.encoder)
+        exporter = Exporter(stored.encoder, fit)
         graph = exporter.whole()
     except NotExportable as error:
         name = method_name(stored.provenance) if stored.provenance else "the model"
@@ -54,15 +54,15 @@ def export_checkpoint(checkpoint: Path, file: Path) -> float:
 
 
 class Exporter:
-    """Moves the encoder to the CPU. An index keeps the two halves apart, as it fits the head anew while it is small."""
+    """Moves the encoder to the CPU. An index keeps the two halves apart, as it fits the head anew while it grows."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, fit: str) -> None:
         if not encoder.extractor.backbone.has_maps:
             raise NotExportable("its keypoints are found outside torch")
         if any(isinstance(part, LocalAggregation) for part in encoder.modules()):
             raise NotExportable("it aggregates local features one image at a time")
         self._encoder = encoder.cpu()
-        self._metadata = EncoderMetadata.of(encoder)
+        self._metadata = EncoderMetadata.of(encoder, fit)
         photos = (ImageSource((files("skimage") / "data" / name).read_bytes()) for name in _PHOTOS)
         pictures = (decode(photo, self._metadata.preprocessing).picture for photo in photos)
         self._images = torch.from_numpy(stacked(pictures)).contiguous()

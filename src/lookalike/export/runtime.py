@@ -4,7 +4,6 @@ import ctypes
 import os
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -32,15 +31,13 @@ if hasattr(os, "register_at_fork"):
 
 
 class Graph:
-    """One ONNX file, or its content. Damage is a ValueError."""
+    """The content of one ONNX file. Damage is a ValueError."""
 
-    def __init__(self, file: Path | bytes) -> None:
+    def __init__(self, model: bytes) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = compute_threads()
         options.log_severity_level = 4  # errors are raised anyway
         options.add_session_config_entry("session.force_spinning_stop", "1")  # ranking needs the cores next
-        # ONNX Runtime takes no path that is not UTF-8.
-        model = file if isinstance(file, bytes) else str(file) if str(file).isprintable() else file.read_bytes()
         try:
             self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
         except Exception as error:  # each of its kinds derives from Exception alone
@@ -60,9 +57,12 @@ class OnnxEncoder:
         self.graphs = graphs
         self.metadata = EncoderMetadata.from_json(graphs[-1].metadata[METADATA_KEY])
 
-    def outputs(self, images: np.ndarray) -> dict[str, np.ndarray]:
-        *extractor, head = self.graphs
-        return head(extractor[0](images)["features"] if extractor else images)
+    def features(self, images: np.ndarray) -> np.ndarray:
+        """What the last graph takes."""
+        return self.graphs[0](images)["features"] if len(self.graphs) > 1 else images
+
+    def signatures(self, features: np.ndarray) -> Signatures:
+        return from_outputs(self.graphs[-1](features), self.metadata.weighted_bits, len(self.metadata.class_names))
 
     def queries(self, images: np.ndarray) -> Signatures:
-        return from_outputs(self.outputs(images), self.metadata.weighted_bits, len(self.metadata.class_names))
+        return self.signatures(self.features(images))

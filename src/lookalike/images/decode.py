@@ -2,9 +2,11 @@
 
 import io
 import math
+import operator
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
 from typing import IO, TypeGuard
@@ -14,7 +16,15 @@ from PIL import Image, UnidentifiedImageError
 from lookalike.errors import LookalikeError, first_line
 from lookalike.files import as_path
 from lookalike.images import viewing
-from lookalike.images.formats import MAX_PIXELS, MissingDecoder, TooManyPixels, gate, open_image, require_few_enough
+from lookalike.images.formats import (
+    MAX_PIXELS,
+    MissingDecoder,
+    TooManyPixels,
+    gate,
+    is_jpeg_in_passes,
+    open_image,
+    require_few_enough,
+)
 from lookalike.images.salvage import salvage
 
 MAX_FILE_BYTES = 2_000_000_000
@@ -46,15 +56,17 @@ class ImageSource:
     Attributes:
         as_viewed: apply the EXIF orientation and the colour profile. Benchmarks switch it off,
             because their ground truth refers to the stored pixels.
+        box_in_shares: the box's edges are shares of the picture's sides, and not pixels.
         name: for messages, and to tell a RAW file by its ending. A path gives it, and it stays when
             `dataclasses.replace` puts the file's bytes in the path's place.
-        most_pixels: to decode. A JPEG that is decoded smaller counts at that size.
+        most_pixels: to decode. A JPEG that can be decoded smaller counts at that size.
     """
 
     content: Path | bytes | Image.Image
     as_viewed: bool = True
     box: Box | None = None
     clockwise_turns: int = 0
+    box_in_shares: bool = False
     name: str = field(default="The image", compare=False)
     most_pixels: int = field(default=MAX_PIXELS, compare=False)
 
@@ -100,11 +112,19 @@ class ImageSource:
         raise failure
 
     def _decode(self, image: Image.Image, least_size: int | None) -> Image.Image:
-        with gate.room_for(image.width * image.height):
+        (width, height), source = image.size, self
+        with gate.room_for(width * height):
+            if width * height > self.most_pixels and is_jpeg_in_passes(image):
+                require_few_enough(width * height, self.most_pixels)
             if least_size and self.box is None:
                 image.draft(None, (least_size, least_size))  # JPEG decodes up to 8 times smaller
+            elif self.box and width * height > self.most_pixels:
+                factor = 2 ** math.ceil(math.log(width * height / self.most_pixels, 4))
+                image.draft(None, (width // factor, height // factor))
+                if not self.box_in_shares:
+                    source = replace(self, box=tuple(edge * image.width / width for edge in self.box))  # type: ignore[arg-type]
             require_few_enough(image.width * image.height, self.most_pixels)
-            return self._view(image, least_size)
+            return source._view(image, least_size)
 
     def _view(self, image: Image.Image, least_size: int | None) -> Image.Image:
         if image.width * image.height > MAX_PIXELS:
@@ -123,7 +143,8 @@ class ImageSource:
         return picture.rotate(-90 * self.clockwise_turns, expand=True) if self.clockwise_turns else picture
 
     def _edges(self, width: int, height: int) -> viewing.Edges:
-        left, top, right, bottom = (round(edge) for edge in self.box or (0, 0, width, height))
+        sides = (width, height) * 2 if self.box and self.box_in_shares else (1,) * 4
+        left, top, right, bottom = map(round, map(operator.mul, self.box or (0, 0, width, height), sides))
         inside = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
         if inside[0] >= inside[2] or inside[1] >= inside[3]:
             raise LookalikeError(
@@ -186,8 +207,8 @@ def source_of(picture: object, name: str, box: Box | None = None) -> ImageSource
 
 
 def parse_box(text: str) -> Box:
-    try:
-        left, top, right, bottom = (round(float(edge)) for edge in text.split(","))
-    except (ValueError, OverflowError):
-        raise LookalikeError(f"The crop {text} is not four numbers, such as 10,20,300,400.") from None
-    return left, top, right, bottom
+    with suppress(ValueError):
+        left, top, right, bottom = map(float, text.split(","))
+        if math.isfinite(left + top + right + bottom):
+            return left, top, right, bottom
+    raise LookalikeError(f"The crop {text} is not four numbers, such as 10,20,300,400.")

@@ -10,7 +10,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import IO, Any, cast
 
-from PIL import ExifTags, Image, TiffImagePlugin, TiffTags
+from PIL import ExifTags, Image, JpegImagePlugin, TiffImagePlugin, TiffTags
 
 from lookalike.images import jxl
 
@@ -111,6 +111,14 @@ def open_image(file: IO[bytes], name: str, least_size: int | None, most_pixels: 
             return _develop(file, least_size, most_pixels)
         _forget_tiff_metadata(image)
     return image
+
+
+def is_jpeg_in_passes(image: Image.Image) -> bool:
+    """Such a file's decoder holds all of it at full size, however small it is asked for. Call it on opening."""
+    if not isinstance(image, JpegImagePlugin.JpegImageFile) or image.fp is None:
+        return False
+    image.fp.seek(-8 - 2 * image.layers, 1)  # where the first pass's header starts, if that has every channel
+    return "progressive" in image.info or image.fp.read(8 + 2 * image.layers)[:2] != b"\xff\xda"
 
 
 def _open_jxl(file: IO[bytes], most_pixels: int) -> Image.Image:

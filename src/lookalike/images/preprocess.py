@@ -87,7 +87,7 @@ def resized(picture: Image.Image, preprocessing: Preprocessing, crop_share: floa
 
 class Decoded(NamedTuple):
     picture: Image.Image
-    digest: str  # of the very bytes that were decoded, as a file may change at any time. Empty where it is no file.
+    digest: str  # of the very bytes that were decoded, as a file may change at any time. Empty for a PIL image.
 
 
 def decode(source: ImageSource, preprocessing: Preprocessing, *, to_augment: bool = False) -> Decoded:
@@ -100,7 +100,7 @@ def decode(source: ImageSource, preprocessing: Preprocessing, *, to_augment: boo
         return resized(source.load(round(least)), preprocessing, crop_share=_CROP_SHARE)
 
     if not isinstance(path := source.content, Path):
-        return Decoded(load(source), "")
+        return Decoded(load(source), hashlib.sha256(path).hexdigest() if isinstance(path, bytes) else "")
     try:
         check_file_size(source, size := path.stat().st_size)
         if size <= _MOST_BYTES_HELD:

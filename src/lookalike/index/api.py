@@ -1,23 +1,34 @@
-"""`PhotoIndex`: searching an index, and changing one photo at a time. Searching imports no torch."""
+"""`PhotoIndex`: searching an index, and changing its items. Searching imports no torch."""
 
 import os
+import threading
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from lookalike.errors import LookalikeError
-from lookalike.files import as_path, replacing, require_new_file
+from lookalike.errors import LookalikeError, LookalikeWarning, suggestion
+from lookalike.files import as_path
 from lookalike.images.decode import Box, Picture, is_picture, source_of
+from lookalike.index import edits
 from lookalike.index.calibration import Suggestion, suggest_min_score
+from lookalike.index.exports import export_arrays
 from lookalike.index.filters import Value, Where
-from lookalike.index.search import Hit, Options, Query, Searcher
-from lookalike.index.storage.folder import IndexStore, Snapshot
-from lookalike.threads import chunks
+from lookalike.index.hits import Hit, Options
+from lookalike.index.search import Query, Searcher
+from lookalike.index.storage.folder import IndexStore
+
+Id = str | int | os.PathLike[str]
+Labels = Value | Collection[Value] | None
+Fields = Mapping[str, Value | Collection[Value] | None]
+
+_ADDITION_KEYS = ("path", "label", "fields", "id")
 
 
 class PhotoIndex:
-    """An index as it was when opened. Others' changes show after `reload`, `add` or `remove`. Threads may share it.
+    """An index as it was when opened. Others' changes show after `reload`, or its own next one. Threads may share it.
 
     Example:
         ```python
@@ -26,15 +37,17 @@ class PhotoIndex:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._store = IndexStore(as_path("The index", path).absolute())
-        self._searcher = Searcher(self._store.read_finished(to_search=True))
+        self._store = IndexStore(as_path("The index", path).absolute(), to_search=True)
+        self._searcher = Searcher(self._store.read_finished())
+        self._lock = threading.Lock()
 
     def __len__(self) -> int:
-        return len(self._snapshot.catalogue)
+        return len(self._searcher.snapshot)
 
     @property
-    def _snapshot(self) -> Snapshot:
-        return self._searcher.snapshot
+    def fit(self) -> str:
+        """The identity of its encoder. Rows and scores of another fit mean nothing here."""
+        return self._searcher.snapshot.header.encoder.fit
 
     def search(
         self,
@@ -46,6 +59,9 @@ class PhotoIndex:
         rerank: str | None = None,
         where: Where | None = None,
         min_score: float | None = None,
+        group_by: str | None = None,
+        offset: int = 0,
+        fit: str | None = None,
     ) -> list[Hit]:
         """The `k` photos most like the query, best first.
 
@@ -55,11 +71,15 @@ class PhotoIndex:
             one_per_label: keep only each label's best photo. Photos without a label all stay.
             rerank: "aqe", "qam" or "qam_channels", for float descriptors.
             where: only photos with these values, by column, or by "label". A list allows any of its values.
+                `{"price": {"gte": 5, "lt": 10}}` is a range; there are also `lte`, `gt` and `not`.
             min_score: leave out hits that score less. No hit then means "no match".
+            group_by: keep only the best photo for each value of this column. Photos without a value all stay.
+            offset: pass over so many hits, for a later page.
+            fit: refuse unless the index is of this one. A row that `encode` gave carries its own.
         """
         if isinstance(query, list | tuple | set):
             raise LookalikeError("A query is one picture. For several, call search with each, or search_many.")
-        options = Options(k, where, min_score, one_per_label, rerank)
+        options = Options(k, where, min_score, one_per_label, rerank, group_by, offset, fit)
         return self._search([_query(query, "The query", box)], options)[0]
 
     def search_many(
@@ -71,48 +91,78 @@ class PhotoIndex:
         rerank: str | None = None,
         where: Where | None = None,
         min_score: float | None = None,
+        group_by: str | None = None,
+        offset: int = 0,
+        fit: str | None = None,
     ) -> list[list[Hit]]:
         """What `search` gives for each query, in their order. The array that `encode` gave is such a list."""
         is_row = isinstance(queries, np.ndarray) and queries.ndim == 1 and queries.dtype.kind == "f"
         if is_row or is_picture(queries) or not isinstance(queries, Iterable):
             raise LookalikeError("search_many takes a list of queries. For one, call search.")
-        options = Options(k, where, min_score, one_per_label, rerank)
+        options = Options(k, where, min_score, one_per_label, rerank, group_by, offset, fit)
         return self._search([_query(query, f"queries[{place}]") for place, query in enumerate(queries)], options)
 
     def add(
         self,
-        path: str | os.PathLike[str],
-        label: Value | Collection[Value] | None = None,
-        fields: Mapping[str, Value | None] | None = None,
+        path: str | os.PathLike[str] | bytes,
+        label: Labels = None,
+        fields: Fields | None = None,
+        *,
+        id: str | int | None = None,
     ) -> str:
-        """Index one photo, which stays where it is. Returns its name. It is on disk when this returns.
+        """Index one photo. Returns its name, or its `id`. It is on disk when this returns.
 
         For a photo that is indexed already, what is given replaces what it had, and the rest stays.
 
         Args:
+            path: a file, which stays where it is. With `id`, it may be a file's bytes.
             label: one, or a list of them.
             fields: its values in other columns. They are stored as text, and None clears one.
+            id: the index then keeps its own copy of the picture, under this id.
         """
-        from lookalike.index import edits
+        return self.add_many([{"path": path, "label": label, "fields": fields, "id": id}])[0]
 
-        file, given = as_path("The photo", path), edits.as_edit(label, fields)
-        with edits.editing(self._store, self._snapshot) as index:
-            name = edits.add(index, file, given)
-            self._open(index)
-        return name
+    def add_many(self, photos: Iterable[str | os.PathLike[str] | Mapping[str, Any]]) -> list[str]:
+        """As `add` for each, in one change: if one fails, none is added.
 
-    def remove(self, name: str | os.PathLike[str]) -> None:
-        """Take a photo out, by a hit's name or path. Its file is not touched, and updates leave it out."""
-        from lookalike.index import edits
+        Args:
+            photos: paths, or dicts of `add`'s arguments, such as `{"path": "a.jpg", "fields": {"sku": 7}}`.
+        """
+        given = [photo if isinstance(photo, Mapping) else {"path": photo} for photo in _several("add_many", photos)]
+        for key in (key for photo in given for key in photo if key not in _ADDITION_KEYS):
+            raise LookalikeError(
+                f"add_many takes path, label, fields and id, not {key}.{suggestion(key, _ADDITION_KEYS)}"
+            )
+        names = edits.edit(self._store, [edits.Addition.of(*map(photo.get, _ADDITION_KEYS)) for photo in given])
+        self.reload()
+        return names
 
-        photo = as_path("The name", name)
-        with edits.editing(self._store, self._snapshot) as index:
-            edits.remove(index, photo)
-            self._open(index)
+    def set_fields(self, id: Id, fields: Fields, label: Labels = None) -> None:
+        """Change an item's values, by its id, name or path. The others stay. This needs no picture, and no torch."""
+        edits.edit(self._store, told=[(edits.as_id(id), edits.as_told(label, fields))])
+        self.reload()
+
+    def set_fields_many(self, fields_by_id: Mapping[Id, Fields]) -> None:
+        """As `set_fields` for each, in one change."""
+        if not isinstance(fields_by_id, Mapping):
+            raise LookalikeError('set_fields_many takes the fields by id, as in {"a.jpg": {"price": 7}}.')
+        told = [(edits.as_id(id), edits.as_told(None, fields)) for id, fields in fields_by_id.items()]
+        edits.edit(self._store, told=told)
+        self.reload()
+
+    def remove(self, name: Id) -> None:
+        """Take an item out, by its id, name or path. Its file is not touched, and updates leave it out."""
+        self.remove_many([name])
+
+    def remove_many(self, names: Iterable[Id]) -> None:
+        """As `remove` for each, in one change."""
+        edits.edit(self._store, removals=list(map(edits.as_id, _several("remove_many", names))))
+        self.reload()
 
     def reload(self) -> None:
         """Take in what other programs have changed."""
-        self._open(self._snapshot)
+        with self._lock:
+            self._searcher = Searcher(self._store.read_finished(), self._searcher.views)
 
     def suggest_min_score(self) -> Suggestion:
         """A value for `min_score`, with its rates on the index's own photos."""
@@ -121,36 +171,26 @@ class PhotoIndex:
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
         """Write the signatures as a .npy file in faiss's layout, and the names as a .txt file beside it.
 
-        HDSH's classes and their probabilities go into two more .npy files. Returns all the paths.
+        HDSH's classes and their probabilities go into two more .npy files. Returns those paths. A .fit.json file beside
+        them holds the fit and the ids.
         """
-        target, snapshot = as_path("The file", path), self._snapshot
-        if target.suffix != ".npy":
-            raise LookalikeError(f"{path} must end in .npy. An index exports its signatures, and a checkpoint ONNX.")
-        (_, main), *others = snapshot.signatures.arrays().items()
-        arrays = {target: main} | {target.with_suffix(f".{field}.npy"): array for field, array in others}
-        names = target.with_suffix(".txt")
-        for file in (*arrays, names):
-            require_new_file(file)
-        ids = snapshot.catalogue.ids()
-        listed = [os.fsencode(row.name) for part in chunks(ids.tolist()) for row in snapshot.catalogue.entries(part)]
-        if broken := next((name for name in listed if len(name.splitlines()) > 1), None):
-            raise LookalikeError(
-                f"{os.fsdecode(broken)!r} would take two lines in {names}. Rename it, and index again."
-            )
-        for file, array in arrays.items():
-            with replacing(file) as stream:
-                np.save(stream, array[ids])
-        with replacing(names) as stream:
-            stream.writelines(name + b"\n" for name in listed)
-        return [*arrays, names]
-
-    def _open(self, earlier: Snapshot) -> None:
-        self._searcher = Searcher(self._store.read_finished(earlier, to_search=True))
+        return export_arrays(self._searcher.snapshot, as_path("The file", path))
 
     def _search(self, queries: list[Query], options: Options) -> list[list[Hit]]:
-        if options.rerank not in (None, "aqe") and not self._snapshot.encoder.path.exists():
-            self.reload()  # an update has replaced the checkpoint that these read
-        return self._searcher.search(queries, options)
+        snapshot = self._searcher.snapshot
+        needs_checkpoint = options.rerank not in (None, "aqe")
+        if not snapshot.catalogue.is_intact() or (needs_checkpoint and not snapshot.encoder.path.exists()):
+            self.reload()  # the files that it reads have been replaced
+        answers = (searcher := self._searcher).search(queries, options)
+        for doubt in searcher.doubts(queries, options):
+            warnings.warn(doubt, LookalikeWarning, stacklevel=3)
+        return answers
+
+
+def _several(call: str, values: Iterable[Any]) -> Iterable[Any]:
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise LookalikeError(f"{call} takes a list. For one, call {call.removesuffix('_many')}.")
+    return values
 
 
 def _query(query: object, name: str, box: Box | None = None) -> Query:

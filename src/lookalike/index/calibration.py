@@ -8,9 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lookalike.errors import LookalikeError
-from lookalike.images.decode import ImageSource, UnreadableImage
+from lookalike.export.fits import marked_score
+from lookalike.images.decode import UnreadableImage
+from lookalike.index.filters import ANY_OF, Condition, typed
+from lookalike.index.items import LABEL, Item
 from lookalike.index.search import Searcher
-from lookalike.index.storage.catalogue import LABEL, Entry
+from lookalike.index.storage.snapshot import Snapshot
+from lookalike.index.views import View
 from lookalike.search import Codes, Descriptors, Signatures, concatenate
 from lookalike.threads import chunks
 
@@ -36,6 +40,7 @@ class Suggestion:
         turns_away: the share that had none once all photos of their own labels were left out too, as a new product
             would. None without labels. Photos of another kind altogether score far lower than those.
         photos: the size of the sample.
+        fit: the index's, which the value's last digits carry too. A search under another fit warns.
 
     Example:
         ```python
@@ -48,6 +53,7 @@ class Suggestion:
     keeps: float
     turns_away: float | None
     photos: int
+    fit: str = ""
 
 
 def suggest_min_score(searcher: Searcher) -> Suggestion:
@@ -69,29 +75,34 @@ def suggest_min_score(searcher: Searcher) -> Suggestion:
         stored, by_labels = searcher.snapshot.signatures, np.quantile(to_strangers, share)
         is_bare_code = isinstance(stored, Codes) and stored.classes is None
         score = min(score, (score + by_labels) / 2 if is_bare_code else by_labels)
-    min_score = math.floor(1000 * score) / 1000
+    min_score = marked_score(score, fit := searcher.snapshot.header.encoder.fit)
     turns_away = float(np.mean(to_strangers < min_score)) if has_labels else None
-    return Suggestion(min_score, float(np.mean(to_others >= min_score)), turns_away, len(to_others))
+    return Suggestion(min_score, float(np.mean(to_others >= min_score)), turns_away, len(to_others), fit)
 
 
-def _sample(searcher: Searcher) -> Iterator[tuple[Entry, Signatures]]:
-    """A code's query holds more than is stored, so those photos are encoded again."""
+def _sample(searcher: Searcher) -> Iterator[tuple[Item, Signatures]]:
     snapshot = searcher.snapshot
-    is_stored = isinstance(snapshot.signatures, Descriptors)
-    for entry in snapshot.catalogue.entries(snapshot.catalogue.ids(most=_MOST_STORED if is_stored else _MOST_ENCODED)):
+    most = _MOST_STORED if isinstance(snapshot.signatures, Descriptors) else _MOST_ENCODED
+    for item in snapshot.numbered(snapshot.present()[:most]):
         with suppress(UnreadableImage):
-            source = ImageSource(snapshot.photos / entry.name)
-            yield entry, snapshot.signatures[[entry.id]] if is_stored else next(searcher.encode([source]))
+            yield item, next(searcher.encode([searcher.like(item)]))
 
 
-def _best_scores(searcher: Searcher, sample: Sequence[tuple[Entry, Signatures]]) -> Iterator[tuple[float, float, int]]:
+def _best_scores(searcher: Searcher, sample: Sequence[tuple[Item, Signatures]]) -> Iterator[tuple[float, float, int]]:
     """For each photo: its best score with another picture, and with one of none of its labels; its labels' size."""
-    catalogue = searcher.snapshot.catalogue
-    by_labels = {labels: catalogue.ids({LABEL: labels}) for labels in {photo.labels for photo, _ in sample}}
-    copies = [[copy.id for copy in catalogue.copies(photo.digest)] for photo, _ in sample]
+    snapshot, view = searcher.snapshot, searcher.view()
+    by_labels = {labels: _labelled(snapshot, view, labels) for labels in {item.labels for item, _ in sample}}
+    copies = [[copy.number for copy in snapshot.showing([item.picture])] for item, _ in sample]
     depth = max(map(len, by_labels.values())) + max(map(len, copies)) + 1
-    hits = searcher.gallery().search(concatenate([query for _, query in sample]), depth)
-    for (photo, _), same, ids, scores in zip(sample, copies, *hits, strict=True):
-        is_other, relevant = ~np.isin(ids, same), by_labels[photo.labels]
-        strangers = scores[is_other & ~np.isin(ids, relevant)] if photo.labels else ()
+    queries = [query for _, query in sample]
+    is_alike = len({tuple(query.arrays()) for query in queries}) == 1  # not where only some pictures are at hand
+    parts = [view.search(part, depth) for part in ([concatenate(queries)] if is_alike else queries)]
+    for (item, _), same, numbers, scores in zip(sample, copies, *map(np.vstack, zip(*parts, strict=True)), strict=True):
+        is_other, relevant = ~np.isin(numbers, same), by_labels[item.labels]
+        strangers = scores[is_other & ~np.isin(numbers, relevant)] if item.labels else ()
         yield next(iter(scores[is_other]), math.nan), next(iter(strangers), math.nan), len(relevant)
+
+
+def _labelled(snapshot: Snapshot, view: View, labels: Sequence[str]) -> list[int]:
+    rows = snapshot.matching(Condition(LABEL, ANY_OF, tuple(typed(LABEL, label) for label in labels)))
+    return [row for row in np.unique(rows).tolist() if row in view]

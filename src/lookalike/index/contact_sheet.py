@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lookalike.images.decode import LARGE_THUMBNAIL_SIZE, Box, ImageSource, thumbnail
-from lookalike.index.search import Hit, as_json
+from lookalike.index.hits import Hit, as_json
 from lookalike.pages import write_page
 
 

@@ -1,6 +1,7 @@
 """Short descriptions of an index, a checkpoint and a set of photos."""
 
 import zipfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,12 @@ from lookalike.checkpoint.file import Checkpoint, read_checkpoint, read_contents
 from lookalike.checkpoint.provenance import method_name
 from lookalike.errors import LookalikeError
 from lookalike.index.calibration import FEWEST_PHOTOS, TooFewPhotos, suggest_min_score
+from lookalike.index.drift import describe_fit
+from lookalike.index.items import LABEL, Status
 from lookalike.index.search import Searcher
-from lookalike.index.storage.catalogue import LABEL
-from lookalike.index.storage.folder import IndexStore, Snapshot
-from lookalike.index.update.encoding import describe_fit
+from lookalike.index.storage.catalogue import Catalogue
+from lookalike.index.storage.folder import IndexStore
+from lookalike.index.storage.snapshot import Snapshot
 from lookalike.search import Codes, Descriptors
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".ods", ".numbers")  # zip files, as checkpoints are
@@ -36,22 +39,26 @@ def describe(path: Path, label_separator: str | None = None) -> dict[str, Any]:
 
 def describe_index(path: Path) -> dict[str, object]:
     index = IndexStore(path).read_finished()
-    catalogue, edits = index.catalogue, index.catalogue.edits().values()
+    edited = Counter((item.status, item.is_added) for item in index.each(index.rows(Catalogue.edited)))
+    columns = [column for name, column in index.columns.items() if name != LABEL]
     extras = {
-        "columns": ", ".join(column for column in catalogue.state.columns if column != LABEL),
-        "added_by_hand": sum(not edit.is_removed for edit in edits),
-        "removed_by_hand": sum(edit.is_removed for edit in edits),
+        "columns": ", ".join(column.name for column in columns),
+        "column_types": ", ".join(column.type for column in columns),
+        "added_by_hand": edited[Status.PRESENT, True],
+        "removed_by_hand": edited[Status.REMOVED, False],
+        "away": edited[Status.AWAY, True] + edited[Status.AWAY, False],
     }
     return {
         "format_version": index.format_version,
-        "photos": len(catalogue),
-        "labels": len(catalogue.values(LABEL)),
+        "photos": len(index),
+        "labels": len(index.label_counts),
         **{name: value for name, value in extras.items() if value},
         "folder": str(index.photos),
         "encoder": str(index.encoder.path),
+        "fit": index.header.encoder.fit,
         **_about(index.encoder.checkpoint),
-        "precision": ", ".join(catalogue.state.precisions),
-        "queries_run_on": "ONNX Runtime" if index.header.encoder.graphs else "torch",
+        "precision": ", ".join(index.state.precisions),
+        "queries_run_on": "ONNX Runtime" if index.header.encoder.has_graphs else "torch",
         **describe_fit(index),
         **_min_score(index),
     }

@@ -7,7 +7,8 @@ import torch
 
 from lookalike.checkpoint.file import read_checkpoint
 from lookalike.export.embeddings import Model
-from lookalike.files import as_path
+from lookalike.export.fits import fit_of
+from lookalike.files import as_path, file_digest
 from lookalike.index.storage.folder import IndexStore
 from lookalike.index.update.devices import Devices
 
@@ -25,12 +26,16 @@ def load(checkpoint_or_index: str | os.PathLike[str], device: str | torch.device
         ```
     """
     chosen = Devices.named(device).device
-    encoder = read_checkpoint(checkpoint_file(as_path("The checkpoint or index", checkpoint_or_index))).encoder
+    file, fit = checkpoint_file(as_path("The checkpoint or index", checkpoint_or_index))
+    encoder = read_checkpoint(file).encoder
     encoder.extractor.precision = torch.float32
-    return Model(encoder, chosen)
+    return Model(encoder, chosen, fit)
 
 
-def checkpoint_file(path: Path) -> Path:
+def checkpoint_file(path: Path) -> tuple[Path, str]:
+    """With its fit, which is empty if there is no such file."""
     if (store := IndexStore(path)).exists():
-        return store.read_finished().encoder.path
-    return path / "model.ckpt" if (path / "model.ckpt").is_file() else path
+        snapshot = store.read_finished()
+        return snapshot.encoder.path, snapshot.header.encoder.fit
+    file = path / "model.ckpt" if (path / "model.ckpt").is_file() else path
+    return file, fit_of(file_digest(file)) if file.is_file() else ""

@@ -2,196 +2,188 @@
 
 import hashlib
 import math
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lookalike.errors import LookalikeError, require_choice, require_count
+from lookalike.errors import LookalikeError
+from lookalike.export.fits import is_of_another_fit, mark_of_row
 from lookalike.files import file_digest
 from lookalike.images.decode import ImageSource
 from lookalike.images.preprocess import encode_photos
-from lookalike.index.filters import Filter, Where, make_filter
-from lookalike.index.storage.catalogue import DIGEST_LENGTH, Entry
+from lookalike.index.filters import Where, known_column, make_filter, typed
+from lookalike.index.hits import Hit, Options
+from lookalike.index.items import ID, Item, cell, short_digest
+from lookalike.index.storage.catalogue import tie
 from lookalike.index.storage.damage import FOREIGN_SIGNATURES, damaged
-from lookalike.index.storage.folder import Snapshot
-from lookalike.index.storage.vectors import SignatureFile, stored_classes
-from lookalike.search import Codes, Descriptors, Gallery, Signatures, concatenate, reference
+from lookalike.index.storage.snapshot import Snapshot
+from lookalike.index.storage.vectors import Layout, stored_classes
+from lookalike.index.views import View, Views
+from lookalike.search import Codes, Descriptors, Quantised, Signatures, concatenate, reference
+from lookalike.search.codebook import code_as_query
 from lookalike.search.ranking import Ranking
 from lookalike.threads import chunks
 
-RERANKINGS = ("aqe", "qam", "qam_channels")
-
-_GALLERIES_KEPT = 4
 _QUERIES_AT_ONCE = 256
 
-Query = ImageSource | np.ndarray
+Query = ImageSource | np.ndarray | Item  # an item stands for its stored signature
 
 
-@dataclass(frozen=True)
-class Hit:
-    """A photo that a search found.
-
-    Attributes:
-        name: its path, relative to the photos' folder. That of a photo added from elsewhere is absolute.
-        label: its label, or its several labels with commas between them. `labels` has them apart.
-        code_similarity: with `class_similarity`, the two parts of HDSH's score.
-        predicted_class: its likeliest class, by HDSH.
-        fields: its cells in the manifest's other columns, or what `add` was given.
-    """
-
-    path: Path
-    name: str
-    label: str | None
-    score: float
-    code_similarity: float | None = None
-    class_similarity: float | None = None
-    predicted_class: str | None = None
-    labels: tuple[str, ...] = ()
-    fields: Mapping[str, str] = field(default_factory=dict, hash=False)
-
-
-def as_json(hit: Hit) -> dict[str, Any]:
-    more = {"path": str(hit.path), "labels": hit.labels if len(hit.labels) > 1 else None, "fields": hit.fields or None}
-    return {name: value for name, value in (asdict(hit) | more).items() if value is not None or name == "label"}
-
-
-@dataclass(frozen=True)
-class Options:
-    k: int = 10
-    where: Where | None = None
-    min_score: float | None = None
-    one_per_label: bool = False
-    rerank: str | None = None
-
-    def __post_init__(self) -> None:
-        require_count("k", self.k)
-        if self.rerank is not None:
-            require_choice("rerank", self.rerank, RERANKINGS)
-        score = self.min_score
-        if score is not None and (isinstance(score, bool) or not isinstance(score, Real) or math.isnan(score)):
-            raise LookalikeError(f"min_score={score} does not work: give a number. `lookalike info` suggests one.")
+class OtherFit(LookalikeError):
+    pass
 
 
 class Searcher:
-    """Threads may share it."""
+    """Threads may share it. `views` may be those of an earlier snapshot's, whose work is then not done again."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, views: Views | None = None) -> None:
         self.snapshot = snapshot
-        self._galleries: dict[Filter, Gallery] = {}
-        self._lock = threading.Lock()
+        self.views = views or Views()
 
     def search(self, queries: Sequence[Query], options: Options) -> list[list[Hit]]:
-        gallery = self.gallery(options.where)
-        if options.rerank and not isinstance(gallery.signatures, Descriptors):
+        self._require_fit(options.fit, "The query")
+        view, depth = self.view(options.where), options.offset + options.k
+        grouping = None if options.grouping is None else known_column(options.grouping, self.snapshot.columns)
+        if options.rerank and not isinstance(view.signatures, Descriptors):
             raise LookalikeError("Re-ranking needs float descriptors, and this model gives codes. Leave rerank out.")
         answers, encoded = [], self.encode(queries)
         for part in chunks(queries, _QUERIES_AT_ONCE):
-            signatures = list(islice(encoded, len(part)))
-            own_files = [self._own_file(query, gallery) for query in part]
-            ranking = Ranking(gallery, concatenate(list(map(self._with_stored_bits, signatures, own_files))))
-            ranking = self._reranked(ranking, part, options.rerank) if options.rerank and len(gallery) else ranking
-            positions, scores = ranking.search(np.arange(len(part)), options.k)
-            for row, own in enumerate(own_files):
+            own_items = [self._own_item(query, view) for query in part]
+            signatures = list(map(self._with_stored_bits, islice(encoded, len(part)), own_items))
+            ranking = Ranking(view, concatenate([_without_exponent(each) for each in signatures]))  # type: ignore[arg-type]
+            ranking = self._reranked(ranking, part, options.rerank) if options.rerank and len(view) else ranking
+            positions, scores = ranking.search(np.arange(len(part)), depth)
+            for row, (own, query) in enumerate(zip(own_items, signatures, strict=True)):
                 best = dict(zip(positions[row].tolist(), scores[row].tolist(), strict=True))
-                answers.append(self._answer(ranking.of_queries(slice(row, row + 1)), own, best, options))
+                answers.append(
+                    self._answer(ranking.of_queries(slice(row, row + 1)), query, own, best, options, grouping)
+                )
         return answers
+
+    def doubts(self, queries: Sequence[Query], options: Options) -> Iterator[str]:
+        """What the user should know of these answers."""
+        encoder = self.snapshot.header.encoder
+        rows = (query.ravel() for query in queries if isinstance(query, np.ndarray))
+        if options.fit is None and any(mark_of_row(row) is None for row in rows):
+            yield (
+                "The query's row does not show which fit it is of, as it was not left as encode gave it. "
+                f"If it is of this index's, give fit={encoder.fit}."
+            )
+        if options.min_score is not None and is_of_another_fit(float(options.min_score), encoder.fits):
+            yield f"min_score={options.min_score} was suggested for another fit of the index. Ask for a new one."
+
+    def like(self, item: Item) -> Query:
+        """A code's query holds more than is stored, so its picture is used where that is at hand."""
+        path = self.snapshot.path_of(item)
+        return item if isinstance(self.snapshot.signatures, Descriptors) or not path.is_file() else ImageSource(path)
 
     def encode(self, queries: Sequence[Query]) -> Iterator[Signatures]:
         """One at a time, so that a query's hits do not depend on the others. The next is decoded meanwhile."""
-        encoder, stored = self.snapshot.encoder.for_queries, self.snapshot.header.signatures
+        encoder, layout = self.snapshot.encoder.for_queries, self.snapshot.header.layout
         pictures = ([query] for query in queries if isinstance(query, ImageSource))
         encoded = encode_photos(encoder.queries, pictures, encoder.metadata.preprocessing)
         for query in queries:
-            signature = self._from_row(query) if isinstance(query, np.ndarray) else next(encoded).whole()
-            if SignatureFile.like(signature, stored.name) != stored:
-                raise damaged(self.snapshot.catalogue.index, FOREIGN_SIGNATURES)
-            yield signature
+            if isinstance(query, ImageSource):
+                if Layout.like(signature := next(encoded).whole(), layout.feature_bytes) != layout:
+                    raise damaged(self.snapshot.index, FOREIGN_SIGNATURES)
+                yield signature
+            else:
+                yield self._from_row(query) if isinstance(query, np.ndarray) else self._from_stored(query)
 
-    def gallery(self, where: Where | None = None) -> Gallery:
-        """Of the photos that match. Its positions are their ids."""
-        wanted = make_filter(where, self.snapshot.catalogue.state.columns)
-        with self._lock:
-            gallery = self._galleries.pop(wanted, None)
-            self._galleries[wanted] = gallery = self._make_gallery(wanted) if gallery is None else gallery
-            for unused in [other for other in self._galleries if other][:-_GALLERIES_KEPT]:
-                del self._galleries[unused]
-            return gallery
+    def view(self, where: Where | None = None) -> View:
+        return self.views.get(self.snapshot, make_filter(where, self.snapshot.columns))
 
-    def _make_gallery(self, wanted: Filter) -> Gallery:
-        snapshot, metadata = self.snapshot, self.snapshot.encoder.for_queries.metadata
-        classes = stored_classes(snapshot.signatures)
-        if classes is not None and classes.max(initial=0) >= len(metadata.class_names):  # the kernels check no bounds
-            raise damaged(snapshot.catalogue.index, FOREIGN_SIGNATURES)
-        ids = snapshot.catalogue.ids(dict(wanted))
-        try:
-            return Gallery(snapshot.signatures, metadata.rule, among=ids)
-        except LookalikeError as error:
-            raise damaged(snapshot.catalogue.index, FOREIGN_SIGNATURES) from error
+    def _require_fit(self, fit: str | None, what: str) -> None:
+        if fit is not None and fit not in (encoder := self.snapshot.header.encoder).fits:
+            raise OtherFit(
+                f"{what} is of the fit {fit}, and the index is of {encoder.fit}: another model, or fitted again since. "
+                "Encode the picture again with lookalike.load(INDEX)."
+            )
+
+    def _from_stored(self, item: Item) -> Signatures:
+        stored, encoder = self.snapshot.signatures[[item.number]], self.snapshot.encoder
+        if isinstance(stored, Quantised):
+            return encoder.codebook.query(stored, len(encoder.for_queries.metadata.class_names))
+        return code_as_query(stored) if isinstance(stored, Codes) else stored
 
     def _from_row(self, row: np.ndarray) -> Descriptors:
         stored = self.snapshot.signatures
         if not isinstance(stored, Descriptors):
             raise LookalikeError("Only an index of float descriptors takes a row as a query. Give the picture itself.")
-        dim = stored.vectors.shape[1]
-        if row.dtype.kind != "f" or row.shape not in ((dim,), (1, dim)):
+        dim, is_row = stored.vectors.shape[1], row.dtype.kind == "f" and row.shape[:-1] in ((), (1,)) and row.ndim
+        if mark := is_row and mark_of_row(row.ravel()):
+            self._require_fit(mark.fit, "The query's row")
+        if not is_row or row.size != dim:
             raise LookalikeError(
                 f"The query is an ndarray of {row.dtype} {row.shape}, and this index takes a row of {dim} floats. "
                 "Give a picture, or a row of lookalike.load(INDEX).encode, loaded after the last update."
             )
         if not 0 < (length := float(np.linalg.norm(row.astype(np.float64)))) < math.inf:
             raise LookalikeError("The query's row is all zeros, or not finite. Give a row that encode gave.")
-        return Descriptors((row if abs(length - 1) < 1e-4 else row / length).astype(np.float32).reshape(1, dim))
+        vectors = (row if abs(length - 1) < 1e-4 else row / length).astype(np.float32).reshape(1, dim)
+        return Descriptors(vectors, np.array([mark.exponent], np.float32) if mark else None)
 
     def _reranked(self, ranking: Ranking, queries: Sequence[Query], rerank: str) -> Ranking:
         if rerank == "aqe":
             return ranking.expanded()
-        from lookalike.reranking import (
-            RERANKERS,
-            Pictures,  # these look at the regions' features, in torch
-        )
-
-        if len(sources := [query for query in queries if isinstance(query, ImageSource)]) < len(queries):
-            raise LookalikeError(f"rerank={rerank} looks at the query's regions. Give the picture, not its row.")
         snapshot, encoder = self.snapshot, self.snapshot.encoder.on_best_device
+        from lookalike.reranking import RERANKERS, Pictures  # these look at the regions' features, in torch
+
+        if any(isinstance(query, np.ndarray) for query in queries):
+            raise LookalikeError(f"rerank={rerank} looks at the query's regions. Give the picture, not its row.")
         RERANKERS[rerank].check(encoder)
 
         def photo(row: int) -> ImageSource:
-            return ImageSource(snapshot.photos / snapshot.catalogue.entries([row])[0].name)
+            return ImageSource(snapshot.path_of(*snapshot.numbered([row])))
 
-        return RERANKERS[rerank](ranking, encoder, Pictures(sources, photo, cached=False))
+        sources = [photo(query.number) if isinstance(query, Item) else query for query in queries]
+        return RERANKERS[rerank](ranking, encoder, Pictures(sources, photo, cached=False))  # type: ignore[arg-type]
 
-    def _answer(self, ranking: Ranking, own: int | None, best: dict[int, float], options: Options) -> list[Hit]:
-        """`ranking` is this query's alone, and `best` are its first k scores, by id."""
-        least, depth = -math.inf if options.min_score is None else options.min_score, options.k
+    def _answer(
+        self,
+        ranking: Ranking,
+        query: Signatures,
+        own: int | None,
+        best: dict[int, float],
+        options: Options,
+        grouping: str | None,
+    ) -> list[Hit]:
+        """`ranking` is this query's alone, and `best` are its first scores, by number."""
+        least = -math.inf if options.min_score is None else options.min_score
+        depth = wanted = options.offset + options.k
         first = {}
         if own is not None and ranking.shortlist is None:  # it leads where it ties for first: photos can share a code
-            (score,) = reference.scores(ranking.queries, ranking.gallery.signatures[[own]], ranking.gallery.rule)
+            (score,) = reference.scores(ranking.queries, self.snapshot.signatures[[own]], ranking.gallery.rule)
             first = {own: float(score)} if score == max(best.values()) else {}
         while True:
-            scores = {row: score for row, score in (first | best).items() if score >= least}
-            entries = self.snapshot.catalogue.entries(scores)
-            entries = _first_of_each_label(entries) if options.one_per_label else entries
-            if len(entries) >= options.k or len(scores) < depth:
-                return self._hits(ranking, entries[: options.k], scores)
+            shown = {number: shown_score(score, query) for number, score in (first | best).items()}
+            scores = {number: score for number, score in shown.items() if score >= least}
+            items = self.snapshot.numbered(scores)
+            items = _first_of_each(items, grouping) if grouping else items
+            if len(items) >= wanted or len(scores) < depth:
+                return self._hits(ranking, items[options.offset : wanted], scores)
             depth *= 8
             best = dict(zip(*(part[0].tolist() for part in ranking.search(np.arange(1), depth)), strict=True))
 
-    def _own_file(self, query: Query, gallery: Gallery) -> int | None:
-        """The id of the query's own file or, failing that, of a copy."""
+    def _own_item(self, query: Query, view: View) -> int | None:
+        """The number of the query's own file or, failing that, of a copy."""
+        if isinstance(query, Item):
+            return query.number if query.number in view else None
         content = query.content if isinstance(query, ImageSource) and not query.box else None
         if not isinstance(content, Path | bytes):
             return None
-        digest = file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
-        copies = self.snapshot.catalogue.copies(digest[:DIGEST_LENGTH].encode())
+        try:
+            digest = file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+        except OSError:
+            return None  # decoding it says why
+        copies = sorted(self.snapshot.showing([short_digest(digest)]), key=lambda copy: tie(copy.name))
         if isinstance(content, Path):
-            copies.sort(key=lambda copy: (self.snapshot.photos / copy.name).resolve() != content.resolve())
-        return next((copy.id for copy in copies if copy.id in gallery.positions), None)
+            copies.sort(key=lambda copy: self.snapshot.path_of(copy).resolve() != content.resolve())
+        return next((copy.number for copy in copies if copy.number in view), None)
 
     def _with_stored_bits(self, query: Signatures, own: int | None) -> Signatures:
         """An indexed photo keeps its code, though another precision may put a bit on the other side of a near-tie."""
@@ -200,45 +192,57 @@ class Searcher:
             return query
         return replace(query, bits=stored.bits[[own]])
 
-    def _hits(self, ranking: Ranking, entries: list[Entry], scores: dict[int, float]) -> list[Hit]:
-        photos = self.snapshot.photos
-        explanations = self._explanations(ranking, np.array([entry.id for entry in entries], np.int64))
+    def _hits(self, ranking: Ranking, items: list[Item], scores: dict[int, float]) -> list[Hit]:
+        explanations = self._explanations(ranking, np.array([item.number for item in items], np.int64))
         return [
-            Hit(
-                photos / entry.name,
-                entry.name,
-                entry.label,
-                scores[entry.id],
-                labels=entry.labels,
-                fields=dict(entry.fields),
-                **explanation,
-            )
-            for entry, explanation in zip(entries, explanations, strict=True)
+            as_hit(self.snapshot, item, scores[item.number], **explanation)
+            for item, explanation in zip(items, explanations, strict=True)
         ]
 
-    def _explanations(self, ranking: Ranking, ids: np.ndarray) -> list[dict[str, Any]]:
+    def _explanations(self, ranking: Ranking, numbers: np.ndarray) -> list[dict[str, Any]]:
         """What HDSH's hits have besides."""
-        classes = stored_classes(self.snapshot.signatures[ids])
-        if classes is None or not len(ids) or isinstance(ranking.queries, Descriptors):
-            return [{}] * len(ids)
+        classes = stored_classes(stored := self.snapshot.signatures[numbers])
+        if classes is None or not len(numbers):
+            return [{}] * len(numbers)
         names = self.snapshot.encoder.for_queries.metadata.class_names
+        parts = reference.parts(ranking.queries, stored, ranking.gallery.rule)
         return [
             {
                 "code_similarity": float(by_code),
                 "class_similarity": float(by_class),
                 "predicted_class": names[likeliest],
             }
-            for by_code, by_class, likeliest in zip(
-                *ranking.gallery.explain(ranking.queries, ids), classes[:, 0], strict=True
-            )
+            for by_code, by_class, likeliest in zip(*parts, classes[:, 0], strict=True)
         ]
 
 
-def _first_of_each_label(entries: list[Entry]) -> list[Entry]:
-    met: set[str] = set()
+def as_hit(index: Snapshot, item: Item, score: float, **more: Any) -> Hit:
+    described: dict[str, Any] = {
+        "labels": item.labels,
+        "fields": item.fields,
+        "id": item.id,
+        "picture": item.picture.hex(),
+    }
+    return Hit(index.path_of(item), item.name, ", ".join(item.labels) or None, score, **described, **more)
+
+
+def shown_score(score: float, query: Signatures) -> float:
+    """A novel query's scores are lowered, in their order. Its own picture keeps 1."""
+    has_exponent = isinstance(query, Descriptors) and query.exponents is not None
+    return score ** float(query.exponents[0]) if has_exponent and 0 < score < 1 else score  # type: ignore[union-attr, index]
+
+
+def _without_exponent(query: Signatures) -> Signatures:
+    return query.stored() if isinstance(query, Descriptors) else query
+
+
+def _first_of_each(items: list[Item], column: str) -> list[Item]:
+    """Those that have no value all stay."""
+    met: set[object] = set()
     firsts = []
-    for entry in entries:
-        if not entry.labels or not met.issuperset(entry.labels):
-            firsts.append(entry)
-            met.update(entry.labels)
+    for item in items:
+        values = {typed(column, text) for text in cell(item.values, column) or [item.id] * (column == ID)}
+        if not values or not met.issuperset(values):
+            firsts.append(item)
+            met |= values
     return firsts

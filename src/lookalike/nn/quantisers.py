@@ -46,6 +46,10 @@ class Quantiser(nn.Module):
         """(batch, size): the vectors that the codes stand for, less any mean."""
         raise NotImplementedError
 
+    def symmetric(self) -> tuple[Tensor, Tensor]:
+        """The `centres` and `offsets` of a `Codebook`, by which one code scores another."""
+        raise NotImplementedError
+
     @torch.no_grad()
     def fit(self, embeddings: Tensor, seed: int = 0) -> None:
         """On (count, size) embeddings, or on a sample where they are many."""
@@ -114,6 +118,11 @@ class AdditiveQuantiser(Quantiser):
 
     def decode(self, codes: Tensor) -> Tensor:
         return additive.decode(codes[:, : len(self.centres)], self.centres) @ self.axes
+
+    def symmetric(self) -> tuple[Tensor, Tensor]:
+        offsets = torch.zeros(self.num_parts, NUM_CENTRES)
+        offsets[-1] = self.length_penalty * (1 - self.lengths)
+        return pad(self.centres, (0, 0, 0, 0, 0, 1)).cpu(), offsets
 
     def _project(self, embeddings: Tensor) -> Tensor:
         return normalize(embeddings - self.mean) @ self.axes.T
@@ -188,6 +197,10 @@ class ProductQuantiser(Quantiser):
 
     def decode(self, codes: Tensor) -> Tensor:
         return self.centres[torch.arange(self.num_parts), codes].flatten(1)[:, : self.size]
+
+    def symmetric(self) -> tuple[Tensor, Tensor]:
+        centres = torch.block_diag(*self.centres).unflatten(0, (self.num_parts, NUM_CENTRES))
+        return centres.cpu(), (0.5 / self.num_parts - self._half_squares).cpu() * self.euclidean
 
     @property
     def _half_squares(self) -> Tensor:

@@ -32,5 +32,9 @@ def jpeg_uri(picture: Image.Image) -> str:
 _templates.filters.update(jpeg_uri=jpeg_uri, data_uri=data_uri)
 
 
+def render(template: str, content: dict[str, Any]) -> str:
+    return _templates.get_template(template).render(content)
+
+
 def write_page(path: Path, template: str, content: dict[str, Any]) -> None:
-    write_text(path, _templates.get_template(template).render(content))
+    write_text(path, render(template, content))

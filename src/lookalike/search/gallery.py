@@ -109,21 +109,11 @@ class Gallery:
         return chain.from_iterable(map_lazily(lambda job: list(self._engine.locate(*job)), jobs, self.threads))
 
     def explain(self, query: Codes | Quantised, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Both parts of one query's scores. The second is 0 without classes.
-
-        For codes they are H (Hw under `adaptive`) and R. For quantised signatures they are the sum of
-        look-ups and the class term, which add up to the score.
-        """
+        """Both parts of one query's scores, as `reference.parts` gives them."""
         self._check(query)
         if len(query) != 1 or isinstance(query, Descriptors):
             raise ValueError("explain takes the code of one query")
-        images: Any = self.signatures[positions]
-        if isinstance(query, Quantised):
-            return reference.look_up_sum(query, images), reference.class_term(query, images)
-        return (
-            reference.code_similarity(query, images, self.rule),
-            reference.class_similarity(query, images, self.rule),
-        )
+        return reference.parts(query, self.signatures[positions], self.rule)
 
     def count_candidates(self, queries: Signatures) -> np.ndarray:
         """For each query, the number of images with R > 0, or a class term above 0. If classes are not read, all."""

@@ -1,5 +1,7 @@
 """The definition of every score and ranking, in plain NumPy. The engine is tested to equal it exactly."""
 
+from typing import Any
+
 import numpy as np
 
 from lookalike.search.results import Placement, TopK
@@ -46,6 +48,17 @@ def class_term(query: Quantised, gallery: Quantised) -> np.ndarray:
     wanted = np.arange(query.class_weights.shape[1]) if query.wanted_classes is None else query.wanted_classes
     weights = np.where(classes[:, None] == wanted, query.class_weights, 0).sum(axis=1, dtype=np.float64)
     return weights * strengths / FULL_STRENGTH
+
+
+def parts(query: Any, gallery: Any, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+    """Both parts of one query's scores. The second is 0 without classes.
+
+    For codes they are H (Hw under `adaptive`) and R. For quantised signatures they are the sum of
+    look-ups and the class term, which add up to the score.
+    """
+    if isinstance(query, Quantised):
+        return look_up_sum(query, gallery), class_term(query, gallery)
+    return code_similarity(query, gallery, rule), class_similarity(query, gallery, rule)
 
 
 def scores(query: Signatures, gallery: Signatures, rule: Rule) -> np.ndarray:

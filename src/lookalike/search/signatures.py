@@ -48,12 +48,21 @@ class _Rows:
 
 @dataclass(frozen=True, eq=False)
 class Descriptors(_Rows):
-    """Float signatures, ranked by dot product. `vectors` is float32 (N, D)."""
+    """Float signatures, ranked by dot product.
+
+    Attributes:
+        vectors: float32 (N, D).
+        exponents: float32 (N,), at least 1. An index raises a query's scores to this power. Queries only.
+    """
 
     vectors: np.ndarray
+    exponents: np.ndarray | None = None
+
+    _QUERY_ONLY = ("exponents",)
 
     def __post_init__(self) -> None:
         self._require("vectors", np.float32, None, None)
+        self._require("exponents", np.float32, len(self.vectors))
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -252,7 +261,7 @@ def _weigh(margins: np.ndarray) -> np.ndarray:
 def from_outputs(outputs: Mapping[str, np.ndarray], weighted_bits: bool, num_classes: int) -> Signatures:
     """A quantised query is scored by its `tables` alone, so only what will be stored needs `centres`."""
     if "descriptor" in outputs:
-        return Descriptors(outputs["descriptor"])
+        return Descriptors(outputs["descriptor"], outputs.get("exponent"))
     classes, probabilities = outputs.get("classes"), outputs.get("probabilities")
     if "margins" in outputs:
         return Codes.from_margins(

@@ -1,1 +1,1 @@
-"""The read-only search server and its page."""
+"""The search server and its page."""

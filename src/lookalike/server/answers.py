@@ -1,111 +1,115 @@
-"""What each request takes and gives, and the work behind it, which runs off the event loop."""
+"""The work behind the requests that read. It runs off the event loop."""
 
 import io
 import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
 from fastapi import HTTPException
-from pydantic import BaseModel, ConfigDict, Field
 
-from lookalike.images.decode import Box, ImageSource, parse_box, thumbnail
-from lookalike.index.filters import parse_conditions
-from lookalike.index.search import Options, Searcher, as_json
-from lookalike.index.storage.catalogue import Entry
-from lookalike.server import limits
-from lookalike.server.limits import MOST_HITS
-
-
-class Filtered(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # a filter that is misspelt must not pass for none
-
-    where: list[str] = Field([], description="COLUMN=VALUE, such as label=milk. Several of a column allow any.")
+from lookalike.errors import LookalikeError
+from lookalike.images.decode import ImageSource, parse_box, thumbnail
+from lookalike.index.hits import Hit, as_json
+from lookalike.index.items import Item, Status
+from lookalike.index.search import Query, Searcher, as_hit
+from lookalike.pages import render
+from lookalike.server import limits, schemas
+from lookalike.server.access import is_path_of_this_machine
 
 
-class Sample(Filtered):
-    count: int = Field(12, ge=1, le=100)
+@dataclass(frozen=True)
+class Answers:
+    """From one state of the index, for one caller."""
+
+    searcher: Searcher
+    is_local: bool
+
+    def search(self, queries: Sequence[tuple[str, Query]], asked: schemas.Search) -> list[dict[str, Any]]:
+        parts, options = [_cropped(query, asked) for _, query in queries], asked.options
+        found, doubts = self.searcher.search(parts, options), list(self.searcher.doubts(parts, options))
+        more = {"fit": self.searcher.snapshot.header.encoder.fit, **({"notes": doubts} if doubts else {})}
+        return [
+            {"query": name, "hits": [self._shown(hit, asked.cards) for hit in hits], **more}
+            for (name, _), hits in zip(queries, found, strict=True)
+        ]
+
+    def search_from(self, id: str, asked: schemas.Search) -> dict[str, Any]:
+        item, snapshot = self._at_hand(id), self.searcher.snapshot
+        query = ImageSource(snapshot.path_of(item)) if asked.crop or asked.part else self.searcher.like(item)
+        return self.search([(self.item(item)["name"], query)], asked)[0]
+
+    def sample(self, asked: schemas.Sample) -> list[dict[str, Any]]:
+        numbers = self.searcher.view(asked.conditions).positions
+        chosen = numbers[random.sample(range(len(numbers)), min(asked.count, len(numbers)))]
+        return [self.item(item, asked.cards) for item in self.searcher.snapshot.numbered(chosen)]
+
+    def item(self, item: Item, with_card: bool = False) -> dict[str, Any]:
+        return self._shown(as_hit(self.searcher.snapshot, item, 0), with_card, has_score=False)
+
+    def jpeg(self, id: str, size: int) -> bytes:
+        """Always drawn anew, so neither a file's other bytes nor its metadata leave the machine."""
+        if (picture := thumbnail(ImageSource(self.searcher.snapshot.path_of(self._at_hand(id))), size)) is None:
+            raise HTTPException(404, "This photo's file cannot be read on the server.")
+        return as_jpeg(picture)
+
+    def find(self, id: str) -> list[Item]:
+        """By their id, or by their picture."""
+        snapshot = self.searcher.snapshot
+        try:
+            found = snapshot.with_ids([id]) or (snapshot.showing([bytes.fromhex(id)]) if is_picture(id) else [])
+        except UnicodeError:
+            found = []
+        if not (items := [item for item in found if item.status == Status.PRESENT]):
+            raise HTTPException(404, "No photo of the index has this id. Take one from a hit.")
+        return items
+
+    def own_id(self, id: str) -> str:
+        """An id that is a path of this machine was shown as the item's picture."""
+        if is_picture(id) and not self.searcher.snapshot.with_ids([id]):
+            hidden = [item.id for item in self.searcher.snapshot.showing([bytes.fromhex(id)])]
+            return next(filter(is_path_of_this_machine, hidden), id)
+        return id
+
+    def _at_hand(self, id: str) -> Item:
+        """Of several copies, one whose file is there."""
+        items = self.find(id)
+        return next((item for item in items if self.searcher.snapshot.path_of(item).is_file()), items[0])
+
+    def _shown(self, hit: Hit, with_card: bool, has_score: bool = True) -> dict[str, Any]:
+        shown = as_json(hit)
+        if not has_score:
+            del shown["score"]
+        if not self.is_local:
+            del shown["path"]
+            if is_path_of_this_machine(hit.name):
+                shown |= {"name": PurePath(hit.name).name, "id": hit.picture if hit.id == hit.name else hit.id}
+        return shown | {"card": render("card.html", {"hit": shown})} if with_card else shown
 
 
-class Search(Filtered):
-    k: int = Field(10, ge=1, le=MOST_HITS, description="How many hits.")
-    min_score: float | None = Field(None, allow_inf_nan=False, description="No hits below this score.")
-    crop: str | None = Field(None, description="LEFT,TOP,RIGHT,BOTTOM: search for this part, in pixels.")
-
-    @property
-    def options(self) -> Options:
-        return Options(self.k, parse_conditions(self.where), self.min_score)
-
-    @property
-    def box(self) -> Box | None:
-        return None if self.crop is None else parse_box(self.crop)
+def sent_picture(name: str, content: bytes) -> ImageSource:
+    return ImageSource(content, name="The body" if name == "body" else name, most_pixels=limits.MOST_PIXELS)
 
 
-class Photo(BaseModel):
-    id: str = Field(description="Follows from the file's content, so it outlasts updates.")
-    name: str
-    label: str | None
-    fields: dict[str, str] = {}
+def preview(content: bytes, size: int) -> bytes:
+    (picture := sent_picture("body", content).load(size)).thumbnail((size, size))
+    return as_jpeg(picture)
 
 
-class Hit(Photo):
-    path: str
-    score: float
-    labels: list[str] = Field([], description="Where it has several.")
-    code_similarity: float | None = None
-    class_similarity: float | None = None
-    predicted_class: str | None = None
-
-
-class Answer(BaseModel):
-    query: str
-    hits: list[Hit] = Field(description="Best first. None means no match.")
-
-
-class Health(BaseModel):
-    status: str = Field(description="ok, or stale while the index on disk cannot be read.")
-    photos: int
-    problem: str | None = None
-
-
-class Problem(BaseModel):
-    detail: str
-
-
-def search_body(searcher: Searcher, body: bytes, asked: Search) -> dict[str, Any]:
-    source = ImageSource(body, box=asked.box, name="The body", most_pixels=limits.MOST_PIXELS)
-    return {"query": "body", "hits": _hits(searcher, source, asked)}
-
-
-def search_photo(searcher: Searcher, photo_id: str, asked: Search) -> dict[str, Any]:
-    name = _photo(searcher, photo_id).name
-    return {"query": name, "hits": _hits(searcher, ImageSource(searcher.snapshot.photos / name, box=asked.box), asked)}
-
-
-def sample(searcher: Searcher, asked: Sample) -> list[dict[str, Any]]:
-    ids = searcher.gallery(parse_conditions(asked.where)).positions
-    photos = searcher.snapshot.catalogue.entries(ids[random.sample(range(len(ids)), min(asked.count, len(ids)))])
-    return [
-        {"id": photo.digest.decode(), "name": photo.name, "label": photo.label, "fields": photo.fields}
-        for photo in photos
-    ]
-
-
-def jpeg(searcher: Searcher, photo_id: str, size: int) -> bytes:
-    """Always drawn anew, so neither a file's other bytes nor its metadata leave the machine."""
-    name = _photo(searcher, photo_id).name
-    if (picture := thumbnail(ImageSource(searcher.snapshot.photos / name), size)) is None:
-        raise HTTPException(404, f"The file of {name} cannot be read. Run `lookalike index` again.")
+def as_jpeg(picture: Any) -> bytes:
     picture.save(content := io.BytesIO(), "JPEG", quality=88)
     return content.getvalue()
 
 
-def _photo(searcher: Searcher, photo_id: str) -> Entry:
-    copies = searcher.snapshot.catalogue.copies(photo_id.encode(errors="replace"))
-    if not copies:
-        raise HTTPException(404, "No photo of the index has this id. Take one from a hit.")
-    return copies[0]
+def _cropped(query: Query, asked: schemas.Search) -> Query:
+    if (box := asked.crop or asked.part) is None:
+        return query
+    if not isinstance(query, ImageSource) or (asked.crop and asked.part):
+        raise LookalikeError("Give either crop or part, and only with a picture.")
+    return replace(query, box=parse_box(box), box_in_shares=not asked.crop)
 
 
-def _hits(searcher: Searcher, source: ImageSource, asked: Search) -> list[dict[str, Any]]:
-    (hits,) = searcher.search([source], asked.options)
-    photos = (searcher.snapshot.catalogue.named(hit.name) for hit in hits)
-    return [as_json(hit) | {"id": photo and photo.digest.decode()} for hit, photo in zip(hits, photos, strict=True)]
+def is_picture(id: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{32}", id))

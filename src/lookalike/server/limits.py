@@ -7,11 +7,15 @@ from contextlib import contextmanager, suppress
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 MOST_BODY_BYTES = 25_000_000
 MOST_PIXELS = 65_000_000
 MOST_REQUESTS = 32
 MOST_HITS = 1000
+MOST_OFFSET = 10_000
+MOST_QUERIES = 64  # in one request
+SECONDS_FOR_A_REQUEST_TO_START = 10
 SECONDS_FOR_A_BODY = 30
 _SECONDS_TO_LINGER = 5
 
@@ -35,8 +39,6 @@ class Admission:
 
 async def read_body(request: Request) -> bytes:
     too_large = HTTPException(413, f"The body is over the limit of {MOST_BODY_BYTES / 1e6:g} MB. Send a smaller image.")
-    if request.headers.get("content-type", "").startswith("multipart/"):
-        raise HTTPException(415, "The body is a form. Send the image itself, as curl --data-binary @photo.jpg does.")
     if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
         raise too_large
     body = bytearray()
@@ -77,3 +79,30 @@ class DrainRefusedBodies:
             await send(message)
 
         await self._app(scope, receive_and_note, send_and_linger)
+
+
+class Impatient(H11Protocol):
+    """Closes a connection that sends nothing, or never ends a request's head. Uvicorn would wait for ever."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._wait()
+
+    def on_response_complete(self) -> None:
+        self._wait()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
+
+    def _wait(self) -> None:
+        def close_if_idle(last: object) -> None:
+            if self.cycle is last:
+                self.transport.close()
+
+        if hasattr(self, "_deadline"):
+            self._deadline.cancel()
+        self._deadline: asyncio.TimerHandle = self.loop.call_later(
+            SECONDS_FOR_A_REQUEST_TO_START, close_if_idle, self.cycle
+        )

@@ -4,37 +4,41 @@ import ipaddress
 import os
 import socket
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 
 from lookalike.errors import LookalikeError, require_count
+from lookalike.server.access import Access
 from lookalike.server.app import create_app
+from lookalike.server.limits import Impatient
 from lookalike.server.watcher import IndexWatcher
 from lookalike.terminal import counted, note, say
 
 
-def serve(index: Path, host: str, port: int, allow_host: Sequence[str]) -> None:
+def serve(index: Path, host: str, port: int, access: Access, has_access_log: bool) -> None:
     require_count("--port", port, least=0, most=65535)
     with _listen(host, port) as listener:
-        watcher, stopped = IndexWatcher(index), threading.Event()
         address, port = listener.getsockname()[:2]
-        is_loopback = ipaddress.ip_address(address).is_loopback
-        names = {name.lower() for name in ("localhost", "127.0.0.1", "::1", host, *allow_host)}
-        app = create_app(watcher, names if is_loopback or allow_host else None)
+        access = access.on(host, is_loopback=ipaddress.ip_address(address).is_loopback)
+        watcher, stopped = IndexWatcher(index.absolute()), threading.Event()
+        app = create_app(watcher, access, has_access_log=has_access_log)
         threading.Thread(target=watcher.watch, args=[stopped], daemon=True).start()
-        if not is_loopback:
-            note("There is no login: whoever reaches this address can see and search every photo.")
-        photos, shown = (
-            counted(len(watcher.searcher.snapshot.catalogue), "photo"),
-            f"[{host}]" if ":" in host else host,
-        )
+        photos, shown = counted(len(watcher.searcher.snapshot), "photo"), f"[{host}]" if ":" in host else host
         say(f"Serving {photos} at http://{shown}:{port}/ until Ctrl-C. The API is described at /docs.")
+        if access.is_open and not access.keys:
+            note(f"There is no key: whoever gets here can {'change' if access.is_writable else 'see'} every photo.")
         try:
-            uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5)).run([listener])
+            web_server(app).run([listener])
         finally:
             stopped.set()
+
+
+def web_server(app: FastAPI) -> uvicorn.Server:
+    return uvicorn.Server(
+        uvicorn.Config(app, http=Impatient, ws="none", log_level="warning", timeout_graceful_shutdown=5)
+    )
 
 
 def _listen(host: str, port: int) -> socket.socket:

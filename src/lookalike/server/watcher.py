@@ -5,11 +5,12 @@ from pathlib import Path
 
 from PIL import Image
 
-from lookalike.errors import LookalikeError
+from lookalike.guard import explain
 from lookalike.images.decode import ImageSource
 from lookalike.index.calibration import Suggestion, suggest_min_score
-from lookalike.index.search import Options, Searcher
-from lookalike.index.storage.folder import IndexStore, Snapshot
+from lookalike.index.hits import Options
+from lookalike.index.search import Searcher
+from lookalike.index.storage.folder import IndexStore
 from lookalike.terminal import note
 
 SECONDS_BETWEEN_LOOKS = 0.5
@@ -17,42 +18,68 @@ _GROWTH_TO_MEASURE_AGAIN = 0.1
 
 
 class IndexWatcher:
-    """`searcher` is replaced only by one that is ready. While the index cannot be read, the last one stays."""
+    """`searcher` is replaced only by one that is ready. While the index cannot be read, the last one stays.
+
+    Attributes:
+        problem: why the index on disk cannot be read.
+        failure: why a search has failed through no fault of its caller's. It holds until one works again.
+    """
 
     def __init__(self, index: Path) -> None:
-        self._store = IndexStore(index)
-        self.searcher = _ready(self._store.read_finished(to_search=True))
+        self.store = IndexStore(index, to_search=True)
+        self.searcher = _tried(Searcher(self.store.read_finished()))
         self.problem: str | None = None
-        self._suggested: tuple[object, int, Suggestion] | None = None
+        self.failure: str | None = None
+        self._suggested: tuple[str, int, Suggestion] | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def status(self) -> str:
+        return (
+            "failing"
+            if self.failure or not self.searcher.snapshot.catalogue.is_intact()
+            else "stale"
+            if self.problem
+            else "ok"
+        )
 
     def watch(self, stopped: threading.Event) -> None:
         while not stopped.wait(SECONDS_BETWEEN_LOOKS):
             self.look()
 
     def look(self) -> None:
-        before = self.searcher.snapshot
-        try:
-            now = self._store.read_finished(before, to_search=True)
-            if (now.header, now.catalogue.state) != (before.header, before.catalogue.state):
-                self.searcher = _ready(now)
-            self.problem = None
-        except (LookalikeError, OSError, MemoryError) as error:
-            if self.problem != str(error):
-                note(f"Still serving the index as it was. {error}")
-            self.problem = str(error)
+        with self._lock:
+            before, failure = self.searcher, self.failure
+            try:
+                if failure and self._still_works():
+                    self.failure = failure = None
+                now = self.store.read_finished(afresh=failure is not None)
+                if now.journal is not before.snapshot.journal or now.encoder is not before.snapshot.encoder:
+                    self.searcher, self.failure = _tried(Searcher(now)), None
+                elif now is not before.snapshot:
+                    self.searcher = Searcher(now, before.views)
+                self.problem = None
+            except Exception as error:  # whatever it is, the last index goes on serving
+                if self.problem != (problem := explain(error) or repr(error)):
+                    note(f"Still serving the index as it was. {problem}")
+                self.problem = problem
 
     def suggestion(self) -> Suggestion:
         """It takes seconds to measure, and a few photos more or less do not move it."""
         searcher = self.searcher
-        encoder, size = searcher.snapshot.header.encoder, len(searcher.snapshot.catalogue)
-        known = self._suggested
-        if not known or known[0] != encoder or abs(size - known[1]) > _GROWTH_TO_MEASURE_AGAIN * size:
-            self._suggested = known = encoder, size, suggest_min_score(searcher)
+        fit, size, known = searcher.snapshot.header.encoder.fit, len(searcher.snapshot), self._suggested
+        if not known or known[0] != fit or abs(size - known[1]) > _GROWTH_TO_MEASURE_AGAIN * size:
+            self._suggested = known = fit, size, suggest_min_score(searcher)
         return known[2]
 
+    def _still_works(self) -> bool:
+        try:
+            return bool(_tried(self.searcher))
+        except Exception:
+            return False
 
-def _ready(snapshot: Snapshot) -> Searcher:
-    """A first search builds the gallery, and loads its kernels."""
-    searcher = Searcher(snapshot)
+
+def _tried(searcher: Searcher) -> Searcher:
+    """A first search also builds the gallery, and loads its kernels."""
     searcher.search([ImageSource(Image.new("RGB", (64, 64)))], Options())
     return searcher

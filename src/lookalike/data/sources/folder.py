@@ -2,6 +2,7 @@
 
 import errno
 import os
+import posixpath
 import stat
 import unicodedata
 from collections import Counter, defaultdict
@@ -134,11 +135,14 @@ def read_folder(folder: Path) -> PhotoList:
     """A photo's label is its folder, such as `cats` or `animals/cats`, less the part that names a split."""
     listing = list_folder(folder)
     listed = PhotoList(folder, [], skipped=listing.skipped, unreachable=listing.unreachable)
-    folder_of = {name: tuple(name.split("/")[:-1]) for name in listing.images}
-    placed = _place(sorted(set(folder_of.values())), listed)
-    for name, parts in folder_of.items():
-        label, roles = placed.get(parts, ("/".join(parts), Roles()))
-        listed.entries.append(Photo(name, (unicodedata.normalize("NFC", label),) if label else (), roles))
+    folders = {name: tuple(name.split("/")) if name else () for name in set(map(posixpath.dirname, listing.images))}
+    placed = _place(sorted(folders.values()), listed)
+    described = {}  # shared by a folder's photos, which may be millions
+    for name, parts in folders.items():
+        label, roles = placed.get(parts, (name, Roles()))
+        described[name] = (unicodedata.normalize("NFC", label),) if label else (), roles
+    no_fields: dict[str, tuple[str, ...]] = {}
+    listed.entries = [Photo(name, *described[posixpath.dirname(name)], fields=no_fields) for name in listing.images]
     if listing.other_files:
         endings = [f"{count:,} {ending or 'with no ending'}" for ending, count in listing.other_files.most_common()]
         total = counted(listing.other_files.total(), "other file")

@@ -12,7 +12,7 @@ from typing import Self
 
 from lookalike.data.sources.folder import is_image
 from lookalike.data.sources.photo_list import USUAL_SPLITS, Photo, PhotoList, Roles, roles_of
-from lookalike.data.sources.table import Table, tidy
+from lookalike.data.sources.table import Table, plain, tidy
 from lookalike.errors import LookalikeError
 from lookalike.images.decode import Box
 from lookalike.terminal import some_of
@@ -57,6 +57,7 @@ class Columns:
     label: str | None = None
     split: str | None = None
     parent: str | None = None
+    id: str | None = None
     flags: list[str] = field(default_factory=list)
     box: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -64,7 +65,7 @@ class Columns:
     @classmethod
     def read(cls, manifest: Path) -> Self:
         table = Table.read(manifest, [_PATH], (*_LABEL, *_SPLIT, *_FLAGS, *_BOX, "parent"))
-        columns = cls(table, parent=table.column("parent"))
+        columns = cls(table, parent=table.column("parent"), id=next(iter(table.find("id")), None))
         if (path := columns._one("path", table.find(*_PATH))) is None:
             raise LookalikeError(columns.problems[0])
         columns.path = path
@@ -119,18 +120,23 @@ def read_manifest(manifest: Path, label_separator: str | None = None) -> PhotoLi
     rows = zip(
         table.rows.items(), table.cells(columns.path), label_sets, _roles(columns, listed), _boxes(columns), strict=True
     )
-    others = {at: name for at, name in enumerate(table.header) if name not in ("", columns.path, columns.label)}
+    # A label's column stays a field under a name of its own, such as product_id.
+    others = {
+        at: name for at, name in enumerate(table.header) if name not in ("", columns.path) and plain(name) != "label"
+    }
+    listed.columns = frozenset([*map(plain, others.values()), *(["label"] if columns.label else [])])
     entries: dict[tuple[str, Box | None], Photo] = {}
-    for (row, cells), path, labels, roles, box in rows:
+    items: dict[tuple[str, str], Photo] = {}
+    for ((row, cells), path, labels, roles, box), key in zip(rows, table.cells(columns.id), strict=True):
         if not path:
             raise LookalikeError(f"{manifest}, row {row} has no path. Fill it in, or delete the row.")
-        fields = {name: cells[at] for at, name in others.items() if cells[at]}
-        photo = Photo(
-            _as_on_disk(listed.root, posixpath.normpath(path.replace("\\", "/"))), labels, roles, box, row, fields
-        )
-        key = photo.name, box
-        entries[key] = entries[key].joined(photo) if key in entries else photo
+        name = _as_on_disk(listed.root, posixpath.normpath(path.replace("\\", "/")))
+        fields = {column: (cells[at],) for at, column in others.items() if cells[at]}
+        photo = Photo(name, labels, roles, box, row, fields, key or None)
+        entries[name, box] = entries[name, box].joined(photo) if (name, box) in entries else photo
+        items[name, key] = items[name, key].joined(photo) if (name, key) in items else photo
     listed.entries = sorted(entries.values(), key=lambda photo: (photo.name, photo.box or ()))
+    listed.items = [items[key] for key in sorted(items)]
     for labels, parent in zip(label_sets, table.cells(columns.parent), strict=True):
         for label in labels if parent else ():  # the slash keeps a superclass apart from a class of the same name
             listed.parents.setdefault(label, set()).add(tidy(parent).casefold() + "/")

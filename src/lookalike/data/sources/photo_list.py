@@ -62,7 +62,8 @@ class Photo:
     roles: Roles = frozenset()
     box: Box | None = None
     row: int = 0  # its first in the manifest
-    fields: Mapping[str, str] = field(default_factory=dict)  # the manifest's other cells, by column
+    fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the manifest's other cells, by column
+    key: str | None = None  # its `id` cell
 
     @property
     def label(self) -> str | None:
@@ -76,7 +77,10 @@ class Photo:
             labels=tuple(sorted({*self.labels, *other.labels})),
             roles=self.roles | other.roles,
             box=self.box if self.box == other.box else None,
-            fields={**other.fields, **self.fields},
+            fields={
+                column: tuple(dict.fromkeys([*self.fields.get(column, ()), *other.fields.get(column, ())]))
+                for column in {**self.fields, **other.fields}
+            },
         )
 
 
@@ -85,6 +89,8 @@ class PhotoList:
     """
     Attributes:
         entries: sorted by name. A file has several only where it has several boxes.
+        items: for a table, one for each id and file, as an index holds them.
+        columns: of a table, in `plain` spelling.
         parents: each label's superclasses.
         skipped: folders and links that could not be followed, with the reason.
         unreachable: those of them that may hold photos, such as a link to a drive that is away.
@@ -96,6 +102,8 @@ class PhotoList:
 
     root: Path
     entries: list[Photo]
+    items: list[Photo] | None = None
+    columns: frozenset[str] = frozenset()
     parents: dict[str, set[str]] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     unreachable: list[str] = field(default_factory=list)

@@ -1,249 +1,257 @@
-"""The SQLite table of an index's photos. A photo's id is the number of its record in the signatures' file.
-
-A change only adds rows, and marks those that leave. So a reader keeps seeing the revision that it opened, with no
-lock held between its questions.
-"""
+"""A SQLite table of items. An item's number is that of its record in the signatures' file. Rows are only ever added."""
 
 import json
-import operator
 import os
 import re
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from lookalike.data.records import name_array, shuffle_keys
-from lookalike.data.sources.table import plain, tidy
+from lookalike.data.sources.table import plain
 from lookalike.errors import LookalikeError
+from lookalike.index.filters import RANGES, Column, Condition, typed
+from lookalike.index.items import LABEL, Item, Status, Told, short_hash
 from lookalike.index.storage.damage import damaged, reading
 
-LABEL = "label"  # the column that filters by label
-DIGEST_LENGTH = 32
-STAYS = 2**62  # as `left_in`
-
-_SCHEMA = """
-CREATE TABLE state (json TEXT NOT NULL);
-CREATE TABLE photos (
-    id INTEGER PRIMARY KEY,
-    name BLOB NOT NULL,
-    digest BLOB NOT NULL,
-    labels TEXT NOT NULL,
-    fields TEXT NOT NULL,
-    size INTEGER NOT NULL,
-    modified INTEGER NOT NULL,
-    changed INTEGER NOT NULL,
-    is_later INTEGER NOT NULL,
-    left_at INTEGER,
-    left_in INTEGER NOT NULL,  -- the first revision without it
-    tie INTEGER NOT NULL  -- a hash of the name: of equal scores, the lower comes first
+_TABLES = """
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+CREATE TABLE items (
+    number INTEGER PRIMARY KEY, key BLOB, name BLOB, picture BLOB, cells TEXT, stamp INTEGER, seen INTEGER,
+    status INTEGER, born INTEGER,
+    more TEXT,  -- its other fields, where they are not the usual
+    tie INTEGER,  -- a hash of the name: of equal scores, the lower comes first
+    is_edited INTEGER
 );
-CREATE INDEX by_tie ON photos (tie, left_in);
-CREATE INDEX by_digest ON photos (digest);
-CREATE TABLE cells (heading BLOB, value BLOB, photo INTEGER, PRIMARY KEY (heading, value, photo)) WITHOUT ROWID;
-CREATE TABLE edits (name BLOB PRIMARY KEY, is_removed INTEGER, digest BLOB, labels TEXT, fields TEXT);
+CREATE TABLE columns (number INTEGER PRIMARY KEY, json TEXT);
+CREATE TABLE cells (heading INTEGER, value, item INTEGER, PRIMARY KEY (heading, value, item)) WITHOUT ROWID;
+CREATE TEMP TABLE arriving (heading INTEGER, value, item INTEGER);
 """
-_ENTRY = "SELECT name, digest, labels, fields, size, modified, changed, is_later, left_at, id FROM photos"
-_SECONDS_TO_WAIT = 600  # for a large update to commit
+_INDEXES = """
+INSERT OR IGNORE INTO cells SELECT * FROM arriving ORDER BY 1, 2, 3;
+DELETE FROM arriving;
+CREATE INDEX IF NOT EXISTS by_tie ON items (tie, status);
+CREATE INDEX IF NOT EXISTS by_key ON items (key) WHERE key IS NOT NULL;
+CREATE INDEX IF NOT EXISTS by_picture ON items (substr(picture, 1, 6));
+CREATE INDEX IF NOT EXISTS edited ON items (is_edited) WHERE is_edited;
+"""
+_ITEM = "SELECT key, name, picture, cells, stamp, seen, status, born, more, number FROM items"
+_USUAL = Item(None, "", b"")
+_RARE = slice(Item._fields.index("told"), Item._fields.index("number"))
 _NO_DAMAGE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM", "SQLITE_BUSY")
-_AT_ONCE = 4096
+_STATUSES = tuple(Status)
 
-Stamp = tuple[int, int, int]  # size and change times, to tell an untouched file without reading it
-
-
-class Entry(NamedTuple):
-    name: str  # relative to the photos' folder, unless it lies outside
-    digest: bytes  # of the file's content
-    labels: tuple[str, ...]
-    fields: Mapping[str, str]
-    stamp: Stamp
-    is_later: bool = False  # whether it came after the quantiser was fitted
-    left_at: int | None = None  # in seconds since 1970
-    id: int = -1
-
-    @property
-    def label(self) -> str | None:
-        """As text to show."""
-        return ", ".join(self.labels) or None
-
-
-class Edit(NamedTuple):
-    """What `add` or `remove` has said of a name. Updates respect it."""
-
-    is_removed: bool
-    digest: bytes = b""  # by which the file is known again if it moves
-    labels: Sequence[str] | None = None
-    fields: Mapping[str, str] | None = None
-
-
-@dataclass(frozen=True)
-class State:
-    photos: str = ""  # the photos' folder
-    photos_from_index: str = ""  # the same as a relative path, for when both move together
-    precisions: Sequence[str] = ()  # in which the backbone has encoded photos
-    columns: Sequence[str] = ()
-    fitted_on: int = 0  # the number of photos when its own quantiser was fitted
-    revision: int = 0
-    num_rows: int = 0
-    num_photos: int = 0
-
-    def __post_init__(self) -> None:
-        if any(b"\0" in os.fsencode(text) for text in (self.photos, self.photos_from_index, *self.precisions)):
-            raise ValueError("no path")
-        counts = self.fitted_on, self.revision, self.num_photos, self.num_rows - self.num_photos
-        if min(map(operator.index, counts)) < 0:
-            raise ValueError("no count")
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_plain = lru_cache(1024)(plain)
 
 
 class Catalogue:
-    """At the revision that was current when it was opened. Threads may share it."""
+    """Threads may share it."""
 
-    def __init__(self, index: Path, file: str | None, *, create: bool = False) -> None:
-        """Without a `file`, it is held in memory."""
+    def __init__(self, index: Path, file: str | None = None, *, is_written: bool = False) -> None:
+        """A `file` that `is_written` is only read, with no lock. Without one, the table is temporary."""
         self.index = index
         self._lock = threading.RLock()
-        if file and not create:
-            (index / file).stat()  # SQLite would not say that it is missing
-        address = f"{sqlite_uri((index / file).absolute())}?mode=rw{'c' * create}" if file else ":memory:"
-        with self._translating():
-            self._database = sqlite3.connect(
-                address, _SECONDS_TO_WAIT, isolation_level=None, check_same_thread=False, uri=True
-            )
-            weakref.finalize(self, self._database.close)
-            if create:
-                self._database.executescript(f"BEGIN; {_SCHEMA} INSERT INTO state VALUES ('{{}}'); COMMIT;")
-            self.state = State(**json.loads(self._database.execute("SELECT json FROM state").fetchone()[0]))
+        self._watched: tuple[int, tuple[int, ...]] | None = None
+        if file and is_written:
+            weakref.finalize(self, os.close, handle := os.open(index / file, os.O_RDONLY))
+            self._watched = handle, _state_of(handle)
+        mode = "immutable=1" if is_written else "mode=rwc"
+        address = f"{sqlite_uri((index / file).absolute())}?{mode}" if file else ""
+        with translating(index):
+            self._database = sqlite3.connect(address, check_same_thread=False, uri=True)
+            self.close = weakref.finalize(self, self._database.close)
+            if not is_written:
+                self._database.executescript(_TABLES)
+            stored = [Column(*json.loads(text)) for (text,) in self._ask("SELECT json FROM columns ORDER BY number")]
+            self.columns = {plain(column.name): column for column in stored}
+            self.count: int = self._ask("SELECT coalesce(max(number) + 1, 0) FROM items")[0][0]
 
-    def __len__(self) -> int:
-        return self.state.num_photos
+    def is_intact(self) -> bool:
+        """False for good once its file has been written over, as by copying a backup onto it."""
+        if self._watched and _state_of(self._watched[0]) != self._watched[1]:
+            self._watched = self._watched[0], ()
+        return not self._watched or bool(self._watched[1])
+
+    def append(self, first: int, items: Sequence[Item]) -> None:
+        """They can be asked for after `finish`."""
+        cells, tally, columns = [], Counter[tuple[str, type]](), dict(self.columns)
+        headings = {column: heading for heading, column in enumerate(columns)}
+        for number, item in enumerate(items, first):
+            for name, values in item.values.items() if item.status == Status.PRESENT else ():
+                if (column := _plain(name)) not in columns:
+                    headings[column], columns[column] = len(columns), Column(name)
+                for text in values:
+                    cells.append((headings[column], value := typed(column, text), number))
+                    tally[column, type(value)] += 1
+        for column, (name, numbers, flags, texts) in columns.items():
+            numbers += tally[column, int] + tally[column, float]
+            columns[column] = Column(name, numbers, flags + tally[column, str], texts + tally[column, bytes])
+        with self._using() as database:
+            rows = map(_as_row, range(first, first + len(items)), items)
+            database.executemany(f"INSERT INTO items VALUES ({','.join('?' * 12)})", rows)
+            database.executemany("INSERT INTO arriving VALUES (?, ?, ?)", cells)
+            self.columns, self.count = columns, first + len(items)
+
+    def finish(self) -> None:
+        """Sorting once is far faster than keeping the indexes in order row by row."""
+        with self._using() as database:
+            database.executemany("REPLACE INTO columns VALUES (?, ?)", enumerate(map(_to_json, self.columns.values())))
+            database.executescript(_INDEXES)
+
+    def numbered(self, numbers: Iterable[int]) -> list[Item]:
+        return self._items("number IN (SELECT value FROM json_each(?))", json.dumps(list(numbers)))
+
+    def named(self, names: Iterable[str]) -> list[Item]:
+        wanted = set(names)
+        found = self._items("tie IN (SELECT value FROM json_each(?))", json.dumps(list(map(tie, wanted))))
+        return [item for item in found if item.name in wanted]
+
+    def keyed(self, keys: Sequence[str]) -> list[Item]:
+        return self._items(f"key IN ({_places(keys)})", *map(os.fsencode, keys))
+
+    def showing(self, pictures: Sequence[bytes]) -> list[Item]:
+        found = self._items(f"substr(picture, 1, 6) IN ({_places(pictures)})", *(each[:6] for each in pictures))
+        wanted = set(pictures)
+        return [item for item in found if item.picture in wanted]
+
+    def edited(self) -> np.ndarray:
+        return self._array("SELECT number FROM items WHERE is_edited")
+
+    def away(self) -> np.ndarray:
+        return self._array(f"SELECT number FROM items WHERE status = {Status.AWAY}")
+
+    def born_after(self, moment: int) -> np.ndarray:
+        """Of those that are searched."""
+        return self._array("SELECT number FROM items WHERE born > ? AND status = 0", moment)
+
+    def seen(self) -> np.ndarray:
+        """(rows, 2): each one's number and `seen`."""
+        return self._array("SELECT number, seen FROM items WHERE seen").reshape(-1, 2)
+
+    def present(self, start: int = 0) -> np.ndarray:
+        """(rows, 2): the number and the tie of those from `start` on, in tie-breaking order."""
+        since, order = (f"number >= {start}", "+tie") if start else ("1", "tie")
+        rows = self._array(f"SELECT number, tie FROM items WHERE {since} AND status = 0 ORDER BY {order}, number")
+        return rows.reshape(-1, 2)
+
+    @cached_property
+    def all_present(self) -> np.ndarray:
+        """`present`, for a table that no longer grows."""
+        return self.present()
+
+    def matching(self, condition: Condition, start: int) -> np.ndarray:
+        """The numbers, from `start` on, of the items that have one of its values, or one in its range."""
+        if condition.column not in self.columns or start >= self.count:
+            return np.empty(0, np.int64)
+        test = f"IN ({_places(condition.values)})"
+        if condition.operator in RANGES:
+            is_text = isinstance(condition.values[0], bytes)
+            test = f"{RANGES[condition.operator]} ? AND value " + (">= x''" if is_text else "< ''")
+        question = f"SELECT item FROM cells WHERE heading = ? AND value {test} AND item >= {start}"
+        return self._array(question, list(self.columns).index(condition.column), *condition.values)
+
+    @cached_property
+    def label_counts(self) -> Counter[str]:
+        """For a table that no longer grows."""
+        heading = list(self.columns).index(LABEL) if LABEL in self.columns else -1
+        counts = self._ask("SELECT value, count(*) FROM cells WHERE heading = ? GROUP BY value", heading)
+        with reading(self.index):
+            return Counter({value.decode(errors="surrogatepass"): count for value, count in counts})
 
     @contextmanager
-    def database(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._translating():
-            yield self._database
+    def _using(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, translating(self.index):
+            try:
+                yield self._database
+            finally:
+                if not self.is_intact():
+                    raise damaged(self.index, "its catalogue was written over while it was open")
 
-    def ask(self, question: str, *values: Any) -> list[Any]:
-        with self.database() as database:
+    def _ask(self, question: str, *values: Any) -> list[Any]:
+        with self._using() as database:
             return database.execute(question, values).fetchall()
 
-    def entries(self, ids: Iterable[int]) -> list[Entry]:
-        wanted = list(map(int, ids))
-        found = self._entries("id IN (SELECT value FROM json_each(?))", json.dumps(wanted))
-        with reading(self.index):
-            return list(map({entry.id: entry for entry in found}.__getitem__, wanted))
+    def _array(self, question: str, *values: Any) -> np.ndarray:
+        with self._using() as database:
+            return np.fromiter(chain.from_iterable(database.execute(question, values)), np.int64)
 
-    def photos(self) -> Iterator[Entry]:
-        for start in range(0, self.state.num_rows, _AT_ONCE):
-            yield from self._entries(f"id BETWEEN ? AND ? AND {self._is_photo}", start, start + _AT_ONCE - 1)
-
-    def named(self, name: str) -> Entry | None:
-        found = self._entries(f"tie = ? AND name = ? AND {self._is_photo}", *ties([name]), os.fsencode(name))
-        return next(iter(found), None)
-
-    def copies(self, digest: bytes) -> list[Entry]:
-        """The photos with this content, in tie-breaking order."""
-        return self._entries(f"digest = ? AND {self._is_photo} ORDER BY +tie", digest)
-
-    def ids(self, where: Mapping[str, Sequence[str]] | None = None, most: int = -1) -> np.ndarray:
-        """Of the photos that have one of the values in each column. Tie-breaking order: the first are a sample."""
-        conditions, values = [self._is_photo], list[bytes]()
-        for column, choices in (where or {}).items():
-            places = ",".join("?" * len(choices))
-            conditions.append(f"id IN (SELECT photo FROM cells WHERE heading = ? AND value IN ({places}))")
-            values += map(as_cell, [plain(column), *choices])
-        with self.database() as database:
-            rows = database.execute(
-                f"SELECT id FROM photos WHERE {' AND '.join(conditions)} ORDER BY tie LIMIT {most}", values
-            )
-            ids = np.fromiter(map(operator.itemgetter(0), rows), np.int64)
-        if ids.min(initial=0) < 0 or (not where and most < 0 and len(ids) != len(self)):
-            raise damaged(self.index, "its photos are miscounted")
-        return ids
-
-    def values(self, column: str) -> dict[str, int]:
-        """How many photos have each value."""
-        counts = self.ask(
-            "SELECT value, count(*) FROM cells CROSS JOIN photos ON id = photo "
-            f"WHERE heading = ? AND {self._is_photo} GROUP BY value",
-            as_cell(plain(column)),
-        )
-        with reading(self.index):
-            return {value.decode(errors="surrogatepass"): count for value, count in counts}
-
-    def later(self) -> list[int]:
-        return [row for (row,) in self.ask(f"SELECT id FROM photos WHERE is_later AND {self._is_photo} ORDER BY +tie")]
-
-    def rows_of(self, digests: Sequence[bytes], left_since: float) -> list[int | None]:
-        """For each content, a row that holds it, also one that has left lately."""
-        question = "SELECT max(id) FROM photos WHERE digest = ? AND +id < ? AND (left_at IS NULL OR left_at > ?)"
-        with self.database() as database:
-            limits = self.state.num_rows, left_since
-            return [database.execute(question, (digest, *limits)).fetchone()[0] for digest in digests]
-
-    def dropped(self, left_since: float) -> list[int]:
-        """A row for each content that has left lately, and is no photo's."""
-        rows = self.ask(
-            "SELECT max(id) FROM photos GROUP BY digest HAVING max(left_in) < ? AND max(left_at) > ?", STAYS, left_since
-        )
-        return sorted(row for (row,) in rows)
-
-    def edits(self, only: str | None = None) -> dict[str, Edit]:
-        question = "SELECT name, is_removed, digest, labels, fields FROM edits"
-        rows = self.ask(question) if only is None else self.ask(f"{question} WHERE name = ?", os.fsencode(only))
-        with reading(self.index):
-            return {os.fsdecode(row[0]): Edit(bool(row[1]), row[2], *map(json.loads, row[3:])) for row in rows}
-
-    @property
-    def _is_photo(self) -> str:
-        return f"+id < {self.state.num_rows} AND left_in > {self.state.revision}"
-
-    def _entries(self, condition: str, *values: Any) -> list[Entry]:
-        with self.database() as database:
-            rows = database.execute(f"{_ENTRY} WHERE {condition}", values)
-            return [
-                Entry(os.fsdecode(row[0]), row[1], tuple(json.loads(row[2])), json.loads(row[3]), row[4:7], *row[7:])
-                for row in rows
-            ]
-
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
-        try:
-            with reading(self.index):
-                yield
-        except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorname", "").startswith(_NO_DAMAGE):
-                raise LookalikeError(
-                    f"The catalogue of {self.index} cannot be used ({error}). "
-                    "Check its permissions and the free space, and run this again."
-                ) from error
-            raise damaged(self.index, str(error)) from error
+    def _items(self, condition: str, *values: Any) -> list[Item]:
+        with self._using() as database:
+            return list(map(_from_row, database.execute(f"{_ITEM} WHERE {condition}", values)))
 
 
-def ties(names: Sequence[str]) -> list[int]:
-    """In the order by which `eval.py` breaks ties, and signed, as SQLite's numbers are."""
-    return [key - 2**63 for key in shuffle_keys(name_array(names)).tolist()]
+@contextmanager
+def translating(index: Path) -> Iterator[None]:
+    try:
+        with reading(index):
+            yield
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorname", "").startswith(_NO_DAMAGE):
+            raise LookalikeError(
+                f"The catalogue of {index} cannot be used ({error}). "
+                "Check its permissions and the free space, and run this again."
+            ) from error
+        raise damaged(index, str(error)) from error
 
 
-def overruled(fields: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
-    """A given value takes the place of that column's, however it is spelt."""
-    replaced = set(map(plain, given))
-    return {column: value for column, value in fields.items() if plain(column) not in replaced} | dict(given)
+def _state_of(handle: int) -> tuple[int, ...]:
+    return (stat := os.fstat(handle)).st_size, stat.st_mtime_ns
 
 
-def with_fields(fields: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
-    """An empty value clears its column."""
-    return {column: value for column, value in overruled(fields, given).items() if value}
+def tie(name: str) -> int:
+    return short_hash(os.fsencode(name))
 
 
-def as_cell(text: str) -> bytes:
-    """What looks the same matches, such as a folder's name from macOS and that name typed."""
-    return tidy(text).encode(errors="surrogatepass")
+def as_json(item: Item) -> dict[str, Any]:
+    """Its fields that are not the usual."""
+    fields = zip(Item._fields, item, _USUAL, strict=True)
+    return {name: value.hex() if isinstance(value, bytes) else value for name, value, usual in fields if value != usual}
+
+
+def from_json(fields: dict[str, Any], item: Item = _USUAL) -> Item:
+    fields |= {name: bytes.fromhex(fields[name]) for name in ("digest", "upload") if name in fields}
+    if "cells" in fields:
+        fields["cells"] = {column: tuple(values) for column, values in fields["cells"].items()}
+    if "told" in fields:
+        fields["told"] = {
+            column: Told(tuple(values), None if over is None else tuple(over), at)
+            for column, (values, over, at) in fields["told"].items()
+        }
+    return item._replace(**fields | {"status": _STATUSES[fields.get("status", item.status)]})
+
+
+def _as_row(number: int, item: Item) -> tuple[Any, ...]:
+    name, more = os.fsencode(item.name), None
+    if item[_RARE] != _USUAL[_RARE]:
+        rare = Item._make([*_USUAL[: _RARE.start], *item[_RARE], _USUAL.number])
+        more = _to_json(as_json(rare._replace(digest=item.digest) if item.upload else rare))
+    key, cells = item.key and os.fsencode(item.key), _to_json(item.cells) if item.cells else None
+    state = item.stamp, item.seen, item.status.value, item.born
+    return number, key, name, item.picture, cells, *state, more, short_hash(name), int(item.is_edited)
+
+
+def _from_row(row: Sequence[Any]) -> Item:
+    key, name, picture, cells, stamp, seen, status, born, more, number = row
+    listed = {column: tuple(values) for column, values in json.loads(cells).items()} if cells else _USUAL.cells
+    state = stamp, seen, _STATUSES[status], born
+    item = Item(key and os.fsdecode(key), os.fsdecode(name), picture, listed, *state, number=number)
+    if more is None:
+        return item
+    rare = json.loads(more)
+    return from_json(rare, item._replace(digest=b"") if "upload" in rare else item)
+
+
+def _places(values: Sequence[Any]) -> str:
+    return ",".join("?" * len(values))
 
 
 def sqlite_uri(path: PurePath) -> str:

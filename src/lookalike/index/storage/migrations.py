@@ -1,65 +1,148 @@
-"""Reading format 1, and copying an index into new files: to bring it up to date, or to compact it."""
+"""Reading formats 1 and 2 into today's values. The first change writes those as today's format."""
 
+import json
 import os
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lookalike.data.sources.pictures import stamp_of
+from lookalike.data.sources.table import plain
 from lookalike.errors import first_line
-from lookalike.index.storage.catalogue import DIGEST_LENGTH, Catalogue, Entry
-from lookalike.index.storage.change import changing
-from lookalike.index.storage.encoder import EncoderFiles, StoredEncoder, new_name, write_graphs
-from lookalike.index.storage.folder import DATA_FILE, FORMAT_VERSION, Header, IndexStore, Snapshot
-from lookalike.index.storage.vectors import SignatureFile, from_arrays, pack
-from lookalike.search import Descriptors
-from lookalike.threads import chunks
+from lookalike.index.items import DIGEST_BYTES, ID, LABEL, Item, Status, Told
+from lookalike.index.storage.catalogue import Catalogue, sqlite_uri, translating
+from lookalike.index.storage.damage import StoredFile
+from lookalike.index.storage.encoder import EncoderFiles, StoredEncoder
+from lookalike.index.storage.journal import Journal
+from lookalike.index.storage.snapshot import Header, Snapshot, State
+from lookalike.index.storage.vectors import Layout, Records, from_arrays, pack
+from lookalike.threads import batches
 
 UNRECORDED = "unrecorded"  # as a precision
 
-DAYS_KEPT = 30
+_STAYS = 2**62  # as format 2's `left_in`
+_LATER, _TOLD_SINCE = 1, 2  # as moments: after the first run, and after every item that there is
+_PHOTOS = "SELECT id, name, digest, labels, fields, size, modified, changed, is_later, left_at, left_in FROM photos"
 
-_MOST_UNUSED_ROWS = 0.5  # rows that nothing needs, for each photo
+Row = tuple[Item, bytes]  # with its record
 
 
-def read_format_1(index: Path, current: Mapping[str, Any]) -> Snapshot:
-    if not DATA_FILE.fullmatch(name := current["catalogue_file"]):
-        raise ValueError("no file of an index")
-    arrays = _read_arrays(index / name)
-    signatures = from_arrays(arrays, arrays["num_bits"].item() if "bits" in arrays else None)
-    features = Descriptors(arrays["features"]) if "features" in arrays else None
-    _require_columns(arrays, len(signatures))
-    header = Header(
-        current["checkpoint_digest"],
-        None,
-        EncoderFiles(current["encoder_file"]),
-        name,
-        SignatureFile.like(signatures, name),
-        SignatureFile.like(features, name) if features else None,
+def read_earlier_format(index: Path, version: int, current: Mapping[str, Any], last: Snapshot | None) -> Snapshot:
+    """`last` is given again if nothing has changed."""
+    if version == 1:
+        return _read_format_1(index, current)
+    (file := index / StoredFile(current["catalogue"]).name).stat()  # SQLite would not say that it is missing
+    with translating(index), closing(sqlite3.connect(f"{sqlite_uri(file.absolute())}?mode=rw", 600, uri=True)) as old:
+        old.execute("BEGIN")
+        stored = json.loads(old.execute("SELECT json FROM state").fetchone()[0])
+        revision = StoredFile(file.name, stored["revision"])
+        return last if last and last.header.catalogue == revision else _read_format_2(index, current, old, stored)
+
+
+def _read_format_2(
+    index: Path, current: Mapping[str, Any], old: sqlite3.Connection, stored: dict[str, Any]
+) -> Snapshot:
+    files, tables = current["encoder"], []
+    names = dict(zip(("checkpoint", "extractor", "head"), [files["checkpoint"], *files["graphs"]], strict=False))
+    encoder = EncoderFiles.measured(index, names, current["checkpoint_digest"], current["num_bytes"])
+    if any(file.size != files["sizes"][file.name] for file in encoder.files.values()):
+        raise ValueError("its encoder is cut off, or has been changed")
+    for file in filter(None, (current["signatures"], current["features"])):
+        shape = stored["num_rows"], Layout(file["fields"], file["num_bits"]).record_size
+        tables.append(np.memmap(index / StoredFile(file["name"]).name, np.uint8, "r", shape=shape))
+    feature_bytes = sum(table.shape[1] for table in tables[1:])
+    layout = Layout(current["signatures"]["fields"], current["signatures"]["num_bits"], feature_bytes)
+    edits = {os.fsdecode(name): edit for name, *edit in old.execute("SELECT * FROM edits")}
+
+    def rows() -> Iterator[Row]:
+        # Of the rows that have left, those whose picture no photo has are kept, as it may come back.
+        left = f"SELECT max(id) FROM photos GROUP BY digest HAVING max(left_in) < {_STAYS}"
+        removed = {digest for is_removed, digest, *_ in edits.values() if is_removed}
+        for row in old.execute(f"{_PHOTOS} WHERE left_in = {_STAYS} OR id IN ({left}) ORDER BY id"):
+            number, name, digest, labels, fields, *stamp, is_later, left_at, left_in = row
+            item = _item(os.fsdecode(name), digest, json.loads(labels), json.loads(fields), stamp)
+            if left_in != _STAYS:
+                item = item.missing(left_at)
+            elif item.name in edits:
+                item = _told(item, *edits.pop(item.name)[2:])
+            if item.status == Status.PRESENT or digest not in removed:
+                yield item._replace(born=_LATER * is_later), b"".join(table[number].tobytes() for table in tables)
+        for name, (is_removed, digest, labels, fields) in edits.items():
+            item = _item(name, digest, (), {}, (0, 0, 0))._replace(has_record=False)
+            yield item.removed() if is_removed else _told(item, labels, fields).missing(0), bytes(layout.record_size)
+
+    fitted_on = stored["num_photos"] if feature_bytes else stored["fitted_on"]
+    state = State(
+        stored["photos"], stored["photos_from_index"], stored["precisions"], fitted_on, 0, stored["num_photos"]
     )
-    columns = (arrays[column].tolist() for column in ("names", "digests", "labels", "stamps"))
-    entries = [
-        Entry(os.fsdecode(photo), digest, (os.fsdecode(label),) if label else (), {}, stamp)
-        for photo, digest, label, stamp in zip(*columns, strict=True)
-    ]
-    with changing(catalogue := Catalogue(index, None, create=True), []) as change:
-        change.set(photos=current["photos"], photos_from_index=current["photos_from_index"], precisions=[UNRECORDED])
-        change.append(entries)
-    records = [pack(part) for part in (signatures, features) if part]
-    return Snapshot(header, catalogue, records, StoredEncoder(index, header.encoder), format_version=1)
+    return _snapshot(index, 2, StoredFile(current["catalogue"], stored["revision"]), rows(), encoder, layout, state)
 
 
-def _require_columns(arrays: Mapping[str, np.ndarray], count: int) -> None:
-    shapes = {"names": ("S", count), "labels": ("S", count), "digests": ("S", count), "stamps": ("i", count, 3)}
-    if any((arrays[name].dtype.kind, *arrays[name].shape) != shape for name, shape in shapes.items()):
-        raise ValueError("its columns do not fit together")
-    if not count or len(arrays.get("features", arrays["names"])) != count:
+def _read_format_1(index: Path, current: Mapping[str, Any]) -> Snapshot:
+    arrays = _read_arrays(index / (file := StoredFile(current["catalogue_file"])).name)
+    signatures = from_arrays(arrays, arrays["num_bits"].item() if "bits" in arrays else None)
+    shapes = {"names": ("S",), "labels": ("S",), "digests": ("S",), "stamps": ("i", 3)}
+    if not (count := len(signatures)) or len(features := arrays.get("features", arrays["names"])) != count:
         raise ValueError("rows are missing")
-    if (np.strings.str_len(arrays["digests"]) != DIGEST_LENGTH).any():
+    if any((arrays[name].dtype.kind, *arrays[name].shape[1:]) != shape for name, shape in shapes.items()):
+        raise ValueError("its columns do not fit together")
+    items = (
+        _item(os.fsdecode(name), digest, [os.fsdecode(label)] if label else [], {}, stamp)
+        for name, label, digest, stamp in zip(*(arrays[column].tolist() for column in shapes), strict=True)
+    )
+    kept = features if "features" in arrays else None
+    encoder = EncoderFiles.measured(index, {"checkpoint": current["encoder_file"]}, current["checkpoint_digest"], None)
+    layout = Layout.like(signatures, 0 if kept is None else kept[0].nbytes)
+    state = State(current["photos"], current["photos_from_index"], [UNRECORDED], count * (kept is not None), 0, count)
+    return _snapshot(index, 1, file, zip(items, pack(signatures, kept), strict=True), encoder, layout, state)
+
+
+def _item(name: str, digest: bytes, labels: Iterable[str], fields: Mapping[str, str], stamp: Iterable[int]) -> Item:
+    if len(content := bytes.fromhex(digest.decode())) != DIGEST_BYTES:
         raise ValueError("a digest is missing")
+    cells = {LABEL: tuple(labels)} | {column: (value,) for column, value in fields.items()}
+    key = next((value for column, value in fields.items() if plain(column) == ID), None)
+    return Item(
+        key, name, content, {column: values for column, values in cells.items() if values}, stamp_of(name, *stamp)
+    )
+
+
+def _told(item: Item, labels: str, fields: str) -> Item:
+    """What the table had under these values was not kept, so the next update finds it out."""
+    given = {column: [value] * bool(value) for column, value in (json.loads(fields) or {}).items()}
+    given |= {} if json.loads(labels) is None else {LABEL: json.loads(labels)}
+    told = {column: Told(tuple(values), None, 0) for column, values in given.items()}
+    key = None if ID in map(plain, told) else item.key
+    return item._replace(key=key, told=told, told_since=_TOLD_SINCE, is_added=True)
+
+
+def _snapshot(
+    index: Path,
+    version: int,
+    file: StoredFile,
+    rows: Iterable[Row],
+    encoder: EncoderFiles,
+    layout: Layout,
+    state: State,
+) -> Snapshot:
+    catalogue, scratch, stored = Catalogue(index), tempfile.TemporaryFile(), StoredFile(file.name)  # noqa: SIM115
+    for part in batches(rows):
+        catalogue.append(catalogue.count, [item for item, _ in part])
+        scratch.write(content := b"".join(record for _, record in part))
+        stored = stored.extended(content)
+    catalogue.finish()
+    records, header = (
+        Records(scratch, stored, layout.record_size, load=False),
+        Header(encoder, layout, file, file, file, state),
+    )
+    return Snapshot(
+        header, StoredEncoder(index, encoder), catalogue, Journal(index, file.name, records), records, version
+    )
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -70,40 +153,3 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise
     except Exception as error:  # from zipfile, zlib and NumPy's parser of headers
         raise ValueError(first_line(error)) from error
-
-
-def kept_since() -> float:
-    """A photo that left after this comes back without being encoded."""
-    return time.time() - DAYS_KEPT * 86_400
-
-
-def migrated(store: IndexStore, snapshot: Snapshot) -> tuple[Snapshot, list[str]]:
-    """The index in today's format, with the same ids, and notes for the user. The old files go last."""
-    if snapshot.format_version == FORMAT_VERSION:
-        return snapshot, []
-    graphs, notes = write_graphs(store.path, snapshot.encoder.checkpoint.encoder, ())
-    encoder = EncoderFiles.measured(store.path, snapshot.header.encoder.checkpoint, graphs)
-    _copy(store, snapshot, replace(snapshot.header, encoder=encoder), range(len(snapshot.catalogue)))
-    return store.read_finished(), notes
-
-
-def compact(store: IndexStore, snapshot: Snapshot) -> None:
-    catalogue = snapshot.catalogue
-    spare = catalogue.state.num_rows - (1 + _MOST_UNUSED_ROWS) * len(catalogue)
-    if spare > 0 and spare > len(dropped := catalogue.dropped(kept_since())):
-        _copy(store, snapshot, snapshot.header, sorted([*catalogue.ids().tolist(), *dropped]))
-
-
-def _copy(store: IndexStore, snapshot: Snapshot, header: Header, ids: Sequence[int]) -> None:
-    catalogue = snapshot.catalogue
-    header = replace(
-        header,
-        catalogue=new_name("photos", ".sqlite"),
-        signatures=replace(header.signatures, name=new_name("signatures", ".bin")),
-        features=header.features and replace(header.features, name=new_name("features", ".bin")),
-    )
-    with store.rewriting(header) as change:
-        change.state = replace(catalogue.state, revision=0, num_rows=0, num_photos=0, columns=[])
-        change.remember(catalogue.edits())
-        for rows in map(list, chunks(ids)):
-            change.append(catalogue.entries(rows), *(records[rows].tobytes() for records in snapshot.records))

@@ -1,40 +1,34 @@
-"""Bringing an index in line with its photos."""
+"""Bringing an index in line with its photos: scan, plan, apply."""
 
+import heapq
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from lookalike.data.sources.photo_list import PhotoList
+from lookalike.data.sources.source import Source, open_source
 from lookalike.errors import LookalikeError
-from lookalike.files import as_path
-from lookalike.index.storage.folder import IndexStore, Snapshot
-from lookalike.index.storage.migrations import DAYS_KEPT, UNRECORDED
-from lookalike.index.update.building import Builder
+from lookalike.files import as_path, path_from
+from lookalike.index.drift import describe_fit
+from lookalike.index.items import Status, now, short_digest
+from lookalike.index.model import checkpoint_file
+from lookalike.index.storage.catalogue import Catalogue, tie
+from lookalike.index.storage.folder import IndexStore
+from lookalike.index.storage.snapshot import Snapshot, State
+from lookalike.index.update.apply import Outcome, apply, wanted_file
+from lookalike.index.update.cache import EmbeddingCache, identified
 from lookalike.index.update.devices import Devices
-from lookalike.index.update.encoding import FEWEST_TO_QUANTISE, Encoding, describe_fit
-from lookalike.index.update.scan import Scan, list_photos
+from lookalike.index.update.encoding import Encoding
+from lookalike.index.update.plan import Circumstances, Found
+from lookalike.index.update.remarks import Update, summary
+from lookalike.index.update.scan import Scan, is_from_elsewhere, scan
+from lookalike.index.update.sorting import sort_out
 from lookalike.nn.quantisers import require_bytes
-from lookalike.terminal import counted, some_of
-
-# Until an index of floats holds this many photos, each update fits the default encoder's whitening again.
-SETTLED_AT = 2000
-
-_ALARMING_LOSS = 0.25
-
-
-@dataclass(frozen=True)
-class Update:
-    """What `update_index` did. `encoded` counts pictures that went through the network: a moved file does not."""
-
-    total: int
-    added: int
-    changed: int
-    removed: int
-    encoded: int
-    skipped: Mapping[str, str]  # the reason, by path
-    notes: Sequence[str]
+from lookalike.terminal import progress_bar, some_of
+from lookalike.threads import batches
 
 
 def update_index(
@@ -56,7 +50,7 @@ def update_index(
         force: drop photos that are out of reach, and go on even if that leaves none of those indexed.
         bytes: store each photo in this many, by a quantiser that is fitted on the photos. The index keeps it.
         refit: fit the quantiser and the default encoder's whitening anew, on the photos as they are now.
-        forget_edits: undo `PhotoIndex.add` and `remove`, and follow the folder or the manifest alone.
+        forget_edits: undo `PhotoIndex.add`, `set_fields` and `remove`, and follow the folder or the manifest alone.
         label_separator: what stands between several labels in one cell of a manifest.
         device: such as `cpu` or `cuda:1`. None takes a CUDA device if there is one.
 
@@ -65,92 +59,131 @@ def update_index(
         print(update_index("photos", "photos.index").total)
         ```
     """
-    source, store = as_path("photos", photos), IndexStore(as_path("index", index))
-    model = None if checkpoint is None else as_path("checkpoint", checkpoint)
+    store = IndexStore(as_path("index", index))
+    model = None if checkpoint is None else checkpoint_file(as_path("checkpoint", checkpoint))[0]
     if bytes is not None:
         require_bytes("bytes", bytes)
     devices = device if isinstance(device, Devices) else Devices.named(device)
-    listed = list_photos(source, label_separator)
-    with store.writing():
-        before = store.read()
-        store.remove_leftovers(keep_work=True)
-        encoding = Encoding.choose(before, model, bytes, refit, devices)
-        catalogue = before.catalogue if before else None
-        found = Scan(listed, catalogue, is_folder=source.is_dir(), force=force, forget_edits=forget_edits)
-        if before and not force and _is_another_collection(found, listed):
-            raise LookalikeError(
-                f"None of the {len(before.catalogue):,} photos in {index} is in {photos}. Check the path, "
-                "and that its drive is mounted. To replace them all, use --force."
-            )
-        update = _update(store, before, found, encoding)
-    return replace(update, notes=[*update.notes, *_remarks(listed, found)])
+    source = open_source(as_path("photos", photos), label_separator)
+    with store.updating():
+        with store.writing():
+            before = store.migrated()
+            store.remove_leftovers(keep_work=True)
+        update = _update(
+            store, before, source, Encoding.choose(before, model, bytes, refit, devices), force, forget_edits
+        )
+        with store.writing():
+            store.remove_leftovers(keep_work=False)
+    return update
 
 
-def _update(store: IndexStore, before: Snapshot | None, found: Scan, encoding: Encoding) -> Update:
-    builder = Builder(store, before, found, encoding)
-    kept = builder.kept
-    if found.out_of_reach and not kept:
+def _update(
+    store: IndexStore, before: Snapshot | None, source: Source, encoding: Encoding, force: bool, forget: bool
+) -> Update:
+    started = now()
+    found = scan(
+        source, store.path, before, again=_to_look_at_again(before, encoding, forget), force=force, forget=forget
+    )
+    if before and not force:
+        _require_same_collection(source, before, found)
+    edited = before.each(before.rows(Catalogue.edited)) if before and not forget else iter(())
+    own = [item for item in edited if item.status == Status.PRESENT and (item.upload or is_from_elsewhere(item))]
+    uploads = [wanted_file(item, before) for item in own if item.upload] if before else []
+    hidden = {*found.out_of_reach.values(), *(item.name for item in own if item.name in found.failures and not force)}
+    if hidden and not (encoding.stored or encoding.has_kept_features):
         raise LookalikeError(
-            f"Every photo has to be encoded again, and {some_of(sorted(found.out_of_reach))} cannot be reached. "
+            f"Every photo has to be encoded again, and {some_of(sorted(hidden))} cannot be reached. "
             "Bring it back, or drop its photos with --force."
         )
-    earlier = list(kept.catalogue.state.precisions) if kept else []
-    builder.build(FEWEST_TO_QUANTISE if encoding.num_bytes else SETTLED_AT)
-    store.remove_leftovers(keep_work=False)
-    after = store.read_finished(before)
+    cache, fitted_on, num_encoded, notes = _fit(EmbeddingCache(store.path, encoding, before), source, found, uploads)
+    num_encoded += sum(part.num_encoded for part in identified(uploads, source.pictures, cache))
+    given = Circumstances(started, source.columns or (), source.changed_at)
+    result = sort_out(source, before, found, cache, given, force=force, forget=forget)
+    if result.failures and not (result.stays.any() or any(item.status != Status.AWAY for item in result.items())):
+        raise _none_readable(list(result.failures.values()))
 
-    notes = builder.notes
-    if before and not kept:
-        is_new = before.header.checkpoint_digest != encoding.checkpoint_digest
-        cause = "The checkpoint is a new one" if is_new else "A new fit needs more than the stored signatures"
-        notes.insert(0, f"{cause}, so every photo was encoded again.")
-        if before.header.num_bytes and not encoding.num_bytes:
-            notes.append("The index now holds that checkpoint's own signatures. To compress them, give --bytes again.")
-    if list(after.catalogue.state.precisions) != earlier and (others := set(earlier) - {UNRECORDED}):
-        notes.append(
-            f"The new photos were encoded in {encoding.precision}, and earlier ones in {' and '.join(sorted(others))}. "
-            "Their scores differ by rounding."
-        )
-    if advice := describe_fit(after).get("advice"):
-        notes.append(str(advice))
-    was, now = found.old_digests != b"", found.digests != b""
-    removed = np.array([*(digest for _, digest in found.gone), *found.old_digests[was & ~now].tolist()], "S")
-    size = len(found.gone) + int(was.sum())
-    if len(removed) > _ALARMING_LOSS * size < (lost := int(np.isin(removed, found.digests, invert=True).sum())):
-        comfort = f" For {DAYS_KEPT} days, they come back without being encoded again." if kept else ""
-        notes.append(
-            f"Warning: {lost:,} of the index's {size:,} photos were dropped. "
-            f"If that is a mistake, index the right folder or table.{comfort}"
-        )
-    return Update(
-        total=int(now.sum()),
-        added=int((now & ~was).sum()),
-        changed=int((now & was & (found.digests != found.old_digests)).sum()),
-        removed=len(removed),
-        encoded=builder.encoded,
-        skipped=dict(sorted(found.skipped.items())),
-        notes=notes,
+    num_encoded += result.num_encoded
+    state = before.state if before and cache.covers_kept else State()
+    if fitted_on:
+        state = replace(state, fitted_on=fitted_on, fitted_at=started)
+    if num_encoded or not state.precisions:
+        state = replace(state, precisions=sorted({*state.precisions, encoding.precision}))
+    root = source.pictures.root
+    state = replace(state, photos=str(root.resolve()), photos_from_index=path_from(store.path, root))
+    notes += apply(
+        store, before, Outcome(result.stays, result.items, len(result.plain) + len(result.planned()), state), cache
     )
 
-
-def _remarks(listed: PhotoList, found: Scan) -> list[str]:
-    remarks = [
-        f"{place} cannot be reached. The index keeps its {counted(count, 'photo')}, unless you give --force."
-        for place, count in sorted(found.out_of_reach.items())
-    ]
-    remarks += found.edits.remarks()
-    if any(photo.box for photo in listed.entries):
-        remarks.append("The table's boxes were not used: an index holds whole photos.")
-    return [*remarks, *listed.remarks, *(f"Training would refuse this: {problem}" for problem in listed.problems[:1])]
+    update = summary(before, after := store.read_finished(), found, result, source.skipped, num_encoded)
+    advice = [str(text)] if (text := describe_fit(after).get("advice")) else []
+    return replace(update, notes=[*notes, *advice, *update.notes, *source.remarks])
 
 
-def _is_another_collection(found: Scan, listed: PhotoList) -> bool:
-    """Whether none of the indexed photos is there. Those added from another folder are there whichever is given."""
-    names = found.records.names
-    added = [os.fsencode(name) for name in found.edits.holding if os.path.isabs(name) and name not in listed.photos]  # noqa: PTH117
-    own = np.isin(names, added, invert=True) if added else np.ones(len(names), bool)
-    was, now = own & (found.old_digests != b""), own & (found.digests != b"")
-    if (was & now).any() or not (was.any() or found.gone):
-        return False
-    indexed = np.array([*(digest for _, digest in found.gone), *found.old_digests[was].tolist()], "S")
-    return not np.isin(indexed, found.digests[now]).any()
+def _to_look_at_again(before: Snapshot | None, encoding: Encoding, forget: bool) -> np.ndarray:
+    """Where the signatures may change, each photo's picture is needed."""
+    none = np.empty(0, np.int64)
+    if before is None:
+        return none
+    return np.append(before.rows(Catalogue.edited) if forget else none, none if encoding.is_final else before.present())
+
+
+class _Fitted(NamedTuple):
+    cache: EmbeddingCache
+    num_photos: int  # 0 if the fit stays as it is
+    num_encoded: int
+    notes: list[str]
+
+
+def _fit(cache: EmbeddingCache, source: Source, found: Scan, uploads: Sequence[Found]) -> _Fitted:
+    """Fits what is the index's own, if that is due, on a sample of its photos."""
+    encoding, before = cache.encoding, cache.kept
+    if not encoding.is_provisional:
+        return _Fitted(cache, 0, 0, [])
+    features, sample, failures, num_encoded = replace(cache, as_features=True), [], list[Exception](), 0
+    count = len(found.changed) + len(uploads)
+    files = chain((file for file, _ in found.changed), uploads)
+    chosen = heapq.nsmallest(encoding.sample_size(count), files, key=lambda file: tie(file.name))
+    with progress_bar() as bar:
+        task = bar.add_task("Encoding a sample", total=len(chosen))
+        for part in identified(sorted(chosen, key=lambda file: file.name), source.pictures, features):
+            sample += [file for file in part.files if file.digest]
+            failures, num_encoded = [*failures, *part.failures.values()], num_encoded + part.num_encoded
+            bar.advance(task, len(part.files))
+    digests = [file.digest for file in sorted(sample, key=lambda file: tie(file.name))]
+    if not digests and not encoding.stored:
+        raise _none_readable([*failures, *found.failures.values()])
+    count -= len(chosen) - len(digests)
+    shown = (item for part in batches(digests) for item in before.showing(part)) if before and encoding.stored else ()
+    earlier = {item.picture for item in shown if before and item.born <= before.state.fitted_at}
+    if before and not encoding.is_fit_due(before.state.fitted_on, count, sum(each not in earlier for each in digests)):
+        return _Fitted(replace(cache, features=features), 0, num_encoded, [])
+    rows = {digest: row for part in batches(digests) for digest, row in features.get(part).items()}
+    fitted, notes = encoding.fitted([rows[digest] for digest in digests], count)
+    return _Fitted(replace(cache, encoding=fitted, features=features), count, num_encoded, notes)
+
+
+def _none_readable(failures: Sequence[Exception]) -> LookalikeError:
+    if not failures:
+        return LookalikeError("Every photo has been removed, so none is left to fit on. Give --forget-edits.")
+    name, reason = failures[-1].args
+    return LookalikeError(f"None of the photos can be read, so nothing was changed. One, {name}: {reason}.")
+
+
+def _require_same_collection(source: Source, before: Snapshot, found: Scan) -> None:
+    """Photos that were added from elsewhere are there whichever folder is given, and say nothing."""
+    edited = before.each(before.rows(Catalogue.edited))
+    is_own = before.holds()
+    is_own[before.rows(Catalogue.away)] = False
+    is_own[[item.number for item in edited if item.upload or is_from_elsewhere(item)]] = False
+    if not is_own.any() or (is_own & found.is_met).any() or found.out_of_reach:
+        return
+    for part in batches((file.name for file, _ in found.changed if file.is_listed), 64):
+        digests = [short_digest(opened[1]) for opened in source.pictures.open(part) if isinstance(opened, tuple)]
+        if before.showing(digests):
+            return
+    if any(before.with_ids(part) for part in batches(file.key for file, _ in found.changed if file.key)):
+        return
+    raise LookalikeError(
+        f"None of the {len(before):,} photos in {before.index} is in {source.pictures.root}. Check the path, "
+        "and that its drive is mounted. To replace them all, use --force."
+    )

@@ -10,15 +10,15 @@ import torch.distributed as distributed
 from torch import Tensor
 
 from lookalike.checkpoint.file import contents, read_header, restore_encoder
-from lookalike.data.records import Records
 from lookalike.data.sampling import Shard
 from lookalike.errors import LookalikeError, first_line
 from lookalike.images.decode import ImageSource
 from lookalike.images.preprocess import Encoded, encode_photos
-from lookalike.index.storage.catalogue import DIGEST_LENGTH
+from lookalike.index.items import short_digest
+from lookalike.index.storage.vectors import pack
 from lookalike.nn.encoder import Encoder, decoding_threads
 from lookalike.processes import from_all_ranks
-from lookalike.search import Descriptors, Signatures
+from lookalike.search import Descriptors
 
 _BATCH_SIZES = {"cpu": 16, "mps": 32, "cuda": 64}
 
@@ -28,12 +28,12 @@ def best_device() -> torch.device:
 
 
 class EncodedRows(NamedTuple):
-    """One batch. If all of its files are unreadable, it has no values."""
+    """One batch, by the pictures' places among those that were asked for."""
 
-    ids: np.ndarray
-    digests: list[bytes]  # of the files' content
-    values: Signatures | None
-    unreadable: dict[int, str]  # the reason, by id
+    places: list[int]
+    digests: list[bytes]  # of the bytes that were decoded
+    records: list[bytes]
+    unreadable: dict[int, str]  # the reason
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Devices:
     device: torch.device = field(default_factory=best_device)
     rank: int = 0
     world_size: int = 1
+    _sent: list[Encoder] = field(default_factory=list, compare=False)  # the one that the others have
 
     @classmethod
     def named(cls, name: str | torch.device | None) -> Self:
@@ -57,18 +58,21 @@ class Devices:
             ) from error
         return cls(device)
 
-    def encode(self, encoder: Encoder, records: Records, ids: np.ndarray, as_features: bool) -> Iterator[EncodedRows]:
+    def encode(self, encoder: Encoder, sources: Sequence[ImageSource], as_features: bool) -> Iterator[EncodedRows]:
         """In the first process, while the others are in `assist`."""
-        if self.world_size > 1 and len(ids):
-            _from_first((contents(encoder, {}), encoder.extractor.dtype_on(self.device), records, ids, as_features))
-        return self._steps(encoder, records, ids, as_features)
+        if self.world_size > 1:
+            stored = None if encoder in self._sent else contents(encoder, {})
+            self._sent[:] = [encoder]
+            _from_first((stored, encoder.extractor.dtype_on(self.device), sources, as_features))
+        return self._steps(encoder, sources, as_features)
 
     def assist(self) -> None:
         """Encodes this process's share of whatever the first asks for, until that one ends, as it may at any time."""
         try:
             while True:
                 stored, precision, *work = _from_first(None)
-                encoder = restore_encoder(read_header(stored, "The model"), stored["state_dict"], "The model")
+                if stored:
+                    encoder = restore_encoder(read_header(stored, "The model"), stored["state_dict"], "The model")
                 encoder.extractor.precision = precision
                 for _ in self._steps(encoder, *work):
                     pass
@@ -84,17 +88,19 @@ class Devices:
 
         return encode_photos(extract, batches, extractor.backbone.preprocessing, decoding_threads(self.device))
 
-    def _steps(self, encoder: Encoder, records: Records, ids: np.ndarray, as_features: bool) -> Iterator[EncodedRows]:
-        shard = Shard(ids, _BATCH_SIZES[self.device.type], self.rank, self.world_size)
-        batches = (list(map(records.source, part.tolist())) for part in shard)
+    def _steps(self, encoder: Encoder, sources: Sequence[ImageSource], as_features: bool) -> Iterator[EncodedRows]:
+        shard = Shard(np.arange(len(sources)), _BATCH_SIZES[self.device.type], self.rank, self.world_size)
+        batches = ([sources[place] for place in part.tolist()] for part in shard)
         for part, batch in zip(shard, self.features(encoder, batches), strict=True):
-            values: Signatures | None = None
+            records = []
             if (features := batch.values) is not None:
-                values = Descriptors(features.flatten(1).cpu().numpy()) if as_features else encoder.signatures(features)
+                records = pack(
+                    Descriptors(features.flatten(1).cpu().numpy()) if as_features else encoder.signatures(features)
+                )
             own = EncodedRows(
-                np.delete(part, list(batch.unreadable)),
-                [digest[:DIGEST_LENGTH].encode() for digest in batch.digests],
-                None if values is None else values.stored(),
+                np.delete(part, list(batch.unreadable)).tolist(),
+                list(map(short_digest, batch.digests)),
+                records,
                 {int(part[place]): error.reason for place, error in batch.unreadable.items()},
             )
             yield from _from_all(own) if self.world_size > 1 else [own]

@@ -1,43 +1,40 @@
-"""How an index turns photos into rows and its rows into signatures, and what it fits on its own photos."""
+"""How an index turns pictures into records, and what it fits on its own photos."""
 
 import hashlib
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import torch
-from torch.nn.functional import normalize
 
 from lookalike.cache.features import weights_digest
 from lookalike.checkpoint.file import Checkpoint, read_checkpoint
-from lookalike.data.records import Records
 from lookalike.errors import LookalikeError
 from lookalike.files import file_digest, json_digest
-from lookalike.index.storage.folder import Snapshot
-from lookalike.index.update.devices import Devices, EncodedRows
+from lookalike.index.drift import FEW_PHOTOS
+from lookalike.index.storage.encoder import EncoderFiles
+from lookalike.index.storage.snapshot import Snapshot
+from lookalike.index.storage.vectors import Layout, pack
+from lookalike.index.update.devices import Devices
 from lookalike.nn.backbones import create_backbone
-from lookalike.nn.encoder import Encoder
+from lookalike.nn.encoder import Encoder, Head
 from lookalike.nn.functional.projections import Spectrum
 from lookalike.nn.heads.descriptor import DescriptorHead, pooled_encoder
+from lookalike.nn.heads.novelty import NoveltyHead
 from lookalike.nn.heads.quantised import QuantisedHead
 from lookalike.nn.quantisers import FITTING_SAMPLE
 from lookalike.nn.transforms import FEWEST_TO_WHITEN, Projection
-from lookalike.search import Descriptors, Quantised, Signatures
-from lookalike.terminal import counted, progress_bar
+from lookalike.terminal import counted
 
 DIM, SHRINKAGE = 256, 1.0
 FEWEST_TO_QUANTISE = FEWEST_TO_WHITEN
-DRIFTED_AT = 0.08
+SETTLED_AT = 2000  # an index of floats with fewer photos keeps their features, to fit its whitening again as it grows
 
+_NEW_SHARE_TO_REFIT = 0.2
 _MOST_TO_WHITEN_ON = 30_000
 _MOST_BYTES_HELD = 2**30  # some methods' features are whole maps
-_FEW = 500
-_FEWEST_TO_JUDGE, _MOST_TO_JUDGE = 10, 1000
-_OUTGROWN = 3
 
 
 def _default_encoder() -> Encoder:
@@ -52,18 +49,22 @@ class Encoding:
     """
     Attributes:
         load: always gives the same object. An update with nothing to encode never calls it.
-        checkpoint_digest: None for the default encoder, whose whitening is fitted on the photos.
+        given: the digest of the user's checkpoint. None for the default encoder, which is fitted on the photos.
         num_bytes: of a quantiser that is fitted on the photos.
-        is_fitting: one of these is still to be fitted, so rows are the features that go into it.
-        is_changed: the user has asked for other signatures than the index holds.
+        stored: the index's encoder, if it is this one, so that its records still hold.
+        is_provisional: the whitening or the quantiser may have to be fitted.
+        keeps_features: a record also holds what its signature is made from.
+        has_kept_features: the index so far holds this network's features.
     """
 
     load: Callable[[], Checkpoint]
-    checkpoint_digest: str | None
+    given: str | None
     num_bytes: int | None
-    is_fitting: bool
-    is_changed: bool
     devices: Devices
+    stored: EncoderFiles | None = None
+    is_provisional: bool = False
+    keeps_features: bool = False
+    has_kept_features: bool = False
 
     @classmethod
     def choose(
@@ -71,129 +72,116 @@ class Encoding:
     ) -> Self:
         """The checkpoint that was given, or else the index's own encoder, or else the default one."""
         given = None if checkpoint is None else file_digest(checkpoint) if checkpoint.is_file() else ""
-        if before is None or given not in (None, before.header.checkpoint_digest):
+        stored, has_features = None, False
+        if before is None or given not in (None, before.header.encoder.given):
             model = read_checkpoint(checkpoint) if checkpoint else Checkpoint(_default_encoder(), {})
-            load, digest = lambda: model, given
-            is_unsettled, is_changed = digest is None, True
+            load = lambda: model  # noqa: E731
         else:
-            load, digest = lambda: before.encoder.checkpoint, before.header.checkpoint_digest
-            is_unsettled, num_bytes = before.header.features is not None, num_bytes or before.header.num_bytes
-            is_changed = refit or num_bytes != before.header.num_bytes
+            load, own = lambda: before.encoder.checkpoint, before.header.encoder
+            given, num_bytes, has_features = (
+                own.given,
+                num_bytes or own.num_bytes,
+                before.header.layout.feature_bytes > 0,
+            )
+            stored = None if refit or num_bytes != own.num_bytes else own
         if refit and not num_bytes and isinstance((encoder := load().encoder).head, QuantisedHead):
             num_bytes = encoder.encode(encoder.blank_image()).bytes_per_image
-        if refit and not num_bytes and digest is not None:
+        if refit and not num_bytes and given is not None:
             raise LookalikeError("This checkpoint has no quantiser for --refit to fit. Add --bytes, or leave it out.")
-        is_fitting = is_unsettled or refit or (is_changed and num_bytes is not None)
-        return cls(load, digest, num_bytes, is_fitting, is_changed, devices)
+        is_provisional = has_features or (stored is None and (given is None or num_bytes is not None))
+        return cls(load, given, num_bytes, devices, stored, is_provisional, has_features, has_features)
 
     @property
     def checkpoint(self) -> Checkpoint:
         return self.load()
 
-    def can_use_rows_of(self, before: Snapshot) -> bool:
-        same_network = self.checkpoint_digest == before.header.checkpoint_digest
-        return same_network and (not self.is_changed or before.header.features is not None)
-
     @property
-    def key(self) -> str:
-        """Equal only where the rows are."""
-        encoder, fitted = self.checkpoint.encoder, hashlib.sha256()
-        for tensor in () if self.is_fitting else encoder.head.state_dict().values():
-            fitted.update(tensor.cpu().numpy().tobytes())
-        weights = self.checkpoint_digest or weights_digest(encoder.extractor.backbone)
-        return json_digest([weights, self.is_fitting, fitted.hexdigest(), self.precision])[:8]
-
-    @cached_property
-    def feature_shape(self) -> torch.Size:
-        """Of one photo's features."""
-        encoder = self.checkpoint.encoder.cpu()
-        with torch.no_grad():
-            return encoder.extractor(encoder.blank_image()).shape[1:]
-
-    def features(self, records: bytes) -> torch.Tensor:
-        return torch.frombuffer(bytearray(records), dtype=torch.float32).view(-1, *self.feature_shape)
-
-    def examples(self) -> tuple[Signatures, Descriptors]:
-        """A signature, and a photo's features as they are stored."""
-        flat = Descriptors(np.zeros((1, self.feature_shape.numel()), np.float32))
-        encoder = self.checkpoint.encoder.cpu()
-        return encoder.encode(encoder.blank_image()), flat
+    def is_final(self) -> bool:
+        """Whether the index's records are sure to stay as they are."""
+        return self.stored is not None and not self.is_provisional
 
     @property
     def precision(self) -> str:
         return self.checkpoint.encoder.extractor.precision_on(self.devices.device)
 
-    def rows(self, records: Records, ids: np.ndarray) -> Iterator[EncodedRows]:
-        if not len(ids):
-            return
-        with progress_bar() as bar:
-            task = bar.add_task("Encoding", total=len(ids))
-            for batch in self.devices.encode(self.checkpoint.encoder, records, ids, as_features=self.is_fitting):
-                yield batch
-                bar.advance(task, len(batch.ids) + len(batch.unreadable))
+    @property
+    def layout(self) -> Layout:
+        features = torch.zeros(1, *self._feature_shape)
+        return Layout.like(self._on_cpu.signatures(features), 4 * features.numel() * self.keeps_features)
 
-    def finish(self, records: bytes) -> Signatures:
-        """From features to signatures."""
-        return self.checkpoint.encoder.cpu().signatures(self.features(records))
+    @property
+    def rows_at_once(self) -> int:
+        """How many photos' features to turn into signatures in one step."""
+        return min(_MOST_BYTES_HELD // (4 * self._feature_shape.numel()) + 1, 1024)
+
+    def key(self, as_features: bool) -> str:
+        """Equal only where the records are."""
+        encoder, fitted = self.checkpoint.encoder, hashlib.sha256()
+        for tensor in () if as_features else encoder.head.state_dict().values():
+            fitted.update(tensor.cpu().numpy().tobytes())
+        weights = self.given or weights_digest(encoder.extractor.backbone)
+        return json_digest([weights, as_features, fitted.hexdigest(), self.precision])[:8]
+
+    def sample_size(self, count: int) -> int:
+        """How many of so many photos to fit on."""
+        if count <= FEWEST_TO_QUANTISE or self.num_bytes is None:
+            return _MOST_TO_WHITEN_ON
+        return min(_MOST_BYTES_HELD // (4 * self._feature_shape.numel()) + 1, FITTING_SAMPLE)
+
+    def is_fit_due(self, fitted_on: int, count: int, num_new: int) -> bool:
+        """A fit is kept for as long as it serves, as saved rows and scores go stale with it."""
+        has_grown = fitted_on < FEWEST_TO_WHITEN or num_new >= _NEW_SHARE_TO_REFIT * count
+        return self.stored is None or count >= self._settled_at or (count >= FEWEST_TO_WHITEN and has_grown)
+
+    def finish(self, features: Sequence[bytes]) -> list[bytes]:
+        """From features to records."""
+        batch = self._batch(features)
+        return pack(self._on_cpu.signatures(batch), batch.numpy() if self.keeps_features else None)
+
+    @torch.no_grad()
+    def fitted(self, sample: Sequence[bytes], count: int) -> tuple[Self, list[str]]:
+        """With the default encoder's whitening and any quantiser fitted on some of `count` photos. And notes."""
+        features, notes, head = self._batch(sample), [], self._on_cpu.head
+        if self.given is None:
+            head, note = _whitened(head.head if isinstance(head, QuantisedHead) else head, features, not self.num_bytes)
+            notes += [note] if note else []
+        photos = counted(len(features), "photo")
+        if self.num_bytes and len(features) < FEWEST_TO_QUANTISE:
+            notes.append(
+                f"With {photos}, the index is too small to fit a quantiser on, and is not compressed. Search works. "
+                f"The update that brings it to {FEWEST_TO_QUANTISE} photos stores each in {self.num_bytes} bytes."
+            )
+        elif self.num_bytes:
+            head = QuantisedHead.fitted(head, features, self.num_bytes)
+            if len(features) < FEW_PHOTOS:
+                notes.append(f"The quantiser is fitted on only {photos}. Once there are many more, index with --refit.")
+        model = Checkpoint(Encoder(self.checkpoint.encoder.extractor, head).eval(), self.checkpoint.provenance)
+        is_settled = count >= self._settled_at and len(features) >= min(self._settled_at, FEWEST_TO_QUANTISE)
+        return replace(self, load=lambda: model, stored=None, keeps_features=not is_settled), notes
+
+    @property
+    def _settled_at(self) -> int:
+        return FEWEST_TO_QUANTISE if self.num_bytes else SETTLED_AT
+
+    @property
+    def _on_cpu(self) -> Encoder:
+        """Its head is."""
+        self.checkpoint.encoder.head.cpu()
+        return self.checkpoint.encoder
+
+    @cached_property
+    def _feature_shape(self) -> torch.Size:
+        with torch.no_grad():
+            return (encoder := self.checkpoint.encoder.cpu()).extractor(encoder.blank_image()).shape[1:]
+
+    def _batch(self, features: Sequence[bytes]) -> torch.Tensor:
+        return torch.frombuffer(bytearray().join(features), dtype=torch.float32).view(-1, *self._feature_shape)
 
 
-def sample_size(encoding: Encoding) -> int:
-    """How many photos to fit on."""
-    if encoding.num_bytes is None:
-        return _MOST_TO_WHITEN_ON
-    return min(_MOST_BYTES_HELD // (4 * math.prod(encoding.feature_shape)) + 1, FITTING_SAMPLE)
-
-
-def rows_at_once(encoding: Encoding) -> int:
-    """How many photos' features to turn into signatures in one step."""
-    return min(sample_size(encoding), 1024)
-
-
-@torch.no_grad()
-def fit(encoding: Encoding, features: torch.Tensor) -> list[str]:
-    """Fits the default encoder's whitening and, if asked for, a quantiser on features. Returns notes for the user."""
-    encoder, notes = encoding.checkpoint.encoder, []
-    head = encoder.head.cpu()
-    if encoding.checkpoint_digest is None:
-        head = head.head if isinstance(head, QuantisedHead) else head
-        assert isinstance(head, DescriptorHead)
-        head.whitening = Projection(head.whitening.size)
-        notes.append(head.whitening.whiten(Spectrum.from_vectors(head.aggregation(features)), DIM, SHRINKAGE))
-    photos = counted(len(features), "photo")
-    if encoding.num_bytes and len(features) < FEWEST_TO_QUANTISE:
-        notes.append(
-            f"With {photos}, the index is too small to fit a quantiser on, and is not compressed yet. Search works. "
-            f"The update that brings it to {FEWEST_TO_QUANTISE} photos stores each in {encoding.num_bytes} bytes."
-        )
-    elif encoding.num_bytes:
-        head = QuantisedHead.fitted(head, features, encoding.num_bytes)
-        if len(features) < _FEW:
-            notes.append(f"The quantiser is fitted on only {photos}. Once there are many more, index with --refit.")
-    encoder.head = head
-    return [note for note in notes if note]
-
-
-@torch.no_grad()
-def describe_fit(index: Snapshot) -> dict[str, object]:
-    """For a quantiser that was fitted on the index's own photos.
-
-    `shift` is the median cosine between two later photos, as seen from the centre of the earlier ones. It is 0 where
-    both are of one kind. Otherwise every signature spends its bytes on what all the later photos share.
-    """
-    if not (earlier := index.catalogue.state.fitted_on):
-        return {}
-    later = index.catalogue.later()
-    about: dict[str, object] = {"fitted_on": earlier, "added_since": len(later)}
-    remedy = "Run `lookalike index` with --refit, which encodes every photo again."
-    if len(later) > _OUTGROWN * earlier and earlier < _FEW:
-        about["advice"] = f"The index has outgrown the {earlier:,} photos that its quantiser was fitted on. {remedy}"
-    if len(later) >= _FEWEST_TO_JUDGE:
-        sample, head = index.signatures[later[:_MOST_TO_JUDGE]], index.encoder.checkpoint.encoder.head
-        assert isinstance(sample, Quantised) and isinstance(head, QuantisedHead)
-        centres = torch.from_numpy(sample.centres()[:, : head.quantiser.num_parts]).long()  # labels' parts may follow
-        directions = normalize(head.quantiser.cpu().decode(centres))
-        cosine = float(np.median((directions @ directions.T).numpy()[np.triu_indices(len(sample), 1)]))
-        about["shift"] = shift = round(max(cosine - 1 / earlier, 0), 3)  # the centre itself is off by that much
-        if shift >= DRIFTED_AT:
-            about["advice"] = f"The {len(later):,} later photos have drifted from those of the quantiser. {remedy}"
-    return about
+def _whitened(head: Head, features: torch.Tensor, knows_novelty: bool) -> tuple[Head, str | None]:
+    assert isinstance(head, DescriptorHead)
+    whitening, vectors = Projection(head.whitening.size), head.aggregation(features)
+    note = whitening.whiten(Spectrum.from_vectors(vectors), DIM, SHRINKAGE)
+    if whitening.dim and knows_novelty:
+        return NoveltyHead.fitted(head.aggregation, whitening, vectors), note
+    return DescriptorHead(head.aggregation, whitening), note

@@ -1,5 +1,8 @@
 """Heads that compress another head's descriptor to a few bytes. docs/compression.md gives the scores."""
 
+from dataclasses import replace
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,6 +11,7 @@ from lookalike.nn.encoder import Head
 from lookalike.nn.heads.hdsh import HdshHead
 from lookalike.nn.quantisers import AdditiveQuantiser, ProductQuantiser, Quantiser
 from lookalike.search import Quantised, Rule, Signatures
+from lookalike.search.codebook import Codebook
 
 _LABELS_FOR_EACH_PART = 2
 
@@ -63,6 +67,10 @@ class QuantisedHead(Head):
     def signatures(self, features: Tensor) -> Signatures:
         outputs = self.outputs(features)
         return self._packed(outputs | {"centres": self._centres(features, outputs["query"])})
+
+    def codebook(self) -> Codebook:
+        centres, offsets = self.quantiser.symmetric()
+        return Codebook(centres.numpy(), offsets.numpy(), np.zeros(2))
 
     @property
     def rule(self) -> Rule:
@@ -123,6 +131,9 @@ class WithClass(QuantisedHead):
             "class_weights": self.class_weight * (wanted - self.penalty_share),
         }
 
+    def codebook(self) -> Codebook:
+        return replace(super().codebook(), class_weights=self.class_weight * np.array([1, self.penalty_share]))
+
     def _familiarity(self, features: Tensor) -> Tensor:
         if not self.head.cosine_classifier:
             return torch.ones_like(features[:, 0])
@@ -158,6 +169,13 @@ class WithLabels(QuantisedHead):
         outputs = super().outputs(features)
         tables = self.label_weight * self.labels.tables(_related(self.head, self.head.class_probabilities(features)))
         return outputs | {"tables": torch.cat([outputs["tables"], tables], dim=1)}
+
+    def codebook(self) -> Codebook:
+        (own, offsets), (labels, zeros) = self.quantiser.symmetric(), self.labels.symmetric()
+        centres = torch.block_diag(own.flatten(0, 1), self.label_weight**0.5 * labels.flatten(0, 1))
+        return Codebook(
+            centres.unflatten(0, (-1, own.shape[1])).numpy(), torch.cat([offsets, zeros]).numpy(), np.zeros(2)
+        )
 
     def _centres(self, features: Tensor, descriptors: Tensor) -> Tensor:
         labels = self.labels.encode(self.head.class_probabilities(features))

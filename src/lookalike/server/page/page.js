@@ -1,97 +1,106 @@
-// Names, labels and cells reach the page only as text nodes and attributes, never as markup.
+// A card comes from the server, which escapes it. All other names and cells reach the page as text, never as markup.
 
+import { NeedsKey, ask, askJson, loadPicture, setKey } from "./api.js";
 import { Box } from "./box.js";
+import { Filters } from "./filters.js";
 
 const PAGE_OF_HITS = 24;
 const MOST_HITS = 960;
+const PREVIEW_SIZE = 1024;
+const SECONDS_BETWEEN_LOOKS = 5;
 
 const $ = (id) => document.getElementById(id);
-const box = new Box($("stage"), $("box"), () => search());
+const box = new Box($("stage"), $("box"), () => go());
+const filters = new Filters(() => go());
+const files = new Map(); // the history's entries name them, as they are too large to go in there
 
-let query = null; // { name, id, image }: `id` for an indexed photo, and `image` promises a Blob
-let shown = null; // { hits, k, withWeak }
+let query = null; // { name, picture } for an indexed photo, or { name, file } with a key of `files`
+let shown = null; // { hits, hasMore, withWeak }
 let request = new AbortController();
-
-async function ask(address, options) {
-  let response;
-  try {
-    response = await fetch(address, options);
-  } catch (error) {
-    throw error.name === "AbortError" ? error : new Error("The server does not answer. Check that it still runs.");
-  }
-  if (response.ok) return response;
-  const { detail } = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
-  throw new Error(detail.replace(/^The body/, "This file"));
-}
-
-const askJson = async (address, options) => (await ask(address, options)).json();
+let health = {};
+let suggested = null; // { fit, value }, once the server has answered
 
 // Only the latest piece of work may show its result.
 async function whileWaiting(heading, work) {
   request.abort();
   const { signal } = (request = new AbortController());
   $("heading").textContent = heading;
-  $("notice").hidden = $("more").hidden = true;
+  $("notice").hidden = $("more").hidden = $("login").hidden = true;
   $("results").ariaBusy = "true";
   shown = null;
   try {
     await work(signal);
   } catch (error) {
-    if (!signal.aborted) show("That did not work", [], error.message, true);
+    if (signal.aborted) return;
+    $("login").hidden = !(error instanceof NeedsKey);
+    show($("login").hidden ? "That did not work" : "Sign in", [], error.message, true);
   }
   if (!signal.aborted) $("results").ariaBusy = "false";
 }
 
-function filters(others) {
-  return new URLSearchParams({ ...others, ...($("label").value && { where: `label=${$("label").value}` }) });
+function parameters(others) {
+  const given = Object.entries({ ...others, cards: true }).filter(([, value]) => value);
+  return new URLSearchParams([...given, ...filters.where.map((condition) => ["where", condition])]);
 }
 
-function search(k = PAGE_OF_HITS, withWeak = false) {
+// Each search is an entry of the history, so that Back leads to the one before.
+function go() {
+  history.pushState({ query, edges: box.edges, filters: filters.state }, "");
+  search();
+}
+
+function returnTo(state) {
+  filters.set(state?.filters ?? { label: "", group: "", conditions: [] });
+  setQuery(state?.query?.file && !files.has(state.query.file) ? null : (state?.query ?? null));
+  box.set(query ? state.edges : null);
+  search();
+}
+
+function search(earlier = [], withWeak = false) {
   $("whole").hidden = !box.edges;
+  describeIndex();
   if (!query) return showSample();
-  const { id, image } = query;
+  const { picture, file } = query;
   return whileWaiting("Searching…", async (signal) => {
-    const size = [$("preview").naturalWidth, $("preview").naturalHeight];
-    const crop = box.edges?.map((edge, at) => Math[at < 2 ? "floor" : "ceil"](edge * size[at % 2]));
-    const parameters = filters({ k, ...(crop && { crop: crop.join() }) });
-    const { hits } = await (id && !crop
-      ? askJson(`photos/${id}/hits?${parameters}`, { signal })
-      : askJson(`search?${parameters}`, { method: "POST", body: await image, signal }));
-    shown = { hits, k, withWeak };
+    const asked = parameters({ k: PAGE_OF_HITS, offset: earlier.length, part: box.edges?.join(), group_by: filters.state.group });
+    const { hits } = await (picture
+      ? askJson(`photos/${picture}/hits?${asked}`, { signal })
+      : askJson(`search?${asked}`, { method: "POST", body: files.get(file), signal }));
+    shown = { hits: [...earlier, ...hits], hasMore: hits.length === PAGE_OF_HITS, withWeak };
     showHits();
   });
 }
 
 function showSample() {
-  setQuery(null);
   return whileWaiting("Loading…", async (signal) => {
-    const photos = await askJson(`photos?${filters({ count: 12 })}`, { signal });
+    const photos = await askJson(`photos?${parameters({ count: 12 })}`, { signal });
     if (photos.length) show("Or start from one of the collection's photos", photos);
-    else show("No photos", [], "There is nothing to show. Add photos with: lookalike index PHOTOS INDEX");
+    else show("No photos", [], filterNote() || "There is nothing to show. Add photos with: lookalike index PHOTOS INDEX");
   });
 }
 
 const isWeak = (hit) => hit.score < $("least").valueAsNumber;
+const filterNote = () => (filters.where.length ? `A filter is on: only photos with ${filters.where.join(" and ")} count.` : "");
 
 function showHits() {
   if (!shown) return;
-  const { hits, k, withWeak } = shown;
+  const { hits, hasMore, withWeak } = shown;
   const matches = hits.filter((hit) => !isWeak(hit));
   const cause = hits.length
     ? `The closest photo scores ${hits[0].score.toFixed(3)}, which is below the least score of ${$("least").value}.`
-    : "No photo is left to search. Choose another label.";
+    : "No photo is left to search.";
   const count = matches.length === 1 ? "1 match" : `${matches.length} matches`;
-  const heading = matches.length < hits.length ? `${count}, then weaker hits` : matches.length === k ? `The best ${count}` : count;
+  const heading = matches.length < hits.length ? `${count}, then weaker hits` : hasMore ? `The best ${count}` : count;
   const hidesSome = hits.length > 0 && !matches.length && !withWeak;
-  show(matches.length ? heading : "No match", hidesSome ? [] : hits, !matches.length && cause);
-  $("more").hidden = !hidesSome && (hits.length < k || k >= MOST_HITS);
+  show(matches.length ? heading : "No match", hidesSome ? [] : hits, !matches.length && `${cause} ${filterNote()}`);
+  $("more").hidden = !hidesSome && (!hasMore || hits.length >= MOST_HITS);
   $("more").textContent = hidesSome ? "Show the closest anyway" : "Show more";
   $("more").onclick = async () => {
     const next = $("cards").children.length;
     if (hidesSome) {
       shown.withWeak = true;
       showHits();
-    } else await search(k + PAGE_OF_HITS, withWeak);
+    } else await search(hits, withWeak);
     $("cards").children[next]?.firstChild.focus();
   };
 }
@@ -104,37 +113,20 @@ function show(heading, photos, notice, isError = false) {
   $("cards").replaceChildren(...photos.map(card));
 }
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-const span = (className, ...children) => element("span", { className }, ...children);
-const line = (className, title, ...children) => element("span", { className: `line ${className}`, title }, ...children);
-const fileName = (name) => name.split("/").pop();
-
 function card(photo) {
-  const picture = element("img", { className: "picture", src: `photos/${photo.id}`, alt: "", loading: "lazy" });
-  picture.onerror = () => picture.replaceWith(span("picture", "No picture"));
-  const label = (photo.label ?? "").split("/").flatMap((part, at) => (at ? ["/", element("wbr"), part] : [part]));
-  const cells = Object.entries(photo.fields ?? {});
-  if (photo.predicted_class) cells.unshift(["predicted", photo.predicted_class]);
-  const caption = span(
-    "caption",
-    "score" in photo ? span("score", photo.score.toFixed(3)) : "",
-    span("label", ...label),
-    line("name", photo.name, element("bdi", {}, fileName(photo.name))),
-    ...cells.map(([column, value]) => line("", value, span("quiet", column), ` ${value}`)),
-  );
-  const onclick = () => {
-    const image = ask(`photos/${photo.id}?size=1600`).then((response) => response.blob());
-    searchFor({ name: photo.name, id: photo.id, image });
+  const item = (photo.element ??= Object.assign(document.createElement("li"), { innerHTML: `<button>${photo.card}</button>` }));
+  const [button, image] = [item.firstChild, item.querySelector("img:not([src])")];
+  button.className = isWeak(photo) ? "card weak" : "card";
+  button.onclick = () => {
+    searchFor({ name: photo.name, picture: photo.picture });
     $("heading").focus({ preventScroll: true }); // this card is about to go
   };
-  return element("li", {}, element("button", { className: isWeak(photo) ? "card weak" : "card", onclick }, picture, caption));
+  const missing = Object.assign(document.createElement("span"), { className: "picture", textContent: "No picture" });
+  if (image) loadPicture(image, `photos/${photo.picture}`).catch(() => image.replaceWith(missing));
+  return item;
 }
 
+// The server draws the query: a browser shows fewer formats, and turns some otherwise.
 async function setQuery(next) {
   query = next;
   box.set(null);
@@ -142,15 +134,18 @@ async function setQuery(next) {
   $("query").hidden = !next;
   $("whole").hidden = $("stage").hidden = $("hint").hidden = true;
   if (!next) return;
-  Object.assign($("query-name"), { textContent: fileName(next.name), title: next.name });
+  Object.assign($("query-name"), { textContent: next.name.split("/").pop(), title: next.name });
   try {
-    const image = await next.image;
+    const response = await (next.picture
+      ? ask(`photos/${next.picture}?size=${PREVIEW_SIZE}`)
+      : ask(`preview?size=${PREVIEW_SIZE}`, { method: "POST", body: files.get(next.file) }));
+    const image = await response.blob();
     if (query !== next) return;
     URL.revokeObjectURL($("preview").src);
     $("preview").src = URL.createObjectURL(image);
     await $("preview").decode();
   } catch {
-    return; // browsers show fewer formats than the server reads
+    return; // the search says what is wrong, or does without the picture
   }
   $("stage").style.setProperty("--aspect", $("preview").naturalWidth / $("preview").naturalHeight);
   $("stage").hidden = $("hint").hidden = query !== next;
@@ -159,40 +154,66 @@ async function setQuery(next) {
 function searchFor(next) {
   setQuery(next);
   window.scrollTo(0, 0);
-  search();
+  go();
 }
 
-function takeFiles(files) {
-  if (files.length) searchFor({ name: files[0].name || "Pasted photo", image: files[0] });
+const refuse = (cause) => whileWaiting("", () => Promise.reject(new Error(cause)));
+
+async function takeFile(file, isFolder = false) {
+  if (isFolder || !(await file.slice(0, 1).arrayBuffer().catch(() => null))) {
+    return refuse(`${file.name} is a folder, or cannot be opened. Give one photo.`);
+  }
+  if (file.size > health.most_body_bytes) {
+    return refuse(`${file.name} is over the limit of ${health.most_body_bytes / 1e6} MB. Give a smaller photo.`);
+  }
+  const key = `${performance.timeOrigin} ${files.size}`;
+  files.set(key, file);
+  searchFor({ name: file.name || "Pasted photo", file: key });
 }
 
+// What fails here is asked for again at the next look.
 async function describeIndex() {
-  const [{ photos }, labels] = await Promise.all([askJson("health"), askJson("labels")]);
-  $("size").textContent = `${photos.toLocaleString("en")} photo${photos === 1 ? "" : "s"}`;
-  for (const [label, count] of Object.entries(labels)) $("label").add(new Option(`${label} (${count})`, label));
-  $("label-setting").hidden = $("label").length === 1;
+  try {
+    const now = await askJson("health");
+    $("size").textContent = `${now.photos.toLocaleString("en")} photo${now.photos === 1 ? "" : "s"}`;
+    const isNew = now.revision !== health.revision;
+    health = { ...now, revision: health.revision };
+    if (isNew) filters.describe(...(await Promise.all([askJson("labels"), askJson("columns")])));
+    health.revision = now.revision;
+    if (suggested?.fit !== now.fit || (isNew && suggested.value === "")) await suggest(now.fit);
+  } catch {
+    if (!suggested && health.revision) $("suggestion").textContent = "There is no suggested least score yet. Asking again…";
+  }
+}
+
+async function suggest(fit) {
   const suggestion = await askJson("min-score");
-  if (!suggestion) return;
-  const share = Math.round(100 * suggestion.keeps);
-  $("suggestion").textContent = `At ${suggestion.min_score}, ${share}% of the collection's own photos have a match.`;
-  $("least").value ||= suggestion.min_score;
+  const value = suggestion?.min_score.toFixed(3) ?? "";
+  if ($("least").value === (suggested?.value ?? "")) $("least").value = value; // what the user has typed stays
+  suggested = { fit, value };
+  $("suggestion").textContent = suggestion ? `At ${value}, ${Math.round(100 * suggestion.keeps)}% of the collection's own photos have a match.` : "";
   showHits();
 }
 
 $("choose").onclick = () => $("file").click();
 $("file").onchange = () => {
-  takeFiles([...$("file").files]);
+  if ($("file").files.length) takeFile($("file").files[0]);
   $("file").value = ""; // or the same file could not be chosen again
 };
-$("shuffle").onclick = showSample;
+$("shuffle").onclick = () => searchFor(null);
 $("whole").onclick = () => {
   box.set(null);
   $("stage").focus();
-  search();
+  go();
 };
-$("label").onchange = () => search();
 $("least").oninput = showHits;
-document.addEventListener("paste", (event) => takeFiles(event.clipboardData.files));
+$("login").onsubmit = (event) => {
+  event.preventDefault();
+  setKey($("key").value);
+  returnTo(history.state);
+};
+window.addEventListener("popstate", (event) => returnTo(event.state));
+document.addEventListener("paste", (event) => event.clipboardData.files.length && takeFile(event.clipboardData.files[0]));
 document.addEventListener("dragover", (event) => {
   event.preventDefault();
   document.body.classList.add("dropping");
@@ -201,9 +222,10 @@ document.addEventListener("dragleave", () => document.body.classList.remove("dro
 document.addEventListener("drop", (event) => {
   event.preventDefault();
   document.body.classList.remove("dropping");
-  if (event.dataTransfer.files.length) return takeFiles(event.dataTransfer.files);
-  whileWaiting("", () => Promise.reject(new Error("That was a link or text. Save the picture, and drop its file.")));
+  const { files, items } = event.dataTransfer;
+  if (files.length) takeFile(files[0], [...items].some((item) => item.webkitGetAsEntry()?.isDirectory));
+  else refuse("That was a link or text. Save the picture, and drop its file.");
 });
 
-showSample();
-describeIndex().catch(() => {}); // the sample says so if the server is away
+setInterval(() => document.hidden || !$("login").hidden || describeIndex(), 1000 * SECONDS_BETWEEN_LOOKS);
+returnTo(history.state);

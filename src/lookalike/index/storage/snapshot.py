@@ -1,0 +1,189 @@
+"""An index as it was at one moment: its catalogue, and its journal up to there."""
+
+import operator
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from lookalike.data.sources.table import tidy
+from lookalike.index.filters import NONE_OF, Column, Condition, Filter
+from lookalike.index.items import Item, Status
+from lookalike.index.storage.catalogue import Catalogue
+from lookalike.index.storage.damage import StoredFile, damaged, reading
+from lookalike.index.storage.encoder import EncoderFiles, StoredEncoder
+from lookalike.index.storage.journal import Journal
+from lookalike.index.storage.vectors import Layout, Records
+from lookalike.search import Signatures
+from lookalike.threads import batches
+
+FORMAT_VERSION = 3
+UPLOADS = "pictures"  # the folder of those that the index keeps itself, each named by its digest
+
+
+@dataclass(frozen=True)
+class State:
+    photos: str = ""  # the photos' folder, or their address
+    photos_from_index: str = ""  # the same as a relative path, for when both move together
+    precisions: Sequence[str] = ()  # in which the backbone has encoded photos
+    fitted_on: int = 0  # the number of photos when its own whitening or quantiser was fitted
+    fitted_at: int = 0  # items that are born after this came later
+    num_present: int = 0
+    has_removed: bool = False  # whether its files still hold something of an item that was removed
+
+    def __post_init__(self) -> None:
+        if any(b"\0" in os.fsencode(text) for text in (self.photos, self.photos_from_index, *self.precisions)):
+            raise ValueError("no path")
+        if min(map(operator.index, (self.fitted_on, self.fitted_at, self.num_present))) < 0:
+            raise ValueError("no count")
+
+
+@dataclass(frozen=True)
+class Header:
+    """What index.json holds. None of the files that it names ever changes, but for the journal, which grows."""
+
+    encoder: EncoderFiles
+    layout: Layout
+    catalogue: StoredFile
+    signatures: StoredFile
+    journal: StoredFile
+    state: State
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        catalogue, signatures, journal = (
+            StoredFile(**content[kind]) for kind in ("catalogue", "signatures", "journal")
+        )
+        encoder, layout = EncoderFiles.from_json(content["encoder"]), Layout(**content["layout"])
+        return cls(encoder, layout, catalogue, signatures, journal, State(**content["state"]))
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [*self.encoder.files.values(), self.catalogue, self.signatures, self.journal]
+
+
+class Snapshot:
+    """Later changes do not show in it. Threads may share it. Rows that no longer hold are never given."""
+
+    def __init__(
+        self,
+        header: Header,
+        encoder: StoredEncoder,
+        catalogue: Catalogue,
+        journal: Journal,
+        records: Records,
+        format_version: int = FORMAT_VERSION,
+    ) -> None:
+        self.header, self.encoder, self.format_version = header, encoder, format_version
+        self.catalogue, self.journal, self.records = catalogue, journal, records
+        self.index, self.state = catalogue.index, header.state
+        self.num_rows, self.num_left = records.count, len(journal.left)
+        self._recent_columns = journal.catalogue.columns
+
+    def __len__(self) -> int:
+        return self.state.num_present
+
+    def __bool__(self) -> bool:
+        return True  # also where it is empty
+
+    @cached_property
+    def signatures(self) -> Signatures:
+        """By number, also of the rows that no longer hold."""
+        with reading(self.index):
+            return self.header.layout.unpack(self.records.table(self.num_rows))
+
+    @cached_property
+    def photos(self) -> Path:
+        """Where the photos' folder is now."""
+        beside = os.path.realpath(self.index.resolve() / self.state.photos_from_index)
+        has_moved = os.path.isdir(beside) and not os.path.isdir(self.state.photos)  # noqa: PTH112
+        return Path(beside if has_moved else self.state.photos)
+
+    def path_of(self, item: Item) -> Path:
+        return self.index / UPLOADS / item.upload.hex() if item.upload else self.photos / item.name
+
+    @cached_property
+    def columns(self) -> dict[str, Column]:
+        """By their names in `plain` spelling."""
+        columns = dict(self.catalogue.columns)
+        for column, recent in self._recent_columns.items():
+            name, *counts = columns.get(column, Column(recent.name))
+            columns[column] = Column(name, *map(operator.add, counts, recent[1:]))
+        return columns
+
+    def numbered(self, numbers: Iterable[int]) -> list[Item]:
+        """In this order. These may be rows that no longer hold."""
+        wanted, edge = list(map(int, numbers)), self.catalogue.count
+        found = self.catalogue.numbered(number for number in wanted if number < edge)
+        if max(wanted, default=-1) >= edge:
+            found += self.journal.catalogue.numbered(number for number in wanted if number >= edge)
+        with reading(self.index):
+            return list(map({item.number: item for item in found}.__getitem__, wanted))
+
+    def each(self, numbers: np.ndarray) -> Iterator[Item]:
+        return (item for part in batches(numbers) for item in self.numbered(part))
+
+    def named(self, names: Sequence[str]) -> list[Item]:
+        return self._holding(lambda part: part.named(names))
+
+    def with_ids(self, ids: Sequence[str]) -> list[Item]:
+        return self._holding(lambda part: part.keyed(ids)) + [item for item in self.named(ids) if item.key is None]
+
+    def showing(self, pictures: Sequence[bytes]) -> list[Item]:
+        return self._holding(lambda part: part.showing(pictures))
+
+    def holds(self) -> np.ndarray:
+        """For each row, whether it still does."""
+        holds = np.ones(self.num_rows, bool)
+        holds[self.journal.left[: self.num_left]] = False
+        return holds
+
+    def rows(self, question: Callable[[Catalogue], np.ndarray]) -> np.ndarray:
+        """What both catalogues answer, for the rows that hold. Each answer starts with its row's number."""
+        rows = np.concatenate([question(self.catalogue), question(self.journal.catalogue)])
+        return rows[np.append(self.holds(), False).take(rows if rows.ndim == 1 else rows[:, 0], mode="clip")]
+
+    def present(self, wanted: Filter = (), start: int = 0) -> np.ndarray:
+        """The numbers, from `start` on, of the items that are searched and match. In tie-breaking order."""
+        rows = self.journal.catalogue.present(start)
+        if start < self.catalogue.count:
+            older = self.catalogue.all_present
+            rows = np.insert(older, older[:, 1].searchsorted(rows[:, 1], "right"), rows, axis=0) if len(rows) else older
+        numbers = rows[(start <= rows[:, 0]) & (rows[:, 0] < self.num_rows), 0]
+        if start:
+            numbers = numbers[np.array([self._holds(number) for number in numbers.tolist()], bool)]
+        elif len(numbers := numbers[self.holds()[numbers]]) != len(self):
+            raise damaged(self.index, "its items are miscounted")
+        for condition in wanted if len(numbers) else ():
+            numbers = numbers[np.isin(numbers, self.matching(condition, start), invert=condition.operator == NONE_OF)]
+        return numbers
+
+    @cached_property
+    def label_counts(self) -> dict[str, int]:
+        edge = self.catalogue.count
+        left = self.numbered(number for number in self.journal.left[: self.num_left] if number < edge)
+        came, went = (
+            Counter(tidy(label) for item in items if item.status == Status.PRESENT for label in item.labels)
+            for items in (self.each(self.present(start=edge)), left)
+        )
+        return dict(sorted((self.catalogue.label_counts + came - went).items()))
+
+    def matching(self, condition: Condition, start: int = 0) -> np.ndarray:
+        """The rows that have one of its values, whether or not they hold."""
+        by_id = [item.number for item in self.with_ids(condition.ids)] if condition.ids else []
+        by_cell = (part.matching(condition, start) for part in (self.catalogue, self.journal.catalogue))
+        return np.concatenate([*by_cell, np.array(by_id, np.int64)])
+
+    def _holding(self, question: Callable[[Catalogue], list[Item]]) -> list[Item]:
+        found = question(self.catalogue)
+        if self.num_rows > self.catalogue.count:
+            found += question(self.journal.catalogue)
+        return [item for item in found if self._holds(item.number)]
+
+    def _holds(self, number: int) -> bool:
+        return number < self.num_rows and self.journal.places_in_left.get(number, self.num_left) >= self.num_left

@@ -1,0 +1,120 @@
+"""What an update tells its user."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from lookalike.index.items import Item, Status
+from lookalike.index.storage.catalogue import Catalogue
+from lookalike.index.storage.migrations import UNRECORDED
+from lookalike.index.storage.snapshot import Snapshot
+from lookalike.index.update.plan import DAYS_KEPT
+from lookalike.index.update.scan import Scan, is_from_elsewhere
+from lookalike.index.update.sorting import Sorted
+from lookalike.terminal import counted, some_of
+
+_ALARMING_LOSS = 0.25
+_MOST_DOUBTS = 10
+
+
+@dataclass(frozen=True)
+class Update:
+    """What `update_index` did. `encoded` counts pictures that went through the network: a moved file does not."""
+
+    total: int
+    added: int
+    changed: int
+    removed: int
+    encoded: int
+    skipped: Mapping[str, str]  # the reason, by path
+    notes: Sequence[str]
+
+
+def summary(
+    before: Snapshot | None, after: Snapshot, found: Scan, result: Sorted, skipped: Mapping[str, str], encoded: int
+) -> Update:
+    was, now = (
+        {(item.id, item.name): item for item in items if item.status == Status.PRESENT}
+        for items in (result.planned_for, result.plan.items)
+    )
+    pictures = {item.picture for item in now.values()}
+    lost = sum(item.picture not in pictures for key, item in was.items() if key not in now)
+    changed = [item for key, item in now.items() if key in was and was[key].picture != item.picture]
+    notes = list(_on_the_encoder(before, after) if before else ())
+    if before and lost > _ALARMING_LOSS * len(before):
+        notes.append(
+            f"Warning: {lost:,} of the index's {len(before):,} photos were dropped. If that is a mistake, index the "
+            f"right folder or table. For {DAYS_KEPT} days, they come back without being encoded again."
+        )
+    elsewhere = [item.name for item in now.values() if item.name in result.failures and is_from_elsewhere(item)]
+    for place, count in sorted(Counter([*found.out_of_reach.values(), *elsewhere]).items()):
+        notes.append(
+            f"{place} cannot be reached. The index keeps its {counted(count, 'photo')}, unless you give --force."
+        )
+    if told := [item.id for item in changed if item.told]:
+        notes.append(f"Kept what you gave for {some_of(told)}, whose picture has changed.")
+    notes += _on_edits(after, result)
+    unlisted = {item.name for item in result.planned_for if item.is_added and not item.cells}
+    failures = {name: error.reason for name, error in result.failures.items() if name not in found.out_of_reach}
+    return Update(
+        total=len(after),
+        added=result.num_arrived + len(now.keys() - was.keys()),
+        changed=len(changed),
+        removed=len(was.keys() - now.keys()),
+        encoded=encoded,
+        skipped=dict(sorted({**skipped, **{name: failures[name] for name in failures.keys() - unlisted}}.items())),
+        notes=notes,
+    )
+
+
+def _on_the_encoder(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    old, new = before.header.encoder, after.header.encoder
+    if old.given != new.given:
+        yield "The checkpoint is a new one, so every photo was encoded again."
+        if old.num_bytes and not new.num_bytes:
+            yield "The index now holds that checkpoint's own signatures. To compress them, give --bytes again."
+    elif old.fit != new.fit and not before.header.layout.feature_bytes:
+        yield "A new fit needs more than the stored signatures, so every photo was encoded again."
+    elif (earlier := set(before.state.precisions) - {UNRECORDED}) and (
+        later := set(after.state.precisions) - {*before.state.precisions}
+    ):
+        yield (
+            f"The new photos were encoded in {' and '.join(sorted(later))}, and earlier ones in "
+            f"{' and '.join(sorted(earlier))}. Their scores differ by rounding."
+        )
+    if old.fit != new.fit:
+        yield f"The index's fit is now {new.fit}, and was {old.fit}. Make any saved rows, exports and min_score again."
+
+
+def _on_edits(after: Snapshot, result: Sorted) -> Iterator[str]:
+    doubts, kinds = dict(result.plan.doubts), defaultdict[str, list[str]](list)
+    for item in after.each(after.rows(Catalogue.edited)):
+        if item.id in doubts and (item.status != Status.PRESENT or is_from_elsewhere(item)):
+            kinds["doubted"].append(item.id)
+            if len(kinds["doubted"]) <= _MOST_DOUBTS:
+                yield _doubt(item, doubts[item.id])
+        elif item.status == Status.AWAY:
+            kinds["away"].append(item.id)
+        elif item.status == Status.REMOVED and not item.missing_since:
+            kinds["removed"].append(item.id)
+        elif item.is_added:
+            kinds["added"].append(item.id)
+    if unshown := kinds["doubted"][_MOST_DOUBTS:]:
+        yield f"Likewise ambiguous: {some_of(unshown)}."
+    if kinds["removed"]:
+        yield f"Left out, as removed from the index: {some_of(kinds['removed'])}. --forget-edits brings all back."
+    if kinds["added"]:
+        yield f"Kept as added, with the labels and fields given then: {some_of(kinds['added'])}."
+    if kinds["away"]:
+        yield f"Away, and not searched: {some_of(kinds['away'])}. What you gave comes back with the picture."
+
+
+def _doubt(item: Item, names: Sequence[str]) -> str:
+    start = f"{item.id} is ambiguous: its file is gone, and its picture is in {some_of(names)}."
+    if item.status == Status.REMOVED:
+        return f"{start} It was removed. Call remove on the one that should stay out."
+    told = ", ".join(f"{column}={', '.join(said.values)}" for column, said in item.told.items()) or "nothing"
+    return (
+        f"{start} It keeps what you gave ({told}). Give the right file its old name back, "
+        "or call set_fields on that one and remove on this."
+    )
