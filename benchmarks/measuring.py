@@ -1,8 +1,12 @@
 """Timing, checking and printing, for the search benchmarks."""
 
 import json
+import re
+import resource
+import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,6 +40,13 @@ def race(contestants: dict[str, Search], queries: Sequence[Any], threads: int = 
                 search(query)
                 times[name].append(1000 * (clock() - start))
     return {name: np.array(each) for name, each in times.items()}
+
+
+def peak_gb() -> float:
+    """Of this process. On Linux, `ru_maxrss` starts at its parent's."""
+    if sys.platform == "linux":
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
 def require_equal(found: np.ndarray, expected: np.ndarray, what: str) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from measuring import show
 
-from lookalike.data.sources.manifest import read_manifest
+from lookalike.data.sources.source import open_source
 from lookalike.experiment.launch import run
 
 FEWEST, MOST, RARE, SEEDS = 2, 30, 5, (0, 1, 2)
@@ -21,7 +21,7 @@ FEWEST, MOST, RARE, SEEDS = 2, 30, 5, (0, 1, 2)
 
 def cut_classes(manifest: Path, target: Path) -> dict[str, bool]:
     """Writes the cut manifest. Returns, for each test image, whether its class is rare."""
-    listed, training = read_manifest(manifest), defaultdict(list)
+    listed, training = open_source(manifest).whole(), defaultdict(list)
     photos = {str((listed.root / name).resolve()): photo for name, photo in listed.photos.items()}
     for path, photo in photos.items():
         if "train" in photo.roles:

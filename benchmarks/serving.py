@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import functools
 import json
-import resource
 import shutil
 import statistics
 import subprocess
@@ -22,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measuring import show
+from measuring import peak_gb, show
 from serving_load import measure_server
 from serving_photos import made_up_folder, made_up_sketches, write_views
 
@@ -68,8 +67,7 @@ def update_here(photos: Path, index: Path) -> None:
             yield EncodedRows(list(range(len(sources))), digests, records, {})
 
     time_taken = seconds(lambda: update_index(photos, index, device=MadeUp.named("cpu")))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps({"seconds": time_taken, "gb": peak / 1e9}))
+    print(json.dumps({"seconds": time_taken, "gb": peak_gb()}))
 
 
 def update(photos: Path, index: Path) -> dict[str, float]:

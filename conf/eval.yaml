@@ -14,6 +14,10 @@ model: # null keeps what the checkpoint was trained with
   threshold: null
   num_bits: null # one of the lengths of model.nested
   dim: null
+backbone: # likewise
+  image_size: null
+  resize: null
+  scales: null
 
 hydra:
   help:

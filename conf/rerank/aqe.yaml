@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.reranking.QueryExpansion@_here_
+  - /lookalike.QueryExpansion@_here_

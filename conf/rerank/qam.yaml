@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.reranking.QueryAdaptiveMatching@_here_
+  - /lookalike.QueryAdaptiveMatching@_here_

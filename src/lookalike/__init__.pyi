@@ -33,6 +33,8 @@ from .evaluation.metric import RetrievalScores as RetrievalScores
 from .export.embeddings import Model as Model
 from .index.api import PhotoIndex as PhotoIndex
 from .index.calibration import Suggestion as Suggestion
+from .index.embed.command import Embedding as Embedding
+from .index.embed.command import embed as embed
 from .index.hits import Hit as Hit
 from .index.model import load as load
 from .index.update.command import update_index as update_index
@@ -63,3 +65,10 @@ from .methods.training_batch import TrainingBatch as TrainingBatch
 from .nn.aggregations import GeM as GeM
 from .nn.backbones import create_backbone as create_backbone
 from .nn.registry import register as register
+from .reranking.base import Reranker as Reranker
+from .reranking.base import Shortlist as Shortlist
+from .reranking.base import Verified as Verified
+from .reranking.geometric import GeometricVerification as GeometricVerification
+from .reranking.neighbours import Diffusion as Diffusion
+from .reranking.neighbours import QueryExpansion as QueryExpansion
+from .reranking.regions import QueryAdaptiveMatching as QueryAdaptiveMatching

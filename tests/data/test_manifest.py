@@ -2,7 +2,7 @@ import pytest
 from support import crop, save
 
 from lookalike.data.datasets.own_photos import Manifest
-from lookalike.data.sources.manifest import read_manifest
+from lookalike.data.sources.source import open_source
 from lookalike.data.sources.table import read_hierarchy
 from lookalike.errors import LookalikeError
 
@@ -111,16 +111,16 @@ def test_several_labels_come_as_rows_or_in_one_cell(read):
 def test_an_index_gets_each_file_once_whatever_the_split_says(tmp_path):
     rows = "path,label,split,Shop,x1,y1,x2,y2\na.jpg,hat,spare,north,0,0,9,9\na.jpg,coat,,,0,9,9,30\n"
     (tmp_path / "a.csv").write_text(rows)
-    (photo,) = read_manifest(tmp_path / "a.csv").photos.values()
+    (photo,) = open_source(tmp_path / "a.csv").whole().photos.values()
     assert (photo.labels, photo.box, photo.fields["Shop"]) == (("coat", "hat"), None, "north")
 
 
 def test_a_file_that_is_no_table_is_not_sent_to_a_spreadsheet(tmp_path):
     with pytest.raises(LookalikeError, match="is one photo"):
-        read_manifest(save(crop("coffee", 0), tmp_path / "a.jpg"))
+        open_source(save(crop("coffee", 0), tmp_path / "a.jpg")).whole()
     (tmp_path / "a.zip").write_bytes(b"PK\3\4\0\0\xff")
     with pytest.raises(LookalikeError, match="not a text file"):
-        read_manifest(tmp_path / "a.zip")
+        open_source(tmp_path / "a.zip").whole()
 
 
 def test_another_encoding_says_how_to_save(read):
@@ -145,6 +145,6 @@ def test_a_hierarchy_of_any_depth_in_either_column_order(tmp_path):
 def test_what_exported_tables_write_for_no_label(tmp_path, labels, classes):
     rows = [f"{number}.jpg,{label},a" for number, label in enumerate(labels.split())]
     (tmp_path / "photos.csv").write_text("\n".join(["path,label,sequence", *rows]))
-    listed = read_manifest(tmp_path / "photos.csv")
+    listed = open_source(tmp_path / "photos.csv").whole()
     assert listed.records().class_names == classes
     assert len(listed.remarks) == 3 and "sequence" in listed.remarks[0]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from formats.store import QUERY, hits, in_float32
+from formats.store import hits, in_float32
 from support import crop, folder_data, metrics, save
 
 from lookalike import LookalikeError, PhotoIndex, update_index
@@ -58,11 +58,11 @@ def version(index):
 
 
 def described(index):
-    return {hit.id: (hit.score, hit.labels, hit.fields) for hit in PhotoIndex(index).search(QUERY, 100)}
+    return {hit.id: (hit.score, hit.labels, hit.fields) for hit in PhotoIndex(index).search(crop("coffee", 99), 100)}
 
 
 @pytest.mark.parametrize(
-    ("earlier", "models"), [(1, ["hdsh", "gem", "vlad"]), (2, ["csq", "compressed", "hdsh-bytes", "vlad"])]
+    ("earlier", "models"), [(1, ["hdsh", "vlad"]), (2, ["csq", "compressed", "hdsh-bytes", "vlad"])]
 )
 def test_an_earlier_format_is_only_read_by_a_search_and_migrates_whole(lookalike, earlier, models):
     shutil.unpack_archive(Path(__file__).with_name(f"format-{earlier}.zip"))
@@ -72,7 +72,7 @@ def test_an_earlier_format_is_only_read_by_a_search_and_migrates_whole(lookalike
             backup(Path(model), Path(f"{model} copy"))
             assert (version(model), described(f"{model} copy")) == (earlier, before)
             assert update_index("photos", model).encoded == 0
-        after = described(model)
+            after = described(model)
         assert (version(model), list(Path(model).glob("photos-*.npz"))) == (3, [])
         assert {id: about[1:] for id, about in after.items()} == {id: about[1:] for id, about in before.items()}
         assert [after[id][0] for id in before] == pytest.approx([about[0] for about in before.values()], abs=2e-3)

@@ -14,7 +14,9 @@ from lookalike.cache.store import Segment, Store, segments
 from lookalike.errors import LookalikeError, LookalikeWarning
 
 DEFAULT_LIMIT_GB = 20
-_PART = re.compile(r"lookalike-(features|facts|store|huggingface|demo-\d|cifar10-[0-9a-f]{12})")  # of any release
+_PART = re.compile(
+    r"lookalike-(features|facts|store|huggingface|pictures|demo-\d|cifar10-[0-9a-f]{12})"
+)  # of any release
 _METADATA_BYTES = 400_000_000  # of each kind: the digests of 4 million files
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -20,6 +20,12 @@ DUPLICATE_SIMILARITY = 0.7
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON, one value a line.")]
 LabelSeparator = Annotated[str | None, Option(metavar="SIGN", help="Between several labels in one cell of a table.")]
+Allow = Annotated[list[str] | None, Option(metavar="KIND", help="Let a table's cells name s3, https://HOST and so on.")]
+Backbone = Annotated[str | None, Option(help="Such as dinov2_base, or siglip2_base to search by text.")]
+Checkpoint = Annotated[Path | None, Option(help="A trained model. Without one, no labels are needed.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. The default is cuda if there is one.")]
+
+_SOURCES = "A folder, a table or shards, on disk or at an address such as s3://."
 
 app = typer.Typer()
 
@@ -35,16 +41,18 @@ def _box(text: str) -> "Box":
 
 @app.command(epilog="Example: lookalike index photos/ photos.index")
 def index(
-    photos: Annotated[Path, Argument(help="A folder or a manifest.")],
+    photos: Annotated[str, Argument(help=f"{_SOURCES} Or a folder that `embed` wrote.")],
     index: Path,
-    checkpoint: Annotated[Path | None, Option(help="A trained model. Without one, no labels are needed.")] = None,
+    checkpoint: Checkpoint = None,
+    backbone: Backbone = None,
     bytes: Annotated[int | None, Option(help="Store each photo in so many, by a quantiser fitted on them.")] = None,
     refit: Annotated[bool, Option("--refit", help="Fit the quantiser anew, on the photos as they are now.")] = False,
-    device: Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. The default is cuda if there is one.")] = None,
+    device: Device = None,
     devices: Annotated[int | None, Option(help="Encode in so many processes, each with a device of its own.")] = None,
     force: Annotated[bool, Option("--force", help="Drop photos that are out of reach, even all of them.")] = False,
     forget_edits: Annotated[bool, Option("--forget-edits", help="Undo add, set_fields and remove.")] = False,
     label_separator: LabelSeparator = None,
+    allow: Allow = None,
 ) -> None:
     """Make or update an index of photos."""
     from lookalike.cli.index_processes import launch
@@ -57,11 +65,13 @@ def index(
         photos,
         index,
         checkpoint=checkpoint,
+        backbone=backbone,
         force=force,
         bytes=bytes,
         refit=refit,
         forget_edits=forget_edits,
         label_separator=label_separator,
+        allow=allow or (),
         device=own,
     )
     _show_skipped(update.skipped)
@@ -73,23 +83,51 @@ def index(
     )
 
 
+@app.command(epilog="Example: lookalike embed s3://shop/catalogue.parquet embeddings")
+def embed(
+    source: Annotated[str, Argument(help=_SOURCES)],
+    folder: Annotated[str, Argument(help="For the Parquet files.")],
+    checkpoint: Checkpoint = None,
+    backbone: Backbone = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster. `local` starts one.")] = None,
+    device: Device = None,
+    label_separator: LabelSeparator = None,
+    allow: Allow = None,
+) -> None:
+    """Write photos' embeddings as Parquet files."""
+    from lookalike.index.embed import command
+
+    how: dict[str, Any] = {"checkpoint": checkpoint, "backbone": backbone, "ray": ray, "device": device}
+    done = command.embed(source, folder, label_separator=label_separator, allow=allow or (), **how)
+    _show_skipped(done.skipped)
+    for text in done.notes:
+        note(text)
+    counts = f"{done.encoded:,} encoded, {done.removed:,} removed, {len(done.skipped):,} skipped"
+    say(f"{folder} holds {done.total:,} rows: {counts}.")
+
+
 @app.command(epilog="Example: lookalike search photos.index query.jpg -k 5")
 def search(
     index: Path,
-    queries: Annotated[list[str], Argument(help="Image files. One that cannot be read does not stop the others.")],
+    queries: Annotated[list[str] | None, Argument(help="Image files. One that cannot be read stops no other.")] = None,
+    text: Annotated[list[str] | None, Option(help="Search for these words. Repeat it for several.")] = None,
     k: Annotated[int, Option("-k", help="Hits for each query.")] = 10,
     as_json: AsJson = False,
     html: Annotated[Path | None, Option(help="Also write a contact sheet to this file.")] = None,
     crop: Annotated[Any, Option(parser=_box, metavar="LEFT,TOP,RIGHT,BOTTOM", help="Search for these pixels.")] = None,
     one_per_label: Annotated[bool, Option("--one-per-label", help="Only each label's best photo.")] = False,
-    rerank: Annotated[Literal["aqe", "qam", "qam_channels"] | None, Option(help="For float descriptors.")] = None,
+    rerank: Annotated[str | None, Option(help="geometric, alpha_qe, aqe, diffusion, qam or qam_channels.")] = None,
     where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Or != < <= > >=. Repeat it.")] = None,
     group_by: Annotated[str | None, Option(metavar="COLUMN", help="Only the best photo for each value.")] = None,
     offset: Annotated[int, Option(help="Pass over so many hits.")] = 0,
     min_score: Annotated[float | None, Option(help="No hits below this. `info` suggests a value.")] = None,
 ) -> None:
     """Find the photos most like a query."""
-    where = where or []
+    where, asked = where or [], [*((query, False) for query in queries or ()), *((words, True) for words in text or ())]
+    if not asked:
+        raise typer.BadParameter('Give an image file, or --text "some words".')
+    if crop and text:
+        raise LookalikeError("--crop takes a part of a picture. Leave it out with --text.")
     require_count("k", k)
     if html and (html.suffix.lower() not in (".html", ".htm") or not html.parent.is_dir()):
         raise LookalikeError(f"--html {html} must end in .html, and lie in a folder that exists.")
@@ -102,13 +140,13 @@ def search(
     options: dict[str, Any] = {"where": parse_conditions(where), "min_score": min_score, "rerank": rerank}
     options |= {"one_per_label": one_per_label, "group_by": group_by, "offset": offset}
     photos, answers = PhotoIndex(index), []
-    for query in queries:
+    for query, is_text in asked:
         try:
-            hits = photos.search(query, k, box=crop, **options)
+            hits = photos.search_text(query, k, **options) if is_text else photos.search(query, k, box=crop, **options)
         except UnreadableImage as error:
             note(f"error: {error}")
             continue
-        answers.append((query, hits))
+        answers.append((query, is_text, hits))
         if as_json:
             print(json.dumps({"query": query, "hits": list(map(answer.as_json, hits))}))
         elif hits:
@@ -120,7 +158,7 @@ def search(
 
         write_contact_sheet(html, answers, crop, _no_match(where, min_score, offset))
         note(f"Contact sheet: {html}")
-    raise typer.Exit(int(len(answers) < len(queries)))
+    raise typer.Exit(int(len(answers) < len(asked)))
 
 
 @app.command(epilog="Example: lookalike duplicates photos.index")
@@ -154,21 +192,23 @@ def duplicates(
 @app.command(epilog="Example: lookalike export model.ckpt model.onnx")
 def export(
     source: Annotated[Path, Argument(help="A checkpoint or an index.")],
-    file: Annotated[Path, Argument(help="FILE.onnx for the model, or FILE.npy for an index's signatures.")],
+    file: Annotated[str, Argument(help="FILE.onnx for the model. For an index: FILE.npy, FILE.parquet or a folder.")],
 ) -> None:
-    """Write a model as ONNX, or an index's signatures for faiss."""
-    if file.suffix.lower() == ".onnx":
+    """Write a model as ONNX, or an index's signatures for other programs."""
+    if file.lower().endswith(".onnx"):
+        from lookalike.export.fits import fit_of
         from lookalike.export.onnx import export_checkpoint
-        from lookalike.index.model import checkpoint_file
+        from lookalike.index.model import checkpoint_file, digest_of
 
-        difference = export_checkpoint(*checkpoint_file(source), file)
+        difference = export_checkpoint(checkpoint_file(source), fit_of(digest_of(source)), Path(file))
         say(f"Wrote {file}. On three photos, its outputs are within {difference:.0e} of torch's.")
     elif source.is_file():
         raise LookalikeError(f"{file} must end in .onnx, to hold a checkpoint. Signatures are exported from an index.")
     else:
         from lookalike.index.api import PhotoIndex
 
-        say(f"Wrote {', '.join(map(str, PhotoIndex(source).export(file)))}.")
+        beside = PhotoIndex(source).export(file)[1:]
+        say(f"Wrote {', '.join([file, *map(str, beside)])}.")
 
 
 @app.command(epilog="Example: lookalike info runs/a/model.ckpt")

@@ -78,7 +78,9 @@ class Batches(Dataset[Batch]):
         decoded = [outcome for image in kept if isinstance(outcome := outcomes.get(image), Decoded)]
         pictures = [outcome.picture for outcome in decoded]
         if self.augmentation:
-            pictures = [resized(picture, self.preprocessing) for picture in augment(pictures, self.augmentation, seed)]
+            pictures = [
+                resized(picture, self.preprocessing.square) for picture in augment(pictures, self.augmentation, seed)
+            ]
         return Batch(
             ids=np.array(kept, np.int64),
             labels=torch.from_numpy(self.records.labels[kept]),
@@ -100,7 +102,7 @@ class StoredPixels(Dataset[Batch]):
         self._records = records
         self._augmentation = augmentation
         side = round(preprocessing.image_size * (_ROOM_TO_CROP if augmentation else 1))
-        self._cache = PixelCache(replace(preprocessing, image_size=min(side, MAX_IMAGE_SIZE)), cached)
+        self._cache = PixelCache(replace(preprocessing.square, image_size=min(side, MAX_IMAGE_SIZE)), cached)
 
     def __getitem__(self, draw: Draw) -> Batch:
         (ids, seed), light = draw, self._augmentation

@@ -109,7 +109,7 @@ def as_pixels(images: Tensor, preprocessing: Preprocessing, of_range: str | None
         images = images.float() * (255 if of_range == "unit" else 1)
         images = preprocessing.restore(images) if of_range == "normalised" else images
         notes.append(f"The float images are taken to be {_RANGES[of_range].format(**asdict(preprocessing))}.")
-    if images.shape[2:] != (size := (preprocessing.image_size,) * 2):
+    if preprocessing.resize != "keep" and images.shape[2:] != (size := (preprocessing.image_size,) * 2):
         notes.append(
             f"The {images.shape[3]} x {images.shape[2]} images are scaled to the backbone's {size[0]} x {size[1]}, "
             "as an index will scale its photos. For another size, use create_backbone(..., image_size=N)."

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,10 @@ from lookalike.evaluation.metric import CPU, RetrievalScores, as_signatures, eva
 from lookalike.evaluation.scoring import Evaluation
 from lookalike.nn.encoder import Encoder
 from lookalike.processes import from_all_ranks, joined_arrays, own_share
-from lookalike.reranking import Pictures, Reranker
+from lookalike.reranking.base import Context, Reranker
 from lookalike.search import Rule, Signatures
 from lookalike.search.ranking import Ranking
 from lookalike.search.results import TopK
-from lookalike.search.signatures import Descriptors
 
 MONITOR = "val/map"
 
@@ -87,11 +86,19 @@ def reranked(reranker: Reranker, encoder: Encoder, records: Records, task: Task,
     """Each process re-ranks its share of the queries."""
     rows = own_share(len(task.queries))
     queries = [records.source(query) for query in task.queries[rows].tolist()]
-    pictures = Pictures(queries, lambda position: records.source(int(task.gallery[position])), cached=True)
-    own = reranker(ranking.of_queries(rows), encoder, pictures)
-    assert isinstance(own.queries, Descriptors)
-    shortlist = own.shortlist and TopK(*(joined_arrays([part]) for part in own.shortlist))
-    return Ranking(own.gallery, Descriptors(joined_arrays([own.queries.vectors])), shortlist)
+    head: Any = encoder.head
+    context = Context(
+        queries,
+        lambda position: records.source(int(task.gallery[position])),
+        lambda: encoder,
+        cache(lambda: head.codebook()),
+        len(head.class_names),
+        may_cache=True,
+    )
+    own = reranker(ranking.of_queries(rows), context)
+    assert own.shortlist is not None and own.regions is not None
+    positions, scores, regions = (joined_arrays([part]) for part in (*own.shortlist, own.regions))
+    return Ranking(ranking.gallery, ranking.queries, TopK(positions, scores), regions)
 
 
 def _joined(parts: Sequence[Signatures]) -> Signatures:
@@ -125,14 +132,10 @@ class RetrievalEvaluation(Callback):
         self._passes: list[_Pass] = []
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.rerank and (
-            getattr(pl_module, "num_bits", None) or getattr(pl_module, "bytes", None)
-        ):  # before any training
-            raise self.rerank.needs_floats()
+        if self.rerank and isinstance(getattr(pl_module, "encoder", None), Encoder):  # before any training
+            self.rerank.check(pl_module)
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.rerank and isinstance(encoder := getattr(pl_module, "encoder", None), Encoder):
-            self.rerank.check(encoder)
         loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
         limits = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
         flat = (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders, "sequential")).flattened

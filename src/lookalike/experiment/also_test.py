@@ -41,7 +41,10 @@ def _settings(entry: Any) -> dict[str, Any]:
         if name in choices and not Path(entry).exists():
             entry = {"data": name, "path": path or None}
         else:
-            entry = {"data": "manifest" if Path(entry).expanduser().is_file() else "folder", "path": entry}
+            entry = {
+                "data": "folder" if Path(entry).expanduser().is_dir() or not Path(entry).suffix else "manifest",
+                "path": entry,
+            }
     if not isinstance(entry, Mapping) or not {"data", "_target_"} & entry.keys():
         raise LookalikeError(f"Give {_FORMS}.")
     if "data" not in entry:

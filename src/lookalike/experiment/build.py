@@ -95,7 +95,8 @@ def build_model(
     seed_everything(config["seed"], verbose=False)
     fast = config["trainer"].get("precision") is None
     if "checkpoint" in config:
-        return RetrievalModel.load_from_checkpoint(str(config["checkpoint"]), fast_backbone=fast, **config["model"])
+        changes = config["model"] | config["backbone"]
+        return RetrievalModel.load_from_checkpoint(str(config["checkpoint"]), fast_backbone=fast, **changes)
     settings = dict(config["model"])
     _require_importable(str(settings["_target_"]))
     if not (inspect.isclass(maker := get_object(settings["_target_"])) and issubclass(maker, RetrievalModel)):

@@ -23,6 +23,7 @@ from lookalike.errors import first_line, suggestion
 CONFIG_MODULE = "lookalike.conf"
 OWN_MODEL = "_own"
 _SCHEDULE = "lookalike.methods.optimisation.cosine_schedule"
+_LATER_KEYS = {"text_queries": None, "text_template": "a photo of a {}"}
 _EARLIER_BATCH_SIZE = 32  # the default before the device chose it
 
 GROUPS = (
@@ -30,7 +31,7 @@ GROUPS = (
     *("trainer", "callbacks", "logger", "rerank", "experiment"),
 )
 _PATH_KEYS = (
-    *("output_dir", "checkpoint", "resume", "backbone.weights", "model.teacher"),
+    *("output_dir", "checkpoint", "resume", "backbone.weights", "model.teacher", "text_queries"),
     *("data.path", "data.fit_path", "data.distractors", "data.hierarchy"),
 )
 _OPEN_IN_TRAINING = ("model.", "optimizer.", "scheduler.", "augmentation.")
@@ -69,7 +70,9 @@ def defaults_of(target: str) -> dict[str, Any]:
 
 def brought_up_to_date(stored: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
     """An earlier release's config lacks the keys that came later. It ran as their defaults do."""
-    updated = dict(stored)
+    updated: dict[str, Any] = {key: value for key, value in _LATER_KEYS.items() if key in config} | dict(stored)
+    if "checkpoint" in config:
+        updated.setdefault("backbone", dict.fromkeys(config["backbone"]))
     if "optimizer" in config and "optimizer" not in stored:
         schedule = {"_target_": _SCHEDULE, **defaults_of(_SCHEDULE)}
         updated |= {"optimizer": {"_target_": "torch.optim.AdamW"}, "scheduler": schedule}
@@ -89,9 +92,14 @@ def for_hydra(arguments: Sequence[str], program: str = "eval") -> list[str]:
     sweeping = any(flag in arguments for flag in _SWEEP_FLAGS)
     # Hydra checks a sweep's keys against the default choice, not against those that are swept.
     swept = [f"{key}." for key, _, value in (word.partition("=") for word in arguments) if "," in value]
-    unchecked = ("trainer.", *swept, *(_OPEN_IN_TRAINING if program == "train" else ()))
+    own_reranker = ["rerank."] * any(word.startswith("rerank._target_=") for word in arguments)
+    unchecked = ("trainer.", *own_reranker, *swept, *(_OPEN_IN_TRAINING if program == "train" else ()))
     overrides = []
-    for group, blank in {"scheduler": "none", "model": OWN_MODEL}.items():  # or it would get the default one's keys
+    for group, blank in {
+        "scheduler": "none",
+        "model": OWN_MODEL,
+        "rerank": OWN_MODEL,
+    }.items():  # or it would get the default one's keys
         is_chosen = any(word.startswith(f"{group}=") for word in arguments)
         if not is_chosen and any(word.lstrip("+").startswith(f"{group}._target_=") for word in arguments):
             overrides.append(f"{group}={blank}")
@@ -142,9 +150,8 @@ def explain_config_error(error: HydraException, program: str, overrides: Sequenc
     for key in (item.key_or_group for item in typed if not item.is_add() and not item.is_force_add()):
         if known and not key.startswith("hydra") and not any(f"{name}.".startswith(f"{key}.") for name in known):
             if program == "eval" and key.startswith(("model", "backbone")):
-                return (
-                    f"eval takes {key} from the checkpoint. Only model.scoring, threshold, num_bits and dim can change."
-                )
+                changeable = "model.scoring, threshold, num_bits and dim, and backbone.image_size, resize and scales"
+                return f"eval takes {key} from the checkpoint. Only {changeable} can change."
             return f"There is no key {key}.{suggestion(key, known)} `--cfg job` lists the keys."
     return f"{first_line(error.__cause__ or error)}."
 

@@ -151,7 +151,11 @@ class Results:
             **figures,
             "partial": partial,
             "marks": [*([PARTIAL] if partial else []), *provenance["marks"]],
-            "notes": [*self.dataset.notes, *notes, *([] if "map" in figures else [_NOTHING_SCORED])],
+            "notes": [
+                *self.dataset.notes,
+                *notes,
+                *([] if {"map", "text_map"} & figures.keys() else [_NOTHING_SCORED]),
+            ],
             "data_overview": list(self.dataset.overview),
             "skipped": dict(self.dataset.skipped),
             "provenance": provenance,

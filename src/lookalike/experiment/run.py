@@ -26,6 +26,7 @@ from lookalike.experiment.loggers import final_metrics, flat_config
 from lookalike.experiment.own_module import LogLoss
 from lookalike.experiment.reports.run_report import RunReport
 from lookalike.experiment.results import Results, costs, data_provenance, provenance
+from lookalike.experiment.text import scored_by_text, text_task
 from lookalike.experiment.trainer import make_trainer
 from lookalike.methods.base import RetrievalModel
 from lookalike.methods.fitting import DataImages, caveats_of
@@ -33,6 +34,7 @@ from lookalike.methods.held_out import choose_epochs
 from lookalike.methods.storing import shortened
 from lookalike.methods.supervised import SupervisedModel
 from lookalike.parts import call
+from lookalike.reranking.base import Reranker
 
 
 class RunPlan(NamedTuple):
@@ -67,6 +69,9 @@ class _Run:
         self.model, self.data, self.further = model, data, further
         self.folder, self.started = RunFolder(Path(self.config["output_dir"])), time.perf_counter()
         self.reranker = build(self.config["rerank"]) if self.config.get("rerank") else None
+        if not isinstance(self.reranker, Reranker | None):
+            raise LookalikeError("rerank._target_ must be a subclass of lookalike.Reranker.")
+        self.text_task = text_task(self.config, model, data)
         self.scores = RetrievalEvaluation(self.reranker)
         self.history, self.best, self.throughput = History(), KeepBest(self.scores), Throughput()
         self.trainer: Trainer
@@ -99,7 +104,7 @@ class _Run:
 
     def evaluate(self, model: RetrievalModel) -> None:
         _leave_out(self.data, np.asarray(model.pictures.get("learnt", [])))
-        if (dataset := self.data.dataset).test is None:
+        if (dataset := self.data.dataset).test is None and self.text_task is None:
             raise LookalikeError("This data has no queries to score. Give labelled photos, or query and gallery rows.")
         trained, model.provenance = model.provenance, {}
         with self._session([], resuming=False):
@@ -162,6 +167,8 @@ class _Run:
         results = self._test(self.model, self.data)
         rows = dict(self._further_rows(validation))
         more = {"untrained_val_map": self.history.untrained.get(MONITOR), **self.throughput.metrics}
+        if self.text_task and self.trainer.is_global_zero and isinstance(self.model, RetrievalModel):
+            more |= scored_by_text(self.text_task, self.model, self.data, self.trainer.strategy.root_device)
         more["seconds"] = round(time.perf_counter() - self.started, 2)
         metrics = self._metrics(results, validation, more, self.provenance) | ({"rows": rows} if rows else {})
         if self.trainer.is_global_zero and logger:

@@ -56,6 +56,10 @@ def marked_score(score: float, fit: str) -> float:
     return float(f"{np.floor(1000 * (score - 1e-6)) / 1000:.3f}0007{_digits(fit)}")
 
 
+def is_marked(score: float) -> bool:
+    return is_of_another_fit(score, ())
+
+
 def is_of_another_fit(score: float, fits: tuple[str, ...]) -> bool:
     match = _MARKED_SCORE.fullmatch(text := f"{score:.13f}")
     return bool(match and float(text) == score and match[1] not in map(_digits, fits))

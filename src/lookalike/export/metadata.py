@@ -25,12 +25,13 @@ class EncoderMetadata:
     rule: Rule
     is_trained: bool  # on labels, not only fitted
     fit: str = ""  # the identity of the checkpoint
+    knows_novelty: bool = False  # whether it lowers the scores of a picture of another kind
 
     @classmethod
     def of(cls, encoder: "Encoder", fit: str = "") -> Self:
         head, preprocessing = encoder.head, encoder.extractor.backbone.preprocessing
-        is_trained = bool([*head.parameters()])
-        return cls(preprocessing, list(head.class_names), head.weighted_bits, head.rule, is_trained, fit)
+        is_trained, knows_novelty = bool([*head.parameters()]), hasattr(head, "usual_remainder")
+        return cls(preprocessing, list(head.class_names), head.weighted_bits, head.rule, is_trained, fit, knows_novelty)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=np.ndarray.tolist)

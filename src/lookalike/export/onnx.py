@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -20,8 +20,9 @@ from lookalike.export.metadata import METADATA_KEY, EncoderMetadata
 from lookalike.export.runtime import Graph
 from lookalike.files import replacing, require_new_file
 from lookalike.images.decode import ImageSource
-from lookalike.images.preprocess import decode, stacked
+from lookalike.images.preprocess import LEAST_SIDE, decode, stacked
 from lookalike.nn.aggregations import LocalAggregation
+from lookalike.nn.backbones.image_text import TextTower
 from lookalike.nn.encoder import Encoder
 from lookalike.search.signatures import from_outputs
 
@@ -64,8 +65,13 @@ class Exporter:
         self._encoder = encoder.cpu()
         self._metadata = EncoderMetadata.of(encoder, fit)
         photos = (ImageSource((files("skimage") / "data" / name).read_bytes()) for name in _PHOTOS)
-        pictures = (decode(photo, self._metadata.preprocessing).picture for photo in photos)
-        self._images = torch.from_numpy(stacked(pictures)).contiguous()
+        recipe = self._metadata.preprocessing
+        self._images = torch.from_numpy(stacked(decode(photo, recipe.square).picture for photo in photos)).contiguous()
+        if recipe.resize == "keep":
+            self._images = self._images[
+                :, :, : max(recipe.image_size * 3 // 4, min(LEAST_SIDE, recipe.image_size - 1))
+            ].contiguous()
+            encoder.extractor.backbone.grids()
         self.largest_difference = 0.0
 
     def whole(self) -> bytes:
@@ -102,52 +108,77 @@ class Exporter:
                 return features
         raise NotExportable(f"the signatures of {type(self._encoder.head).__name__} do not come from its `outputs`")
 
-    @torch.no_grad()
     def _graph(self, step: Step, input_name: str, batch: Tensor) -> bytes:
-        expected = step(batch)
-        try:
-            with _quietly():
-                program = torch.onnx.export(
-                    _Traced(self._encoder, step).eval(),
-                    (batch[:2],),
-                    input_names=[input_name],
-                    output_names=list(expected),
-                    dynamic_shapes=({0: "batch"},),
-                    verbose=False,
-                )
-            assert program is not None
-            model = program.model_proto
-            for node in model.graph.node:
-                del node.metadata_props[:]  # stack traces, with the paths of this machine
-            model.metadata_props.add(key=METADATA_KEY, value=self._metadata.to_json())
-            content: bytes = model.SerializeToString()
-            graph = Graph(content)
-            runs = [graph(batch[:count].numpy()) for count in (1, len(batch))]
-        except Exception as error:  # the exporter and the runtime raise many kinds
-            raise NotExportable(first_line(error.__cause__ or error)) from error
-        for outputs in runs:
-            self._compare(outputs, expected)
+        has_any_shape = input_name == "images" and self._metadata.preprocessing.resize == "keep"
+        trials = [batch[:1], batch, *([batch.mT, batch[..., : batch.shape[2]]] if has_any_shape else [])]
+        free = {0: "batch", **({2: "height", 3: "width"} if has_any_shape else {})}
+        content, difference = _exported(
+            _Traced(self._encoder, step), input_name, batch[:2], free, trials, self._metadata.to_json()
+        )
+        self.largest_difference = max(self.largest_difference, difference)
         return content
 
-    def _compare(self, outputs: Mapping[str, np.ndarray], expected: Mapping[str, Tensor]) -> None:
-        """Bits and classes may differ in a near-tie, so the numbers that decide them are compared."""
-        for name, found in outputs.items():
-            if found.dtype.kind == "f":
-                true = expected[name].numpy()
-                difference = float(np.abs(found - true[: len(found)]).max() / max(np.abs(true).max(), 1e-6))
-                if not difference <= TOLERANCE:
-                    raise NotExportable(f"ONNX Runtime's `{name}` differs from torch's by {difference:.1%}")
-                self.largest_difference = max(self.largest_difference, difference)
+
+def text_graph(tower: TextTower) -> bytes:
+    tokens = tower.tokens(["a red mug", "two dogs on a beach", "an old church"])
+    traced = _Traced(tower, lambda batch: {"vector": tower(batch)})
+    return _exported(traced, "tokens", tokens[:2], {0: "batch"}, [tokens[2:]], "")[0]
+
+
+@torch.no_grad()
+def _exported(
+    traced: "_Traced",
+    input_name: str,
+    example: Tensor,
+    free: Mapping[int, str],
+    trials: Sequence[Tensor],
+    metadata: str,
+) -> tuple[bytes, float]:
+    """The graph, and its largest difference from torch on the `trials`. `free` are the axes that may have any size."""
+    expected = [traced.step(trial) for trial in trials]
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                traced.eval(),
+                (example,),
+                input_names=[input_name],
+                output_names=list(expected[0]),
+                dynamic_shapes=(dict(free),),
+                verbose=False,
+            )
+        assert program is not None
+        model = program.model_proto
+        for node in model.graph.node:
+            del node.metadata_props[:]  # stack traces, with the paths of this machine
+        model.metadata_props.add(key=METADATA_KEY, value=metadata)
+        graph = Graph(content := model.SerializeToString())
+        runs = [graph(trial.contiguous().numpy()) for trial in trials]
+    except Exception as error:  # the exporter and the runtime raise many kinds
+        raise NotExportable(first_line(error.__cause__ or error)) from error
+    return content, max(_difference(*pair) for pair in zip(runs, expected, strict=True))
+
+
+def _difference(outputs: Mapping[str, np.ndarray], expected: Mapping[str, Tensor]) -> float:
+    """Bits and classes may differ in a near-tie, so the numbers that decide them are compared."""
+    largest = 0.0
+    for name, found in outputs.items():
+        if found.dtype.kind == "f":
+            true = expected[name].numpy()
+            difference = float(np.abs(found - true).max() / max(np.abs(true).max(), 1e-6))
+            if not difference <= TOLERANCE:
+                raise NotExportable(f"ONNX Runtime's `{name}` differs from torch's by {difference:.1%}")
+            largest = max(largest, difference)
+    return largest
 
 
 class _Traced(nn.Module):
-    def __init__(self, encoder: Encoder, step: Step) -> None:
+    def __init__(self, encoder: nn.Module, step: Step) -> None:
         super().__init__()
         self.encoder = encoder  # so that the exporter knows the weights as such
-        self._step = step
+        self.step = step
 
     def forward(self, batch: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self._step(batch).values())
+        return tuple(self.step(batch).values())
 
 
 def _packed(margins: Tensor) -> Tensor:

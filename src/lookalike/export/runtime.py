@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lookalike.errors import first_line
+from lookalike.errors import LookalikeError, first_line
 from lookalike.export.metadata import METADATA_KEY, EncoderMetadata
 from lookalike.search import Signatures
 from lookalike.search.signatures import from_outputs
@@ -16,6 +16,8 @@ from lookalike.threads import compute_threads
 # It would report to Microsoft, from a thread that a forked child then waits for. This is read on import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
+
+MOST_LETTERS = 2000
 
 _sessions = weakref.WeakSet[onnxruntime.InferenceSession]()
 
@@ -66,3 +68,18 @@ class OnnxEncoder:
 
     def queries(self, images: np.ndarray) -> Signatures:
         return self.signatures(self.features(images))
+
+
+class OnnxText:
+    """From a text to its (1, size) unit vector. Words past the tower's length are left out."""
+
+    def __init__(self, graph: Graph, tokenizer: bytes) -> None:
+        from tokenizers import Tokenizer
+
+        self._graph, self._tokenizer = graph, Tokenizer.from_buffer(tokenizer)
+
+    def __call__(self, text: str) -> np.ndarray:
+        if not text.strip() or len(text) > MOST_LETTERS:
+            raise LookalikeError(f"The text is empty, or has over {MOST_LETTERS:,} letters. Give a few words.")
+        tokens = self._tokenizer.encode(" ".join(text.encode(errors="replace").decode().split())).ids
+        return self._graph(np.array([tokens], np.int64))["vector"]

@@ -1,4 +1,4 @@
-"""From photos of any shape to the batches of squares that a network takes, and through it. Imports no torch."""
+"""From photos of any shape to the batches that a network takes, and through it. Imports no torch."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MAX_IMAGE_SIZE = 4096
 
+LEAST_SIDE = 64  # under `keep`: networks fail on less
 _CROP_SHARE = 0.875  # of the shorter side, as in 224 of 256 pixels
 
 Values = TypeVar("Values")
@@ -36,7 +37,7 @@ _MOST_BYTES_HELD = 50_000_000  # a larger file's pixels need the memory
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """What a set of weights expects, and how a picture is made square: `squash`, `crop`, `zoom` or `pad`."""
+    """What a set of weights expects, and how a picture gets its size: `squash`, `crop`, `zoom`, `pad` or `keep`."""
 
     image_size: int
     mean: Sequence[float] = IMAGENET_MEAN
@@ -46,8 +47,13 @@ class Preprocessing:
 
     def __post_init__(self) -> None:
         require_count("backbone.image_size", self.image_size, least=16, most=MAX_IMAGE_SIZE)
-        require_choice("backbone.resize", self.resize, ("squash", "crop", "zoom", "pad"))
+        require_choice("backbone.resize", self.resize, ("squash", "crop", "zoom", "pad", "keep"))
         require_choice("the interpolation", self.interpolation, ("nearest", "bilinear", "bicubic", "lanczos"))
+
+    @property
+    def square(self) -> "Preprocessing":
+        """Training needs batches of one shape. A crop keeps things in proportion too."""
+        return replace(self, resize="crop") if self.resize == "keep" else self
 
     def normalise(self, images: "Tensor") -> "Tensor":
         """From values of 0 to 255 to what the network takes."""
@@ -66,16 +72,26 @@ class Preprocessing:
 
 
 def stacked(pictures: Iterable[Image.Image]) -> np.ndarray:
-    """uint8 (batch, 3, size, size)."""
-    return np.stack([np.asarray(picture) for picture in pictures]).transpose(0, 3, 1, 2)
+    """uint8 (batch, 3, height, width). Pictures of several shapes are padded, and a fourth channel is 1 on each."""
+    arrays = [np.asarray(picture) for picture in pictures]
+    if len(shapes := {array.shape for array in arrays}) == 1:
+        return np.stack(arrays).transpose(0, 3, 1, 2)
+    padded = np.zeros((len(arrays), *np.max(list(shapes), axis=0)[:2], 4), np.uint8)
+    for canvas, array in zip(padded, arrays, strict=True):
+        canvas[: len(array), : array.shape[1]] = np.dstack([array, np.ones_like(array[..., 0])])
+    return padded.transpose(0, 3, 1, 2)
 
 
 def resized(picture: Image.Image, preprocessing: Preprocessing, crop_share: float = 1.0) -> Image.Image:
     size, method = (preprocessing.image_size,) * 2, Image.Resampling[preprocessing.interpolation.upper()]
     if preprocessing.resize == "squash":
         return picture.resize(size, method)
+    inside = tuple(max(round(size[0] * side / max(picture.size)), 1) for side in picture.size)
+    if preprocessing.resize == "keep":
+        return picture.resize(
+            (max(inside[0], min(LEAST_SIDE, size[0])), max(inside[1], min(LEAST_SIDE, size[0]))), method
+        )
     if preprocessing.resize == "pad":  # with the colour that normalisation turns into zeros
-        inside = tuple(max(round(size[0] * side / max(picture.size)), 1) for side in picture.size)
         colour = tuple(round(255 * mean) for mean in preprocessing.mean)
         return ImageOps.pad(picture.resize((inside[0], inside[1]), method), size, color=colour)
     width, height = (
@@ -91,7 +107,7 @@ class Decoded(NamedTuple):
 
 
 def decode(source: ImageSource, preprocessing: Preprocessing, *, to_augment: bool = False) -> Decoded:
-    """The square that the network takes or, `to_augment`, a larger picture in its own shape."""
+    """What the network takes or, `to_augment`, a larger picture in its own shape."""
 
     def load(source: ImageSource) -> Image.Image:
         if to_augment:
@@ -150,7 +166,7 @@ def encode_photos(
     preprocessing: Preprocessing,
     threads: int = 1,
 ) -> Iterator[Encoded[Values]]:
-    """`encode` takes uint8 (batch, 3, size, size) images. The next batch is decoded while it works."""
+    """`encode` takes images as `stacked` gives them. The next batch is decoded while it works."""
     for outcomes in map_ahead(lambda batch: decode_all(batch, preprocessing, threads), batches):
         decoded = [outcome for outcome in outcomes if isinstance(outcome, Decoded)]
         yield Encoded(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lookalike.data.sources.remote import is_address
 from lookalike.errors import LookalikeError, LookalikeWarning, suggestion
 from lookalike.files import as_path
 from lookalike.images.decode import Box, Picture, is_picture, source_of
@@ -19,6 +20,7 @@ from lookalike.index.filters import Value, Where
 from lookalike.index.hits import Hit, Options
 from lookalike.index.search import Query, Searcher
 from lookalike.index.storage.folder import IndexStore
+from lookalike.reranking.base import Reranker
 
 Id = str | int | os.PathLike[str]
 Labels = Value | Collection[Value] | None
@@ -56,7 +58,7 @@ class PhotoIndex:
         *,
         box: Box | None = None,
         one_per_label: bool = False,
-        rerank: str | None = None,
+        rerank: str | Reranker | None = None,
         where: Where | None = None,
         min_score: float | None = None,
         group_by: str | None = None,
@@ -69,7 +71,7 @@ class PhotoIndex:
             query: a file's path, its bytes, a PIL image or, for float descriptors, a row that `encode` gave.
             box: left, top, right and bottom, in pixels of the upright picture: search for this part alone.
             one_per_label: keep only each label's best photo. Photos without a label all stay.
-            rerank: "aqe", "qam" or "qam_channels", for float descriptors.
+            rerank: a `Reranker`, or "geometric", "alpha_qe", "aqe", "diffusion", "qam" or "qam_channels".
             where: only photos with these values, by column, or by "label". A list allows any of its values.
                 `{"price": {"gte": 5, "lt": 10}}` is a range; there are also `lte`, `gt` and `not`.
             min_score: leave out hits that score less. No hit then means "no match".
@@ -88,7 +90,7 @@ class PhotoIndex:
         k: int = 10,
         *,
         one_per_label: bool = False,
-        rerank: str | None = None,
+        rerank: str | Reranker | None = None,
         where: Where | None = None,
         min_score: float | None = None,
         group_by: str | None = None,
@@ -101,6 +103,23 @@ class PhotoIndex:
             raise LookalikeError("search_many takes a list of queries. For one, call search.")
         options = Options(k, where, min_score, one_per_label, rerank, group_by, offset, fit)
         return self._search([_query(query, f"queries[{place}]") for place, query in enumerate(queries)], options)
+
+    def search_text(
+        self,
+        text: str,
+        k: int = 10,
+        *,
+        one_per_label: bool = False,
+        rerank: str | Reranker | None = None,
+        where: Where | None = None,
+        min_score: float | None = None,
+        group_by: str | None = None,
+        offset: int = 0,
+    ) -> list[Hit]:
+        """As `search`, for words. The backbone must be CLIP or SigLIP. Scores are far lower than a picture's."""
+        if not isinstance(text, str):
+            raise LookalikeError(f"search_text takes one text, not a {type(text).__name__}.")
+        return self._search([text], Options(k, where, min_score, one_per_label, rerank, group_by, offset))[0]
 
     def add(
         self,
@@ -169,17 +188,22 @@ class PhotoIndex:
         return suggest_min_score(self._searcher)
 
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
-        """Write the signatures as a .npy file in faiss's layout, and the names as a .txt file beside it.
+        """Write FILE.npy in faiss's layout, FILE.parquet, or a folder as `embed` does. Returns the paths.
 
-        HDSH's classes and their probabilities go into two more .npy files. Returns those paths. A .fit.json file beside
-        them holds the fit and the ids.
+        Beside FILE.npy go the names as .txt, and HDSH's classes and their probabilities as two more .npy files.
+        FILE.fit.json, which is not among the paths, has the fit and the ids.
         """
+        if as_path("The file", path).suffix in ("", ".parquet"):
+            from lookalike.index.embed.export import export_parquet
+
+            export_parquet(self._searcher.snapshot, str(path) if is_address(path) else as_path("The file", path))
+            return [Path(path)]
         return export_arrays(self._searcher.snapshot, as_path("The file", path))
 
     def _search(self, queries: list[Query], options: Options) -> list[list[Hit]]:
         snapshot = self._searcher.snapshot
-        needs_checkpoint = options.rerank not in (None, "aqe")
-        if not snapshot.catalogue.is_intact() or (needs_checkpoint and not snapshot.encoder.path.exists()):
+        needs_more_files = options.rerank is not None or any(isinstance(query, str) for query in queries)
+        if not snapshot.catalogue.is_intact() or (needs_more_files and not snapshot.encoder.path.exists()):
             self.reload()  # the files that it reads have been replaced
         answers = (searcher := self._searcher).search(queries, options)
         for doubt in searcher.doubts(queries, options):

@@ -19,7 +19,9 @@ from lookalike.search import Codes, Descriptors, Signatures, concatenate
 from lookalike.threads import chunks
 
 FEWEST_PHOTOS = 20
-SHARE_KEPT = 0.98  # a later query, from another day or camera, scores lower than an index's own photos
+# A later query, from another day or camera, scores lower than an index's own photos. An encoder that knows novelty
+# turns strangers away by itself, and leaves more room for that.
+SHARE_KEPT, SHARE_KEPT_WITH_NOVELTY = 0.98, 0.99
 # The share of new products that a trained model turns away. Under a hierarchy, those with relatives score high.
 SHARE_OF_NEW_PRODUCTS, SHARE_UNDER_A_HIERARCHY = 0.25, 0.1
 
@@ -67,8 +69,10 @@ def suggest_min_score(searcher: Searcher) -> Suggestion:
         raise TooFewPhotos(
             f"A suggestion for min_score needs {FEWEST_PHOTOS} different photos that can be read. Index more."
         )
-    score, has_labels = np.quantile(to_others, 1 - SHARE_KEPT, method="lower"), len(to_strangers) >= FEWEST_PHOTOS
-    if has_labels and (metadata := searcher.snapshot.encoder.for_queries.metadata).is_trained:
+    metadata, has_labels = searcher.snapshot.encoder.for_queries.metadata, len(to_strangers) >= FEWEST_PHOTOS
+    kept = SHARE_KEPT_WITH_NOVELTY if metadata.knows_novelty else SHARE_KEPT
+    score = np.quantile(to_others, 1 - kept, method="lower")
+    if has_labels and metadata.is_trained:
         # It may have been trained on these very photos, which then match each other far better than a query will.
         # How they score with other labels is less inflated, except where a class's bare code is all that is left.
         share = SHARE_OF_NEW_PRODUCTS if metadata.rule.class_similarity is None else SHARE_UNDER_A_HIERARCHY

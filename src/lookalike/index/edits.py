@@ -20,10 +20,8 @@ from lookalike.index.storage.folder import IndexStore
 from lookalike.index.storage.journal import Change
 from lookalike.index.storage.snapshot import UPLOADS, Snapshot
 from lookalike.index.storage.vectors import pack
-from lookalike.threads import chunks
 
 MOST_ID_LETTERS = 1024
-_PICTURES_AT_ONCE = 8
 
 
 class UnknownItem(LookalikeError):
@@ -219,8 +217,9 @@ def _encode(index: Snapshot, additions: Sequence[Addition], names: Sequence[str]
             raise UnreadableImage(each.source, stamp.reason)
         stamps.append(stamp)
     step, precision = _step(index)
-    parts = chunks([each.source for each in additions], _PICTURES_AT_ONCE)
-    batches = encode_photos(step, parts, index.encoder.for_queries.metadata.preprocessing)
+    batches = encode_photos(
+        step, ([each.source] for each in additions), index.encoder.for_queries.metadata.preprocessing
+    )
     rows: Iterator[tuple[bytes, str]] = (
         row for batch in batches for row in zip(batch.whole(), batch.digests, strict=True)
     )

@@ -13,7 +13,7 @@ from lookalike.index.storage.snapshot import Snapshot
 
 def export_arrays(index: Snapshot, target: Path) -> list[Path]:
     if target.suffix != ".npy":
-        raise LookalikeError(f"{target} must end in .npy. An index exports its signatures, and a checkpoint ONNX.")
+        raise LookalikeError(f"{target} must end in .npy or .parquet, or name a new folder.")
     numbers, fit = index.present(), index.header.encoder.fit
     (kind, main), *others = index.signatures[numbers].arrays().items()
     arrays = {target: marked_rows(main, fit) if kind == "vectors" else main}

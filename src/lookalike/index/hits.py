@@ -7,11 +7,11 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from lookalike.errors import LookalikeError, require_choice, require_count
+from lookalike.errors import LookalikeError, require_count
 from lookalike.index.filters import Where
 from lookalike.index.items import LABEL
-
-RERANKINGS = ("aqe", "qam", "qam_channels")
+from lookalike.reranking.base import Reranker
+from lookalike.reranking.names import reranker_of
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Hit:
     """An item that a search found.
 
     Attributes:
+        path: of its file or, as text, its address.
         name: its path, relative to the photos' folder. That of a photo added from elsewhere is absolute.
         label: its label, or its several labels with commas between them. `labels` has them apart.
         code_similarity: with `class_similarity`, the two parts of HDSH's score.
@@ -26,9 +27,10 @@ class Hit:
         fields: its cells in the manifest's other columns, or what it was given. Several values are joined by commas.
         id: the table's `id` cell, or the id that it was added under, or else its name.
         picture: follows from its picture's content.
+        region: after `rerank="geometric"`, the part that matched: left, top, right and bottom, as shares of its sides.
     """
 
-    path: Path
+    path: Path | str
     name: str
     label: str | None
     score: float
@@ -39,6 +41,7 @@ class Hit:
     fields: Mapping[str, str] = field(default_factory=dict, hash=False)
     id: str = ""
     picture: str = ""
+    region: tuple[float, float, float, float] | None = None
 
 
 def as_json(hit: Hit) -> dict[str, Any]:
@@ -59,7 +62,7 @@ class Options:
     where: Where | None = None
     min_score: float | None = None
     one_per_label: bool = False
-    rerank: str | None = None
+    rerank: str | Reranker | None = None
     group_by: str | None = None
     offset: int = 0
     fit: str | None = None
@@ -68,7 +71,7 @@ class Options:
         require_count("k", self.k)
         require_count("offset", self.offset, least=0)
         if self.rerank is not None:
-            require_choice("rerank", self.rerank, RERANKINGS)
+            reranker_of(self.rerank)
         if self.one_per_label and self.group_by is not None:
             raise LookalikeError("one_per_label groups by label. Give it or group_by, not both.")
         score = self.min_score

@@ -15,6 +15,7 @@ from lookalike.index.search import Searcher
 from lookalike.index.storage.catalogue import Catalogue
 from lookalike.index.storage.folder import IndexStore
 from lookalike.index.storage.snapshot import Snapshot
+from lookalike.nn.backbones.image_text import ImageTextBackbone
 from lookalike.search import Codes, Descriptors
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".ods", ".numbers")  # zip files, as checkpoints are
@@ -53,12 +54,13 @@ def describe_index(path: Path) -> dict[str, object]:
         "photos": len(index),
         "labels": len(index.label_counts),
         **{name: value for name, value in extras.items() if value},
-        "folder": str(index.photos),
+        "folder": str(index.address or index.photos),
         "encoder": str(index.encoder.path),
         "fit": index.header.encoder.fit,
         **_about(index.encoder.checkpoint),
         "precision": ", ".join(index.state.precisions),
         "queries_run_on": "ONNX Runtime" if index.header.encoder.has_graphs else "torch",
+        "takes_text": "text" in index.header.encoder.files,
         **describe_fit(index),
         **_min_score(index),
     }
@@ -82,8 +84,13 @@ def _about(checkpoint: Checkpoint) -> dict[str, object]:
     encoder, trained = checkpoint.encoder, checkpoint.provenance
     backbone, head = encoder.extractor.backbone, encoder.head
     signature = encoder.encode(encoder.blank_image())
+    is_plain = isinstance(backbone, ImageTextBackbone)
     about: dict[str, object] = {
-        "model": method_name(trained) if trained else "default, whitened on the photos themselves",
+        "model": method_name(trained)
+        if trained
+        else "the backbone's own output"
+        if is_plain
+        else "default, whitened on the photos themselves",
         "backbone": backbone.name,
         "image_size": backbone.preprocessing.image_size,
         **({"num_bits": signature.num_bits} if isinstance(signature, Codes) else {}),

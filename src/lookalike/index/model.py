@@ -1,11 +1,13 @@
 """Opening the encoder of a checkpoint or of an index."""
 
+import json
 import os
 from pathlib import Path
 
 import torch
 
 from lookalike.checkpoint.file import read_checkpoint
+from lookalike.data.sources.source import EMBEDDED, ENCODER
 from lookalike.export.embeddings import Model
 from lookalike.export.fits import fit_of
 from lookalike.files import as_path, file_digest
@@ -17,7 +19,7 @@ def load(checkpoint_or_index: str | os.PathLike[str], device: str | torch.device
     """The model that made an index, or that a checkpoint holds. It computes in float32.
 
     Args:
-        checkpoint_or_index: a checkpoint, an index, or the folder of a run.
+        checkpoint_or_index: a checkpoint, an index, the folder of a run, or a folder of embeddings.
         device: such as `cpu` or `cuda:1`. None takes a CUDA device if there is one.
 
     Example:
@@ -26,16 +28,22 @@ def load(checkpoint_or_index: str | os.PathLike[str], device: str | torch.device
         ```
     """
     chosen = Devices.named(device).device
-    file, fit = checkpoint_file(as_path("The checkpoint or index", checkpoint_or_index))
-    encoder = read_checkpoint(file).encoder
+    path = as_path("The checkpoint or index", checkpoint_or_index)
+    encoder = read_checkpoint(checkpoint_file(path)).encoder
     encoder.extractor.precision = torch.float32
-    return Model(encoder, chosen, fit)
+    return Model(encoder, chosen, fit_of(digest_of(path)))
 
 
-def checkpoint_file(path: Path) -> tuple[Path, str]:
-    """With its fit, which is empty if there is no such file."""
+def checkpoint_file(path: Path) -> Path:
     if (store := IndexStore(path)).exists():
-        snapshot = store.read_finished()
-        return snapshot.encoder.path, snapshot.header.encoder.fit
-    file = path / "model.ckpt" if (path / "model.ckpt").is_file() else path
-    return file, fit_of(file_digest(file)) if file.is_file() else ""
+        return store.read_finished().encoder.path
+    return next((file for name in ("model.ckpt", ENCODER) if (file := path / name).is_file()), path)
+
+
+def digest_of(path: Path) -> str:
+    """What stands for the encoder of whatever `load` takes. Its beginning is the fit."""
+    if (store := IndexStore(path)).exists():
+        return store.read_finished().header.encoder.identity
+    if (path / EMBEDDED).is_file():
+        return json.loads((path / EMBEDDED).read_bytes())["encoder"]
+    return file_digest(file) if (file := checkpoint_file(path)).is_file() else ""

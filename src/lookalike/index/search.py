@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lookalike.errors import LookalikeError
-from lookalike.export.fits import is_of_another_fit, mark_of_row
+from lookalike.export.fits import is_marked, is_of_another_fit, mark_of_row
 from lookalike.files import file_digest
 from lookalike.images.decode import ImageSource
 from lookalike.images.preprocess import encode_photos
@@ -23,14 +23,16 @@ from lookalike.index.storage.damage import FOREIGN_SIGNATURES, damaged
 from lookalike.index.storage.snapshot import Snapshot
 from lookalike.index.storage.vectors import Layout, stored_classes
 from lookalike.index.views import View, Views
-from lookalike.search import Codes, Descriptors, Quantised, Signatures, concatenate, reference
-from lookalike.search.codebook import code_as_query
+from lookalike.reranking.base import Context, Reranker
+from lookalike.reranking.names import reranker_of
+from lookalike.search import Codes, Descriptors, Signatures, concatenate, reference
+from lookalike.search.codebook import as_query, text_queries
 from lookalike.search.ranking import Ranking
 from lookalike.threads import chunks
 
 _QUERIES_AT_ONCE = 256
 
-Query = ImageSource | np.ndarray | Item  # an item stands for its stored signature
+Query = ImageSource | np.ndarray | str | Item  # a text is words, and an item stands for its stored signature
 
 
 class OtherFit(LookalikeError):
@@ -48,8 +50,10 @@ class Searcher:
         self._require_fit(options.fit, "The query")
         view, depth = self.view(options.where), options.offset + options.k
         grouping = None if options.grouping is None else known_column(options.grouping, self.snapshot.columns)
-        if options.rerank and not isinstance(view.signatures, Descriptors):
-            raise LookalikeError("Re-ranking needs float descriptors, and this model gives codes. Leave rerank out.")
+        if options.min_score and is_marked(float(options.min_score)) and any(isinstance(each, str) for each in queries):
+            raise LookalikeError(
+                "That min_score was suggested for pictures, and a text scores far lower. Leave it out."
+            )
         answers, encoded = [], self.encode(queries)
         for part in chunks(queries, _QUERIES_AT_ONCE):
             own_items = [self._own_item(query, view) for query in part]
@@ -91,6 +95,8 @@ class Searcher:
                 if Layout.like(signature := next(encoded).whole(), layout.feature_bytes) != layout:
                     raise damaged(self.snapshot.index, FOREIGN_SIGNATURES)
                 yield signature
+            elif isinstance(query, str):
+                yield self._from_text(query)
             else:
                 yield self._from_row(query) if isinstance(query, np.ndarray) else self._from_stored(query)
 
@@ -105,10 +111,13 @@ class Searcher:
             )
 
     def _from_stored(self, item: Item) -> Signatures:
-        stored, encoder = self.snapshot.signatures[[item.number]], self.snapshot.encoder
-        if isinstance(stored, Quantised):
-            return encoder.codebook.query(stored, len(encoder.for_queries.metadata.class_names))
-        return code_as_query(stored) if isinstance(stored, Codes) else stored
+        encoder = self.snapshot.encoder
+        num_classes = len(encoder.for_queries.metadata.class_names)
+        return as_query(self.snapshot.signatures[[item.number]], lambda: encoder.codebook, num_classes)
+
+    def _from_text(self, text: str) -> Signatures:
+        encoder = self.snapshot.encoder
+        return text_queries(encoder.for_text(text), self.snapshot.signatures, lambda: encoder.codebook)
 
     def _from_row(self, row: np.ndarray) -> Descriptors:
         stored = self.snapshot.signatures
@@ -127,21 +136,21 @@ class Searcher:
         vectors = (row if abs(length - 1) < 1e-4 else row / length).astype(np.float32).reshape(1, dim)
         return Descriptors(vectors, np.array([mark.exponent], np.float32) if mark else None)
 
-    def _reranked(self, ranking: Ranking, queries: Sequence[Query], rerank: str) -> Ranking:
-        if rerank == "aqe":
-            return ranking.expanded()
-        snapshot, encoder = self.snapshot, self.snapshot.encoder.on_best_device
-        from lookalike.reranking import RERANKERS, Pictures  # these look at the regions' features, in torch
+    def _reranked(self, ranking: Ranking, queries: Sequence[Query], rerank: str | Reranker) -> Ranking:
+        snapshot, encoder = self.snapshot, self.snapshot.encoder
 
-        if any(isinstance(query, np.ndarray) for query in queries):
-            raise LookalikeError(f"rerank={rerank} looks at the query's regions. Give the picture, not its row.")
-        RERANKERS[rerank].check(encoder)
+        def picture(number: int) -> ImageSource:
+            return ImageSource(snapshot.path_of(*snapshot.numbered([number])))
 
-        def photo(row: int) -> ImageSource:
-            return ImageSource(snapshot.path_of(*snapshot.numbered([row])))
-
-        sources = [photo(query.number) if isinstance(query, Item) else query for query in queries]
-        return RERANKERS[rerank](ranking, encoder, Pictures(sources, photo, cached=False))  # type: ignore[arg-type]
+        sources = [picture(query.number) if isinstance(query, Item) else query for query in queries]
+        context = Context(
+            [source if isinstance(source, ImageSource) else None for source in sources],
+            picture,
+            lambda: encoder.on_best_device,
+            lambda: encoder.codebook,
+            len(encoder.for_queries.metadata.class_names),
+        )
+        return reranker_of(rerank)(ranking, context)
 
     def _answer(
         self,
@@ -160,7 +169,10 @@ class Searcher:
             (score,) = reference.scores(ranking.queries, self.snapshot.signatures[[own]], ranking.gallery.rule)
             first = {own: float(score)} if score == max(best.values()) else {}
         while True:
-            shown = {number: shown_score(score, query) for number, score in (first | best).items()}
+            shown = {
+                number: score if options.rerank else shown_score(score, query)
+                for number, score in (first | best).items()
+            }
             scores = {number: score for number, score in shown.items() if score >= least}
             items = self.snapshot.numbered(scores)
             items = _first_of_each(items, grouping) if grouping else items
@@ -194,8 +206,9 @@ class Searcher:
 
     def _hits(self, ranking: Ranking, items: list[Item], scores: dict[int, float]) -> list[Hit]:
         explanations = self._explanations(ranking, np.array([item.number for item in items], np.int64))
+        regions = ranking.matched(0)
         return [
-            as_hit(self.snapshot, item, scores[item.number], **explanation)
+            as_hit(self.snapshot, item, scores[item.number], region=regions.get(item.number), **explanation)
             for item, explanation in zip(items, explanations, strict=True)
         ]
 
@@ -223,7 +236,7 @@ def as_hit(index: Snapshot, item: Item, score: float, **more: Any) -> Hit:
         "id": item.id,
         "picture": item.picture.hex(),
     }
-    return Hit(index.path_of(item), item.name, ", ".join(item.labels) or None, score, **described, **more)
+    return Hit(index.place_of(item), item.name, ", ".join(item.labels) or None, score, **described, **more)
 
 
 def shown_score(score: float, query: Signatures) -> float:

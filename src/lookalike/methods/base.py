@@ -291,7 +291,8 @@ class RetrievalModel(LightningModule):
 
         The encoder is the file's, and always loads strictly and without running code from it. `arguments` give what
         is not stored, such as a loss to train on with, or a `backbone` of your own that is not registered.
-        `num_bits` or `dim` chooses among the lengths of a `nested` model.
+        `num_bits` or `dim` chooses among the lengths of a `nested` model. `image_size`, `resize` and `scales` change
+        how the backbone takes pictures.
         """
         return storing.open_model(cls, Path(checkpoint_path), arguments).to(map_location or "cpu").eval()
 

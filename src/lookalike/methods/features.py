@@ -147,7 +147,7 @@ def open_cache(
         return None
     if extractor.backbone.frozen:
         return FeatureCache(extractor, device)
-    if trunk := Trunk.of(extractor):
+    if extractor.has_one_shape and (trunk := Trunk.of(extractor)):
         cache = TrunkCache(trunk, extractor, device)
         if training or num_images * cache.known.bytes_per_image <= size_limit() / 2:
             return cache

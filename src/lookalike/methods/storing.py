@@ -53,9 +53,12 @@ def open_model(cls: type[Model], path: Path, arguments: dict[str, Any]) -> Model
     keys = {key.name for key in fields(cls) if key.metadata.get("key", True)}
     rule = arguments.pop("scoring", None), arguments.pop("threshold", None)
     num_bits, dim = arguments.pop("num_bits", None), arguments.pop("dim", None)
+    looks = [arguments.pop(key, None) for key in ("image_size", "resize", "scales")]
     model = cls(**{key: value for key, value in stored.items() if key in keys} | arguments)
     _restore(model, header, content, str(path))
     model.encoder.head.rescore(*rule)
+    if any(setting is not None for setting in looks):
+        model.encoder.extractor.look_otherwise(*looks)
     if (length := num_bits or dim) and length != model.eval().encoder(model.encoder.blank_image()).shape[1]:
         model = shortened(model, length)
     return model

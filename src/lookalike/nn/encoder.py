@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import zip_longest
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
 from lookalike.errors import LookalikeError, first_line, require_number
-from lookalike.nn.backbones.base import Backbone
-from lookalike.nn.readouts import Readout
+from lookalike.nn.backbones.base import Activations, Backbone
+from lookalike.nn.readouts import LastLayers, Pooled, Readout
 from lookalike.search import Rule, Signatures
 from lookalike.search.signatures import from_outputs
 from lookalike.threads import available_cores
@@ -20,10 +22,10 @@ _CPU_PIXELS_AT_ONCE = 4 * 224 * 224
 
 
 class Extractor(nn.Module):
-    """With several views of the image, the features are the weighted sum of each view's, at unit length.
+    """With several views of the image, the features are the weighted mean of each view's.
 
     Args:
-        scales: the views' sizes, as shares of the image's.
+        scales: the views' sizes, as shares of the image's. By default, the backbone's.
         turned_weight: above 0, each is also seen turned a quarter left and right, as if the photo lay on its side.
 
     Attributes:
@@ -37,6 +39,9 @@ class Extractor(nn.Module):
         super().__init__()
         for scale in scales:
             require_number("model.scales", scale, least=0.1, most=10)
+        if list(scales) not in ([1], list(backbone.scales)) and list(backbone.scales) != [1]:
+            raise LookalikeError("model.scales and backbone.scales set the same thing. Give one of them.")
+        scales = backbone.scales if list(scales) == [1] else scales
         self.backbone = backbone
         self.readout = readout
         self.scales = list(scales)
@@ -46,15 +51,29 @@ class Extractor(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.read(images, [self.readout])[0]
 
+    @property
+    def has_one_shape(self) -> bool:
+        """Whether the backbone only ever sees its own square."""
+        return self.scales == [1] and self.backbone.preprocessing.resize != "keep"
+
     def read(self, images: Tensor, readouts: Sequence[Readout]) -> list[Tensor]:
-        """Several readouts of (batch, 3, size, size) images, for one pass through the backbone."""
+        """Several readouts of images as `stacked` gives them, for one pass through the backbone."""
+        if images.shape[1] == 4:
+            return self._read_each_shape(images, readouts)
         if self.scales == [1] and not self.turned_weight:
             return self._read_in_chunks(images, readouts)
-        by_view = [
-            [weight * normalize(part) for part in self._read_in_chunks(view, readouts)]
-            for weight, view in self._views(images)
-        ]
-        return [torch.stack(parts).sum(dim=0) for parts in zip(*by_view, strict=True)]
+        weights, views = zip(*self._views(images), strict=True)
+        by_view = [self._read_in_chunks(view, readouts) for view in views]
+        return [_mean(parts, weights) for parts in zip(*by_view, strict=True)]
+
+    def look_otherwise(self, image_size: int | None, resize: str | None, scales: Sequence[float] | None) -> None:
+        """A model that was trained small may be tested large. None keeps a setting."""
+        backbone = self.backbone
+        given: dict[str, Any] = {
+            name: value for name, value in {"image_size": image_size, "resize": resize}.items() if value is not None
+        }
+        backbone.look(replace(backbone.preprocessing, **given), self.scales if scales is None else scales)
+        self.scales = list(backbone.scales)
 
     def feature_shape(self) -> torch.Size:
         return self.readout(self.backbone.probe()).shape[1:]
@@ -113,8 +132,31 @@ class Extractor(nn.Module):
             with self.autocast(images.device):
                 activations = self.backbone(chunk)
             with torch.autocast(images.device.type, enabled=False):
-                by_chunk.append([readout(activations) for readout in readouts])
+                by_chunk.append([readout(self._suited(activations, readout)) for readout in readouts])
         return [torch.cat(parts) for parts in zip(*by_chunk, strict=True)]
+
+    def _read_each_shape(self, padded: Tensor, readouts: Sequence[Readout]) -> list[Tensor]:
+        shapes = torch.stack([padded[:, 3, :, 0].sum(dim=1), padded[:, 3, 0].sum(dim=1)], dim=1).int()
+        kinds, kind_of = shapes.unique(dim=0, return_inverse=True)
+        by_shape = [
+            self.read(padded[kind_of == kind, :3, :height, :width], readouts)
+            for kind, (height, width) in enumerate(kinds.tolist())
+        ]
+        places = kind_of.argsort(stable=True).argsort()
+        return [torch.cat(parts)[places] for parts in zip(*by_shape, strict=True)]
+
+    def _suited(self, activations: Activations, readout: Readout) -> Activations:
+        """Features have one shape. Where that follows the maps', they are brought to the grid of the square."""
+        if self.has_one_shape or isinstance(readout, LastLayers | Pooled) or not self.backbone.has_maps:
+            return activations
+        grids = zip(activations.maps, self.backbone.grids(), strict=True)
+        return replace(activations, maps=[interpolate(maps, grid, mode="nearest-exact") for maps, grid in grids])
+
+
+def _mean(views: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
+    """Each view counts by its weight alone, and the mean is about as long as the first."""
+    directions = sum(weight * normalize(view.flatten(1)) for weight, view in zip(weights, views, strict=True))
+    return (directions * views[0].flatten(1).norm(dim=1, keepdim=True) / sum(weights)).view_as(views[0])
 
 
 def decoding_threads(device: torch.device) -> int:
@@ -127,8 +169,10 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 
 
 def _scaled(images: Tensor, scale: float) -> Tensor:
-    size = round(scale * images.shape[-1])
-    return interpolate(images.float(), (size, size), mode="bilinear", antialias=True)
+    if scale == 1:
+        return images
+    size = [torch.sym_int(scale * side + 0.5) for side in images.shape[2:]]
+    return interpolate(images.float(), size, mode="bilinear", antialias=True)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -1,5 +1,6 @@
 """Quantisers: from embeddings to 4-bit codes for the gallery, and to look-up tables for the query."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot, pad
@@ -9,6 +10,7 @@ from lookalike.nn.functional import additive
 from lookalike.nn.functional.additive import NUM_CENTRES
 from lookalike.nn.functional.projections import Spectrum, completed_axes
 from lookalike.nn.transforms import FEWEST_TO_WHITEN
+from lookalike.search.codebook import Codebook
 
 LEAST_BYTES, MOST_BYTES = 8, 256
 FITTING_SAMPLE = 10_000
@@ -46,8 +48,8 @@ class Quantiser(nn.Module):
         """(batch, size): the vectors that the codes stand for, less any mean."""
         raise NotImplementedError
 
-    def symmetric(self) -> tuple[Tensor, Tensor]:
-        """The `centres` and `offsets` of a `Codebook`, by which one code scores another."""
+    def codebook(self) -> Codebook:
+        """What scores its codes without torch."""
         raise NotImplementedError
 
     @torch.no_grad()
@@ -119,10 +121,11 @@ class AdditiveQuantiser(Quantiser):
     def decode(self, codes: Tensor) -> Tensor:
         return additive.decode(codes[:, : len(self.centres)], self.centres) @ self.axes
 
-    def symmetric(self) -> tuple[Tensor, Tensor]:
-        offsets = torch.zeros(self.num_parts, NUM_CENTRES)
-        offsets[-1] = self.length_penalty * (1 - self.lengths)
-        return pad(self.centres, (0, 0, 0, 0, 0, 1)).cpu(), offsets
+    def codebook(self) -> Codebook:
+        offsets = pad(self.length_penalty * (1 - self.lengths)[None], (0, 0, self.num_parts - 1, 0))
+        spread = (1 - self.mean @ self.mean).clamp(min=0).sqrt()  # how far unit vectors lie from their mean
+        parts = pad(self.centres, (0, 0, 0, 0, 0, 1)), offsets, spread * self.axes, self.mean
+        return Codebook(*(part.cpu().numpy() for part in parts), np.zeros(2))  # type: ignore[call-arg]
 
     def _project(self, embeddings: Tensor) -> Tensor:
         return normalize(embeddings - self.mean) @ self.axes.T
@@ -198,9 +201,11 @@ class ProductQuantiser(Quantiser):
     def decode(self, codes: Tensor) -> Tensor:
         return self.centres[torch.arange(self.num_parts), codes].flatten(1)[:, : self.size]
 
-    def symmetric(self) -> tuple[Tensor, Tensor]:
+    def codebook(self) -> Codebook:
         centres = torch.block_diag(*self.centres).unflatten(0, (self.num_parts, NUM_CENTRES))
-        return centres.cpu(), (0.5 / self.num_parts - self._half_squares).cpu() * self.euclidean
+        offsets = (0.5 / self.num_parts - self._half_squares) * self.euclidean
+        parts = centres, offsets, torch.eye(centres.shape[2], self.size), torch.zeros(self.size)
+        return Codebook(*(part.cpu().numpy() for part in parts), np.zeros(2))  # type: ignore[call-arg]
 
     @property
     def _half_squares(self) -> Tensor:

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lookalike.search import Descriptors, Gallery, Placement, Signatures, TopK
-
-EXPANSION_HITS = 5
+from lookalike.search import Gallery, Placement, Signatures, TopK
 
 
 @dataclass(frozen=True)
@@ -17,18 +15,21 @@ class Ranking:
     gallery: Gallery
     queries: Signatures
     shortlist: TopK | None = None
+    regions: np.ndarray | None = None  # (Q, hits, 4) beside the shortlist, and NaN where a hit has none
 
     def of_queries(self, rows: slice) -> "Ranking":
-        shortlist = self.shortlist and TopK(self.shortlist.positions[rows], self.shortlist.scores[rows])
-        return Ranking(self.gallery, self.queries[rows], shortlist)
+        if self.shortlist is None or self.regions is None:
+            return Ranking(self.gallery, self.queries[rows])
+        shortlist = TopK(self.shortlist.positions[rows], self.shortlist.scores[rows])
+        return Ranking(self.gallery, self.queries[rows], shortlist, self.regions[rows])
 
-    def expanded(self, num_hits: int = EXPANSION_HITS) -> "Ranking":
-        """For descriptors: each query becomes the mean of itself and its best hits."""
-        stored = self.gallery.signatures
-        assert isinstance(self.queries, Descriptors) and isinstance(stored, Descriptors)
-        hits = self.gallery.search(self.queries, num_hits)
-        summed = self.queries.vectors + stored.vectors[hits.positions].sum(axis=1)
-        return Ranking(self.gallery, Descriptors(summed / np.linalg.norm(summed, axis=1, keepdims=True).clip(1e-12)))
+    def matched(self, row: int) -> dict[int, tuple[float, float, float, float]]:
+        """By gallery position, the part of each verified hit that this query has matched."""
+        if self.shortlist is None or self.regions is None:
+            return {}
+        known = ~np.isnan(self.regions[row, :, 0])
+        regions = self.regions[row, known].astype(float).round(4).tolist()
+        return dict(zip(self.shortlist.positions[row, known].tolist(), map(tuple, regions), strict=True))
 
     def search(self, rows: np.ndarray, k: int) -> TopK:
         """The best `k` hits of the queries in these rows."""

@@ -37,9 +37,15 @@ class Answers:
         ]
 
     def search_from(self, id: str, asked: schemas.Search) -> dict[str, Any]:
+        if asked.text is not None:
+            raise LookalikeError("A search is from a photo or from a text. Send a text to /search.")
         item, snapshot = self._at_hand(id), self.searcher.snapshot
-        query = ImageSource(snapshot.path_of(item)) if asked.crop or asked.part else self.searcher.like(item)
-        return self.search([(self.item(item)["name"], query)], asked)[0]
+        query, name = self.searcher.like(item), self.item(item)["name"]
+        if asked.crop or asked.part:
+            if not (path := snapshot.path_of(item)).is_file():
+                raise HTTPException(404, f"The server has no file of {name} to take a part from. Search for all of it.")
+            query = ImageSource(path.read_bytes(), name=name)
+        return self.search([(name, query)], asked)[0]
 
     def sample(self, asked: schemas.Sample) -> list[dict[str, Any]]:
         numbers = self.searcher.view(asked.conditions).positions

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import PurePath
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -15,6 +17,7 @@ from starlette.exceptions import HTTPException as StarletteError
 
 from lookalike.errors import LookalikeError
 from lookalike.guard import explain
+from lookalike.images.decode import UnreadableImage
 from lookalike.index.edits import UnknownItem
 from lookalike.index.search import OtherFit
 from lookalike.index.storage.damage import Damaged
@@ -64,6 +67,7 @@ def create_app(index: IndexWatcher, access: Access, *, has_access_log: bool = Fa
         encoder, journal = snapshot.header.encoder, snapshot.header.journal
         state = {"status": status, "photos": len(snapshot), "model": encoder.model, "fit": encoder.fit}
         state |= {"revision": f"{snapshot.header.catalogue.checksum:08x}-{journal.checksum:08x}-{journal.size}"}
+        state |= {"takes_text": "text" in encoder.files, "can_verify": find_spec("cv2") is not None}
         state |= {"writable": access.is_writable, "most_body_bytes": limits.MOST_BODY_BYTES}
         return Json(
             state | ({"problem": _for(request, index, problem)} if problem else {}), 503 if status == "failing" else 200
@@ -116,5 +120,7 @@ async def _refuse(index: IndexWatcher, request: Request, error: Exception) -> Re
             cause = f"there is no such parameter. {fix}"
         return Json({"detail": f"{name}: {cause}."}, 422)
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
+    if isinstance(error, UnreadableImage) and not is_local(request):
+        error = UnreadableImage(PurePath(error.name).name, error.reason)
     detail = _for(request, index, explain(error) or "The server has failed.")
     return Json({"detail": detail}, status, {"Retry-After": "5"} if status == 503 else None)

@@ -6,7 +6,8 @@ from typing import Any, Literal
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
 from lookalike.index.filters import Where, parse_conditions
-from lookalike.index.hits import RERANKINGS, Options
+from lookalike.index.hits import Options
+from lookalike.reranking.names import RERANKINGS
 from lookalike.server.limits import MOST_HITS, MOST_OFFSET, MOST_QUERIES
 
 
@@ -28,6 +29,7 @@ class Sample(Listing):
 
 
 class Search(Listing):
+    text: str | None = Field(None, description="Search for these words, with no picture.")
     k: int = Field(10, ge=1, le=MOST_HITS, description="How many hits.")
     offset: int = Field(0, ge=0, le=MOST_OFFSET, description="Pass over so many hits, for a later page.")
     min_score: float | None = Field(None, allow_inf_nan=False, description="No hits below this score.")
@@ -45,6 +47,7 @@ class Search(Listing):
 
 
 class JsonSearch(Search):
+    texts: list[str] = Field([], max_length=MOST_QUERIES, description="Several texts, for a batch.")
     vector: list[float] | None = Field(None, description="A row that encode gave.")
     vectors: list[list[float]] = Field([], max_length=MOST_QUERIES, description="Several, for a batch.")
     where: list[str] | dict[str, Any] = Field([], description='As in Python: {"price": {"lt": 10}}.')  # type: ignore[assignment]
@@ -89,6 +92,7 @@ class Hit(Photo):
     code_similarity: float | None = None
     class_similarity: float | None = None
     predicted_class: str | None = None
+    region: list[float] | None = Field(None, description="Of a verified hit, the part that matched, as for `part`.")
 
 
 class Answer(BaseModel):
@@ -105,6 +109,8 @@ class Health(BaseModel):
     fit: str
     revision: str = Field(description="Changes whenever the index does.")
     writable: bool
+    takes_text: bool
+    can_verify: bool = Field(description="Whether it has what rerank=geometric needs.")
     most_body_bytes: int
     problem: str | None = None
 

@@ -34,7 +34,13 @@ def routes(service: Service) -> APIRouter:
             queries: list[tuple[str, index_search.Query]] = [
                 (name, answers.sent_picture(name, content)) for name, content in body.pictures
             ]
+            if asked.text is not None:  # the body may then be empty
+                queries = [
+                    *(query for query, (_, sent) in zip(queries, body.pictures, strict=True) if sent),
+                    (asked.text, asked.text),
+                ]
             if isinstance(asked, schemas.JsonSearch):
+                queries += [(text, text) for text in asked.texts]
                 rows = [*([] if asked.vector is None else [asked.vector]), *asked.vectors]
                 queries += [("vector", np.array(row)) for row in rows]
             if not 0 < len(queries) <= most:
@@ -45,7 +51,7 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("/search", response_model=schemas.Answer, openapi_extra=_QUERY)
     async def search(request: Request, asked: Asked) -> Response:
-        """The photos most like the query. The body is a picture, a form with one, or JSON."""
+        """The photos most like the query. The body is a picture, a form with one, JSON, or empty beside `text`."""
         return Json((await search_body(request, asked, most=1))[0])
 
     @router.post("/search/batch", response_model=list[schemas.Answer], openapi_extra=_QUERY)

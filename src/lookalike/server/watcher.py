@@ -82,4 +82,6 @@ class IndexWatcher:
 def _tried(searcher: Searcher) -> Searcher:
     """A first search also builds the gallery, and loads its kernels."""
     searcher.search([ImageSource(Image.new("RGB", (64, 64)))], Options())
+    if "text" in searcher.snapshot.header.encoder.files:
+        searcher.search(["a photo"], Options())
     return searcher

@@ -1,6 +1,7 @@
 """A user's photos as DataModules. Files that cannot be read are skipped and listed, before any split is made."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ from lookalike.data.module import RetrievalDataModule
 from lookalike.data.records import id_array
 from lookalike.data.retrieval_set import RetrievalSet, copies_line
 from lookalike.data.sources.checking import unreadable_files
-from lookalike.data.sources.folder import read_folder
-from lookalike.data.sources.manifest import read_manifest
+from lookalike.data.sources.mirror import on_disk
 from lookalike.data.sources.photo_list import PhotoList
+from lookalike.data.sources.remote import is_address
+from lookalike.data.sources.source import open_source
 from lookalike.data.splits import copies_among, drawn_by, train_and_test
 from lookalike.errors import LookalikeError
 from lookalike.terminal import counted, some_of
@@ -35,10 +37,10 @@ class Folder(RetrievalDataModule):
     """
 
     def read(self) -> RetrievalSet:
-        if self.location.is_file():
-            raise LookalikeError(f"{self.path} is a file. Use data=manifest for a CSV file, or give a folder.")
-        listed = read_folder(self.location)
-        if holds_lists(self.location):
+        if not is_address(self.path) and self.location.is_file():
+            raise LookalikeError(f"{self.path} is a file. Use data=manifest for a table, or give a folder.")
+        listed = on_disk(open_source(self.path))
+        if not is_address(self.path) and holds_lists(self.location):
             listed.remarks.append("train.txt, test.txt and database.txt are not read. For their split, use data=lists.")
         return with_roles("folder", listed, self.split_seed)
 
@@ -47,8 +49,11 @@ class Folder(RetrievalDataModule):
 class Manifest(RetrievalDataModule):
     """Photos listed in a table with the column `path` and, if wanted, `label`, `parent` and `split`.
 
+    It is CSV, Parquet, JSON Lines or WebDataset shards, on disk or behind an address such as `s3://`.
+
     Attributes:
         label_separator: what stands between several labels in one cell, such as `;`.
+        allow: the kinds of address that its cells may name, such as `s3`, or beginnings of addresses.
 
     Example:
         ```python
@@ -57,12 +62,14 @@ class Manifest(RetrievalDataModule):
     """
 
     label_separator: str | None = None
+    allow: str | Sequence[str] | None = None
 
     def read(self) -> RetrievalSet:
-        if self.location.is_dir():
-            raise LookalikeError(f"{self.path} is a folder. Use data=folder, or give a CSV file.")
-        listed = read_manifest(self.location, self.label_separator)
-        if not listed.entries:
+        if self.path is None or not (is_address(self.path) or any(sign in str(self.path) for sign in "*{")):
+            _ = self.location  # says what is wrong with it
+        if (source := open_source(self.path, self.label_separator, self.allow or ())).types is None:
+            raise LookalikeError(f"{self.path} is a folder of photos. Use data=folder, or give a table.")
+        if not (listed := on_disk(source)).entries and not listed.skipped:
             raise LookalikeError(f"{self.path} has a header but no rows. Give each photo one.")
         for photo in sorted(listed.entries, key=lambda photo: photo.row):
             place = f"{self.path}, row {photo.row}"

@@ -7,7 +7,7 @@ import stat
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lookalike.cache.folder import remembered
@@ -40,12 +40,19 @@ class Listing:
         skipped: folders and links that could not be followed, with the reason.
         unreachable: those of them that may hold photos, such as a link to a drive that is away. A loop holds none.
         other_files: how many files that are no photos there are of each ending.
+        tables: those of them that may hold photos.
     """
 
     images: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     unreachable: list[str] = field(default_factory=list)
     other_files: Counter[str] = field(default_factory=Counter)
+    tables: list[str] = field(default_factory=list)
+
+    def add_other(self, name: str) -> None:
+        self.other_files[suffix := Path(name).suffix.lower()] += 1
+        if suffix in (".parquet", ".tar", ".gz", ".tgz", ".jsonl", ".ndjson"):
+            self.tables.append(name)
 
 
 def list_folder(folder: Path, *, remember: bool = False) -> Listing:
@@ -78,10 +85,15 @@ def list_folder(folder: Path, *, remember: bool = False) -> Listing:
             elif kind == _FOLDER:
                 waiting.append((f"{name}/", above | {place}))
             elif kind == _OTHER:
-                listing.other_files[Path(name).suffix.lower()] += 1
-    return Listing(
-        sorted(listing.images), dict(sorted(listing.skipped.items())), sorted(listing.unreachable), listing.other_files
-    )
+                listing.add_other(name)
+    for names in (listing.images, listing.unreachable, listing.tables):
+        names.sort()
+    return replace(listing, skipped=dict(sorted(listing.skipped.items())))
+
+
+def is_passed_over(name: str) -> bool:
+    """Hidden files, and the bins and snapshots of the usual systems."""
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
 def list_images(folder: Path, *, remember: bool = False) -> list[str]:
@@ -117,7 +129,7 @@ def _entries(folder: Path) -> str:
     lines = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES:
+            if not is_passed_over(entry.name):
                 try:
                     lines.append(_kind(entry) + entry.name)
                 except OSError:
@@ -131,9 +143,9 @@ def _kind(entry: os.DirEntry[str] | Path) -> str:
     return _FOLDER if stat.S_ISDIR(entry.stat().st_mode) else _OTHER
 
 
-def read_folder(folder: Path) -> PhotoList:
+def read_folder(folder: Path, listing: Listing | None = None) -> PhotoList:
     """A photo's label is its folder, such as `cats` or `animals/cats`, less the part that names a split."""
-    listing = list_folder(folder)
+    listing = listing or list_folder(folder)
     listed = PhotoList(folder, [], skipped=listing.skipped, unreachable=listing.unreachable)
     folders = {name: tuple(name.split("/")) if name else () for name in set(map(posixpath.dirname, listing.images))}
     placed = _place(sorted(folders.values()), listed)

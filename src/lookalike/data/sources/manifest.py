@@ -5,14 +5,14 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from lookalike.data.sources.folder import is_image
 from lookalike.data.sources.photo_list import USUAL_SPLITS, Photo, PhotoList, Roles, roles_of
-from lookalike.data.sources.table import Table, plain, tidy
+from lookalike.data.sources.table import SEVERAL, Table, plain, tidy
 from lookalike.errors import LookalikeError
 from lookalike.images.decode import Box
 from lookalike.terminal import some_of
@@ -22,6 +22,7 @@ _PATH = (
     *("path", "paths", "file", "filename", "filenames", "fname", "filepath", "filepaths", "relativepath", "relpath"),
     *("image", "imagepath", "imagename", "imagefile", "imagefilename", "img", "imgpath", "imgname", "photo", "picture"),
 )
+_ADDRESS = ("url", "uri", "imageurl", "imageuri", "imagelink", "imgurl", "photourl", "link")  # only where no path is
 _LABEL = (
     *("label", "labels", "labelid", "labelname", "labelgroup", "class", "classes", "classid", "classname", "classidx"),
     *("classindex", "classlabel", "target", "itemid", "productid", "landmarkid", "personid", "pid", "identity"),
@@ -63,10 +64,11 @@ class Columns:
     problems: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, manifest: Path) -> Self:
-        table = Table.read(manifest, [_PATH], (*_LABEL, *_SPLIT, *_FLAGS, *_BOX, "parent"))
+    def of(cls, table: Table) -> Self:
         columns = cls(table, parent=table.column("parent"), id=next(iter(table.find("id")), None))
-        if (path := columns._one("path", table.find(*_PATH))) is None:
+        if not (candidates := picture_columns(table.header)):
+            raise LookalikeError(f"{table.path} has no column path, and none of pictures. Add one.")
+        if (path := columns._one("path", candidates)) is None:
             raise LookalikeError(columns.problems[0])
         columns.path = path
         columns.label = columns._one("label", table.find(*_LABEL))
@@ -104,13 +106,25 @@ class Columns:
         return []
 
 
-def read_manifest(manifest: Path, label_separator: str | None = None) -> PhotoList:
-    """A photo has several labels if it has several rows, or if `label_separator` divides its cell."""
+def picture_columns(header: Sequence[str]) -> list[str]:
+    found = ([name for name in header if plain(name) in names] for names in (_PATH, _ADDRESS))
+    return next(filter(None, found), [])
+
+
+def read_table_of_photos(manifest: Path) -> Table:
     if manifest.is_file() and is_image(manifest):
         raise LookalikeError(f"{manifest} is one photo. Give the folder that holds it, or a table of photos.")
-    columns = Columns.read(manifest)
-    table = columns.table
-    listed = PhotoList(manifest.parent, [], unused_columns=columns.unused, problems=columns.problems)
+    return Table.read(manifest, [(*_PATH, *_ADDRESS)], (*_LABEL, *_SPLIT, *_FLAGS, *_BOX, "parent"))
+
+
+def list_table(table: Table, root: Path, label_separator: str | None, name_of: Callable[[str, int], str]) -> PhotoList:
+    """A photo has several labels if it has several rows, a list, or if `label_separator` divides its cell.
+
+    Args:
+        name_of: gives a photo's name for its cell and its row.
+    """
+    columns = Columns.of(table)
+    listed = PhotoList(root, [], unused_columns=columns.unused, problems=columns.problems)
     for name in table.find(*_CHANGES_OTHERS_SCORES):
         listed.remarks.append(
             f"The column {name} does not change the scoring here: a query also finds the photos that share its {name}. "
@@ -129,14 +143,14 @@ def read_manifest(manifest: Path, label_separator: str | None = None) -> PhotoLi
     items: dict[tuple[str, str], Photo] = {}
     for ((row, cells), path, labels, roles, box), key in zip(rows, table.cells(columns.id), strict=True):
         if not path:
-            raise LookalikeError(f"{manifest}, row {row} has no path. Fill it in, or delete the row.")
-        name = _as_on_disk(listed.root, posixpath.normpath(path.replace("\\", "/")))
-        fields = {column: (cells[at],) for at, column in others.items() if cells[at]}
+            raise LookalikeError(f"{table.path}, row {row} has no path. Fill it in, or delete the row.")
+        name = name_of(path, row)
+        fields = {column: tuple(cells[at].split(SEVERAL)) for at, column in others.items() if cells[at]}
         photo = Photo(name, labels, roles, box, row, fields, key or None)
         entries[name, box] = entries[name, box].joined(photo) if (name, box) in entries else photo
         items[name, key] = items[name, key].joined(photo) if (name, key) in items else photo
     listed.entries = sorted(entries.values(), key=lambda photo: (photo.name, photo.box or ()))
-    listed.items = [items[key] for key in sorted(items)]
+    listed.items = list(items.values())
     for labels, parent in zip(label_sets, table.cells(columns.parent), strict=True):
         for label in labels if parent else ():  # the slash keeps a superclass apart from a class of the same name
             listed.parents.setdefault(label, set()).add(tidy(parent).casefold() + "/")
@@ -149,7 +163,9 @@ def _label_sets(columns: Columns, separator: str | None, listed: PhotoList) -> l
     label_sets = []
     spellings: dict[str, tuple[str, int]] = {}
     for row, cell in zip(columns.table.rows, columns.table.cells(columns.label), strict=True):
-        label_sets.append(tuple(sorted(set(map(tidy, cell.split(separator) if separator else [cell])) - {""})))
+        label_sets.append(
+            tuple(sorted(set(map(tidy, cell.replace(separator or SEVERAL, SEVERAL).split(SEVERAL))) - {""}))
+        )
         for label in label_sets[-1]:
             spelling, first_row = spellings.setdefault(label.casefold(), (label, row))
             if spelling != label:
@@ -182,10 +198,11 @@ def _without_fillers(
     return [tuple(label for label in labels if label not in fillers) for labels in label_sets]
 
 
-def _as_on_disk(root: Path, name: str) -> str:
+def local_name(root: Path | str, cell: str) -> str:
     """A Mac writes an accent apart from its letter, and most tables have the two as one."""
+    name = posixpath.normpath(cell.replace("\\", "/"))
     spellings = () if name.isascii() else (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))
-    return next((spelling for spelling in spellings if os.path.exists(root / spelling)), name)  # noqa: PTH110
+    return next((spelling for spelling in spellings if os.path.exists(Path(root, spelling))), name)  # noqa: PTH110
 
 
 def _roles(columns: Columns, listed: PhotoList) -> list[Roles]:

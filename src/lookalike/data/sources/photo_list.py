@@ -64,6 +64,8 @@ class Photo:
     row: int = 0  # its first in the manifest
     fields: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the manifest's other cells, by column
     key: str | None = None  # its `id` cell
+    stamp: int | None = None  # as `Pictures.stamps` gives, where the source's list has it
+    digest: bytes = b""  # of its content, likewise
 
     @property
     def label(self) -> str | None:

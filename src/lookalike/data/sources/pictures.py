@@ -1,16 +1,31 @@
-"""Getting at the pictures that a source names."""
+"""Getting at the pictures that a source names: local files, addresses, and members of shards and tables."""
 
+import functools
 import hashlib
+import json
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
 
+from lookalike.data.sources.containers import SHARD_SUFFIXES, ColumnReader, ShardReader, reading_container, shard_rows
+from lookalike.data.sources.remote import FETCHES_AT_ONCE, Remote, Unreachable, is_address, joined
 from lookalike.files import file_digest
 from lookalike.images.decode import ImageSource, UnreadableImage, check_file_size, why_unreadable
+from lookalike.threads import in_threads
+
+Opened = tuple[ImageSource, str] | UnreadableImage  # with the SHA-256 of its content
+Result = TypeVar("Result")
 
 
 class Absent(UnreadableImage):
     """It is not there, as against there and unreadable."""
+
+
+class OutOfReach(UnreadableImage):
+    """Whether it is there is not known."""
 
 
 def stamp_of(name: str, *state: object) -> int:
@@ -19,35 +34,130 @@ def stamp_of(name: str, *state: object) -> int:
 
 
 def failure(name: str, error: Exception) -> UnreadableImage:
-    kind = Absent if isinstance(error, FileNotFoundError | NotADirectoryError) else UnreadableImage
+    is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+    kind = Absent if is_absent else OutOfReach if isinstance(error, Unreachable) else UnreadableImage
     return kind(name, why_unreadable(error))
 
 
+@dataclass(frozen=True)
 class Pictures:
-    """By their names below `root`. A picture that fails gives its error in its place."""
+    """By their names below `root`. A picture that fails gives its error in its place.
 
-    at_once = 512
+    Attributes:
+        signed: by name, an address with its credential. The name has none.
+        containers: by name, the stamp of each file whose pictures are called NAME#MEMBER.
+        column: of Parquet files, that holds the pictures.
+    """
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    root: Path | str
+    remote: Remote = field(default_factory=Remote)
+    signed: dict[str, str] = field(default_factory=dict, repr=False)
+    containers: dict[str, int] = field(default_factory=dict)
+    column: str = ""
+
+    @property
+    def at_once(self) -> int:
+        """What is fetched is held in memory."""
+        return 128 if self.remote.allowed or self.containers else 512
+
+    def locate(self, name: str) -> Path | str:
+        if is_address(name):
+            return self.signed.get(name, name)
+        if isinstance(self.root, Path) or Path(name).is_absolute():
+            return Path(self.root, name)
+        return joined(self.root, name)
+
+    def is_local(self, name: str) -> bool:
+        return self._container_of(name) is None and isinstance(self.locate(name), Path)
+
+    def stamp_of_member(self, name: str) -> int:
+        return stamp_of(name, self.containers[self._container_of(name) or ""])
 
     def stamps(self, names: Sequence[str]) -> list[int | UnreadableImage]:
-        return list(map(self._stamp, names))
+        return self._each(self._stamp, names)
 
-    def open(self, names: Sequence[str]) -> list[tuple[ImageSource, str] | UnreadableImage]:
-        """Each with the SHA-256 of its content."""
-        return list(map(self._open, names))
+    def open(self, names: Sequence[str]) -> list[Opened]:
+        members, opened = defaultdict(list), dict[str, Opened]()
+        for name in names if self.containers else ():
+            if container := self._container_of(name):
+                members[container].append(name)
+        for container, inside in members.items():
+            opened |= dict(zip(inside, self._from_container(container, inside), strict=True))
+        alone = [name for name in names if name not in opened]
+        opened |= dict(zip(alone, self._each(self._open, alone), strict=True))
+        return [opened[name] for name in names]
+
+    def open_file(self, name: str) -> BinaryIO:
+        return place.open("rb") if isinstance(place := self.locate(name), Path) else self.remote.open(place)
+
+    def shard_rows(self, name: str) -> list[dict[str, Any]]:
+        """They are remembered, so that a shard that has not changed is not fetched again."""
+        from lookalike.cache.folder import file_metadata, keep
+
+        key = f"{self.locate(name)!a} {self.containers[name]}"
+        if (known := file_metadata("shards").get([key])[0]) is None:
+            with self.open_file(name) as file:
+                keep(file_metadata("shards"), [key], [known := json.dumps(shard_rows(file, name)).encode()])
+        return json.loads(known)
+
+    def _container_of(self, name: str) -> str | None:
+        ends = (at for at, letter in enumerate(name) if letter == "#") if self.containers else ()
+        return next((name[:end] for end in ends if name[:end] in self.containers), None)
+
+    def _each(self, work: Callable[[str], Result], names: Sequence[str]) -> list[Result]:
+        return in_threads(work, names, FETCHES_AT_ONCE if self.remote.allowed else 1)
 
     def _stamp(self, name: str) -> int | UnreadableImage:
         try:
+            if self.remote.allowed and isinstance(address := self.locate(name), str):
+                return stamp_of(name, *self.remote.state(address))
             stat = os.stat(os.path.join(self.root, name))  # noqa: PTH116, PTH118 - a million Paths take seconds to make
-            check_file_size(name, stat.st_size)
+            if name not in self.containers:
+                check_file_size(name, stat.st_size)
         except (UnreadableImage, OSError) as error:
             return failure(name, error)
         return stamp_of(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
-    def _open(self, name: str) -> tuple[ImageSource, str] | UnreadableImage:
+    def _open(self, name: str) -> Opened:
         try:
-            return ImageSource(path := self.root / name), file_digest(path)
+            if isinstance(place := self.locate(name), Path):
+                return ImageSource(place), file_digest(place)
+            if not self.remote.allows(place):
+                return OutOfReach(name, "its address is not allowed")
+            return _of_bytes(name, self.remote.read(place))
         except OSError as error:
             return failure(name, error)
+
+    def _from_container(self, container: str, names: Sequence[str]) -> list[Opened]:
+        members = [name[len(container) + 1 :] for name in names]
+        try:
+            with reading_container(container):
+                found = _reader(_Container(self, container)).read(members)
+        except OSError as error:
+            return [failure(name, error) for name in names]
+        return [_of_bytes(name, found.get(member, b"")) for name, member in zip(names, members, strict=True)]
+
+
+def _of_bytes(name: str, content: bytes) -> Opened:
+    return ImageSource(content, name=name), hashlib.sha256(content).hexdigest()
+
+
+class _Container:
+    """Equal for one state of one file."""
+
+    def __init__(self, pictures: Pictures, name: str) -> None:
+        self.pictures, self.name, self._key = pictures, name, (pictures.locate(name), pictures.containers[name])
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Container) and self._key == other._key
+
+
+@functools.lru_cache(1)
+def _reader(container: _Container) -> ShardReader | ColumnReader:
+    pictures, name = container.pictures, container.name
+    if name.lower().endswith(SHARD_SUFFIXES):
+        return ShardReader(pictures.open_file(name), pictures.shard_rows(name))
+    return ColumnReader(pictures.open_file(name), pictures.column)

@@ -14,9 +14,11 @@ from typing import Self
 
 from lookalike.errors import LookalikeError
 
+SEVERAL = "\x1f"  # between the values of a cell that was a list
+
 _HEADER_WITHIN = 50  # lines
 _SEPARATORS = (",;\t|", " ")  # blanks come last, as a title is full of them
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _LAST_LINE = "\0"  # a quote that is never closed swallows it
 
 
@@ -57,7 +59,7 @@ def plain(name: str) -> str:
 class Table:
     """Cells are text. Lines above the header, empty rows and repeats of the header are passed over."""
 
-    path: Path
+    path: Path | str  # for messages
     header: list[str]
     rows: dict[int, list[str]]  # by the number that a spreadsheet shows, each as long as the header
 

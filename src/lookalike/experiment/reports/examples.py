@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
 from lookalike.data.records import UNLABELLED, Records, shuffle_keys
 from lookalike.evaluation.scoring import Evaluation
-from lookalike.images.decode import thumbnail
+from lookalike.images.decode import Box, thumbnail
 from lookalike.search import Codes
 
 QUERIES_OF_EACH_KIND = 3
@@ -25,6 +25,7 @@ class Tile:
     label: str | None = None
     details: Sequence[str] = ()
     verdict: str = ""  # "right", "wrong" or "junk", where it is known
+    region: Box | None = None  # that matched, in shares of the picture
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,11 @@ def query_strip(heading: str, row: int, evaluation: Evaluation, records: Records
     query = int(evaluation.task.queries[row])
     positives, _ = next(iter(evaluation.task.truths.values()))[query]
     (judged,) = judged_hits(evaluation, np.array([row]))
-    hits = [tile(records, hit, [f"{score:.3f}"], verdict) for hit, score, verdict in judged]
+    regions = {int(evaluation.task.gallery[place]): region for place, region in evaluation.ranking.matched(row).items()}
+    hits = [
+        replace(tile(records, hit, [f"{score:.3f}"], verdict), region=regions.get(hit))
+        for hit, score, verdict in judged
+    ]
     details = [f"AP {evaluation.summary.average_precisions[row]:.3f}", f"{np.sum(positives != query)} to find"]
     return Strip(heading, tile(records, query, details), hits)
 

@@ -19,6 +19,8 @@ TITLES = {
     "map_hard": "mAP hard",
     "map_tie_aware": "mAP tie-aware",
     "ns_score": "N-S score",
+    "text_map": "mAP by text",
+    "text_hit_at_1": "hit at 1 by text",
     "chance": "chance",
     "precision_at_1": "precision at 1",
     "map_at_r": "MAP@R",

@@ -134,8 +134,8 @@ class Catalogue:
         return self._array("SELECT number FROM items WHERE born > ? AND status = 0", moment)
 
     def seen(self) -> np.ndarray:
-        """(rows, 2): each one's number and `seen`."""
-        return self._array("SELECT number, seen FROM items WHERE seen").reshape(-1, 2)
+        """Of every row, in their order."""
+        return self._array("SELECT seen FROM items ORDER BY number")
 
     def present(self, start: int = 0) -> np.ndarray:
         """(rows, 2): the number and the tie of those from `start` on, in tie-breaking order."""
@@ -232,7 +232,7 @@ def from_json(fields: dict[str, Any], item: Item = _USUAL) -> Item:
 def _as_row(number: int, item: Item) -> tuple[Any, ...]:
     name, more = os.fsencode(item.name), None
     if item[_RARE] != _USUAL[_RARE]:
-        rare = Item._make([*_USUAL[: _RARE.start], *item[_RARE], _USUAL.number])
+        rare = _USUAL._replace(**dict(zip(Item._fields[_RARE], item[_RARE], strict=True)))  # type: ignore[arg-type]
         more = _to_json(as_json(rare._replace(digest=item.digest) if item.upload else rare))
     key, cells = item.key and os.fsencode(item.key), _to_json(item.cells) if item.cells else None
     state = item.stamp, item.seen, item.status.value, item.born

@@ -17,6 +17,7 @@ from lookalike.terminal import progress_bar
 
 if TYPE_CHECKING:
     from lookalike.checkpoint.file import Checkpoint
+    from lookalike.export.runtime import OnnxText
     from lookalike.nn.encoder import Encoder
 
 
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 class EncoderFiles:
     """
     Attributes:
-        files: the `checkpoint` and, where there are such, the graphs `extractor` and `head`, and a `codebook`.
+        files: the `checkpoint` and, where there are such, the graphs `extractor`, `head` and `text`, the `tokenizer`,
+            and a `codebook`.
         given: the digest of the checkpoint that the user gave. None for the default encoder.
         num_bytes: of a quantiser that is fitted on the photos.
         fits: what this encoder is known as: by the given checkpoint if it is still that one, and by its own.
@@ -57,6 +59,11 @@ class EncoderFiles:
     @property
     def fit(self) -> str:
         return self.fits[0]
+
+    @property
+    def identity(self) -> str:
+        """A digest that stands for the encoder as it is now. Its beginning is the `fit`."""
+        return self.given if self.given and not self.num_bytes else self.fit
 
     @property
     def has_graphs(self) -> bool:
@@ -105,6 +112,18 @@ class StoredEncoder:
         return Model(self.checkpoint.encoder, best_device())
 
     @cached_property
+    def for_text(self) -> "OnnxText":
+        from lookalike.export.runtime import Graph, OnnxText
+
+        if "text" not in self._files:
+            raise LookalikeError(
+                "This index's encoder cannot take text. For one that can, run: "
+                "lookalike index PHOTOS INDEX --backbone siglip2_base"
+            )
+        with reading(self._index):
+            return OnnxText(Graph(self._files["text"].read(self._index)), self._files["tokenizer"].read(self._index))
+
+    @cached_property
     def codebook(self) -> Codebook:
         """Of an encoder that quantises."""
         if "codebook" not in self._files:
@@ -124,16 +143,18 @@ def write_encoder(index: Path, checkpoint: "Checkpoint", given: str | None, num_
 def exported(
     index: Path, files: EncoderFiles, load: Callable[[], "Checkpoint"], earlier: EncoderFiles | None
 ) -> tuple[EncoderFiles, list[str]]:
-    """With all that queries need, and notes for the user. `earlier` lends what belongs to the same network."""
+    """With all that queries need, and notes for the user. `earlier` has the same network, and lends its files."""
     if files.is_exported:
         return files, []
     from lookalike.checkpoint.provenance import method_name
-    from lookalike.export.onnx import Exporter, NotExportable
+    from lookalike.export.onnx import Exporter, NotExportable, text_graph
+    from lookalike.nn.backbones.image_text import ImageTextBackbone
     from lookalike.nn.heads.quantised import QuantisedHead
+    from lookalike.nn.heads.text import text_tower
 
     encoder, made, notes = load().encoder, dict(files.files), []
-    if earlier and earlier.given == files.given:
-        made |= {kind: file for kind, file in earlier.files.items() if kind == "extractor"}
+    if earlier:
+        made |= {kind: file for kind, file in earlier.files.items() if kind in ("extractor", "text", "tokenizer")}
 
     def make(kind: str, suffix: str, content: Callable[[], bytes]) -> None:
         if kind not in made:
@@ -148,7 +169,14 @@ def exported(
             make("head", ".onnx", exporter.head)
             make("extractor", ".onnx", exporter.extractor)
     except NotExportable as error:
-        made = {kind: file for kind, file in made.items() if kind in ("checkpoint", "codebook")}
+        made = {kind: file for kind, file in made.items() if kind not in ("extractor", "head")}
         notes.append(f"Searches will start slowly, on torch. The encoder cannot be exported to ONNX: {error}.")
+    if "text" not in made and isinstance(encoder.extractor.backbone, ImageTextBackbone):
+        try:
+            tower = text_tower(encoder)
+            make("text", ".onnx", lambda: text_graph(tower))
+            make("tokenizer", ".json", lambda: tower.tokenizer.to_str().encode())
+        except (LookalikeError, NotExportable) as error:
+            notes.append(f"The index will not take text. {error}")
     method, backbone = method_name(trained) if (trained := load().provenance) else "default", encoder.extractor.backbone
     return replace(files, files=made, is_exported=True, model=f"{method} on {Path(backbone.name).name}"), notes

@@ -11,6 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from lookalike.data.sources.pictures import Pictures
+from lookalike.data.sources.remote import is_address
 from lookalike.data.sources.table import tidy
 from lookalike.index.filters import NONE_OF, Column, Condition, Filter
 from lookalike.index.items import Item, Status
@@ -97,15 +99,27 @@ class Snapshot:
         with reading(self.index):
             return self.header.layout.unpack(self.records.table(self.num_rows))
 
+    @property
+    def address(self) -> str | None:
+        return self.state.photos if is_address(self.state.photos) else None
+
     @cached_property
     def photos(self) -> Path:
-        """Where the photos' folder is now."""
+        """Where the photos' folder is now. For photos behind an address, it is a place that holds nothing."""
+        if self.address:
+            return self.index / "no folder"
         beside = os.path.realpath(self.index.resolve() / self.state.photos_from_index)
         has_moved = os.path.isdir(beside) and not os.path.isdir(self.state.photos)  # noqa: PTH112
         return Path(beside if has_moved else self.state.photos)
 
     def path_of(self, item: Item) -> Path:
         return self.index / UPLOADS / item.upload.hex() if item.upload else self.photos / item.name
+
+    def place_of(self, item: Item) -> Path | str:
+        """Its picture's path, or its address."""
+        if item.upload or not (self.address or is_address(item.name)):
+            return self.path_of(item)
+        return Pictures(self.address or self.photos).locate(item.name)
 
     @cached_property
     def columns(self) -> dict[str, Column]:
@@ -144,9 +158,9 @@ class Snapshot:
         return holds
 
     def rows(self, question: Callable[[Catalogue], np.ndarray]) -> np.ndarray:
-        """What both catalogues answer, for the rows that hold. Each answer starts with its row's number."""
+        """The numbers that both catalogues answer with, for the rows that hold."""
         rows = np.concatenate([question(self.catalogue), question(self.journal.catalogue)])
-        return rows[np.append(self.holds(), False).take(rows if rows.ndim == 1 else rows[:, 0], mode="clip")]
+        return rows[np.append(self.holds(), False).take(rows, mode="clip")]
 
     def present(self, wanted: Filter = (), start: int = 0) -> np.ndarray:
         """The numbers, from `start` on, of the items that are searched and match. In tie-breaking order."""

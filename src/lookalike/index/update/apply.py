@@ -39,7 +39,9 @@ def apply(store: IndexStore, before: Snapshot | None, outcome: Outcome, cache: E
     """Other writers wait only while it commits. Returns notes for the user."""
     encoding = cache.encoding
     encoder = encoding.stored or write_encoder(store.path, encoding.checkpoint, encoding.given, encoding.num_bytes)
-    encoder, notes = exported(store.path, encoder, encoding.load, before.header.encoder if before else None)
+    encoder, notes = exported(
+        store.path, encoder, encoding.load, None if before is None or encoding.is_new_network else before.header.encoder
+    )
     if before and encoding.stored and _fits_the_journal(before, outcome):
         items = list(outcome.items())
         leaving = set(np.flatnonzero(before.holds() & ~outcome.stays).tolist())

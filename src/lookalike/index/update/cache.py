@@ -1,6 +1,6 @@
 """A picture's record: from the index so far, from an update that was stopped, or else from the network."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ class EmbeddingCache:
         as_features: it holds what signatures are made from, in their place.
         kept: the index so far.
         features: a cache of those, from which its own records can be made.
+        removed: the name and digest of each file that is left out, and so needs no record.
     """
 
     index: Path
@@ -33,9 +34,11 @@ class EmbeddingCache:
     kept: Snapshot | None
     as_features: bool = False
     features: "EmbeddingCache | None" = None
+    removed: Collection[tuple[str, bytes]] = ()
 
     def over(self, kept: Snapshot) -> Self:
-        return replace(self, kept=kept, features=self.features and self.features.over(kept))
+        """For the index as it is later, when what was removed may have been added again."""
+        return replace(self, kept=kept, removed=(), features=self.features and self.features.over(kept))
 
     @cached_property
     def _work(self) -> Store:
@@ -104,14 +107,15 @@ def identified(files: Iterable[Found], pictures: Pictures, cache: EmbeddingCache
         remembered = iter(digests_by_stamp.get([str(file.stamp) for file in part if not file.digest]))
         part = [file if file.digest else file._replace(digest=next(remembered) or b"") for file in part]
         known = cache.has([file.digest for file in part if file.digest])
-        names = list(dict.fromkeys(file.name for file in part if file.digest not in known))
+        lacking = (file for file in part if file.digest not in known and (file.name, file.digest) not in cache.removed)
+        names = list(dict.fromkeys(file.name for file in lacking))
         return part, dict(zip(names, pictures.open(names), strict=True))
 
     for part, opened in map_ahead(read, batches(files, pictures.at_once)):
         failures = {name: outcome for name, outcome in opened.items() if isinstance(outcome, UnreadableImage)}
         sources = {name: outcome for name, outcome in opened.items() if isinstance(outcome, tuple)}
         digests = {name: short_digest(digest) for name, (_, digest) in sources.items()}
-        waiting, num_encoded = dict(digests), 0
+        waiting, num_encoded = dict(pair for pair in digests.items() if pair not in cache.removed), 0
         while waiting:  # a copy stands in where the first file has changed or failed meanwhile
             known = cache.has(list(waiting.values()))
             waiting = {name: digest for name, digest in waiting.items() if digest not in known}

@@ -58,6 +58,10 @@ class Devices:
             ) from error
         return cls(device)
 
+    @property
+    def batch_size(self) -> int:
+        return _BATCH_SIZES[self.device.type]
+
     def encode(self, encoder: Encoder, sources: Sequence[ImageSource], as_features: bool) -> Iterator[EncodedRows]:
         """In the first process, while the others are in `assist`."""
         if self.world_size > 1:
@@ -89,7 +93,7 @@ class Devices:
         return encode_photos(extract, batches, extractor.backbone.preprocessing, decoding_threads(self.device))
 
     def _steps(self, encoder: Encoder, sources: Sequence[ImageSource], as_features: bool) -> Iterator[EncodedRows]:
-        shard = Shard(np.arange(len(sources)), _BATCH_SIZES[self.device.type], self.rank, self.world_size)
+        shard = Shard(np.arange(len(sources)), self.batch_size, self.rank, self.world_size)
         batches = ([sources[place] for place in part.tolist()] for part in shard)
         for part, batch in zip(shard, self.features(encoder, batches), strict=True):
             records = []

@@ -5,23 +5,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 
 from lookalike.cache.features import weights_digest
 from lookalike.checkpoint.file import Checkpoint, read_checkpoint
 from lookalike.errors import LookalikeError
-from lookalike.files import file_digest, json_digest
+from lookalike.files import json_digest
 from lookalike.index.drift import FEW_PHOTOS
+from lookalike.index.model import checkpoint_file, digest_of
 from lookalike.index.storage.encoder import EncoderFiles
 from lookalike.index.storage.snapshot import Snapshot
 from lookalike.index.storage.vectors import Layout, pack
 from lookalike.index.update.devices import Devices
-from lookalike.nn.backbones import create_backbone
+from lookalike.nn.backbones import create_backbone, full_name
+from lookalike.nn.backbones.image_text import ImageTextBackbone
 from lookalike.nn.encoder import Encoder, Head
 from lookalike.nn.functional.projections import Spectrum
-from lookalike.nn.heads.descriptor import DescriptorHead, pooled_encoder
+from lookalike.nn.heads.descriptor import LAST_LAYERS, DescriptorHead, pooled_encoder
 from lookalike.nn.heads.novelty import NoveltyHead
 from lookalike.nn.heads.quantised import QuantisedHead
 from lookalike.nn.quantisers import FITTING_SAMPLE
@@ -37,11 +39,36 @@ _MOST_TO_WHITEN_ON = 30_000
 _MOST_BYTES_HELD = 2**30  # some methods' features are whole maps
 
 
-def _default_encoder() -> Encoder:
-    """experiment=best_descriptor without its turned views, which treble the cost: a user's photos are upright."""
-    backbone = create_backbone()
-    middle = len(backbone.probe().maps) // 2 - 1
+def _default_encoder(name: str | None = None) -> Encoder:
+    """experiment=best_descriptor without its turned views, which treble the cost: a user's photos are upright.
+
+    CLIP and SigLIP give their own output, which is what text can be compared with.
+    """
+    backbone = create_backbone(name) if name else create_backbone()
+    if isinstance(backbone, ImageTextBackbone):
+        return pooled_encoder(backbone, LAST_LAYERS, weights=(0, 1)).eval()
+    middle = max(len(backbone.probe().maps) // 2 - 1, 0)
     return pooled_encoder(backbone, "gem", stages=(middle, -1), options={"p": 5.0}, last_level_weight=0.35).eval()
+
+
+class Given(NamedTuple):
+    """A checkpoint that the user has named."""
+
+    file: Path
+    digest: str
+
+    @classmethod
+    def of(cls, path: Path) -> "Given":
+        return cls(checkpoint_file(path), digest_of(path))
+
+
+def is_on(checkpoint: Checkpoint, backbone: str) -> bool:
+    """Whether it is the default encoder on that backbone."""
+    return not checkpoint.provenance and checkpoint.encoder.extractor.backbone.name == full_name(backbone)
+
+
+def _is_whitened_here(encoder: Encoder) -> bool:
+    return not isinstance(encoder.extractor.backbone, ImageTextBackbone)
 
 
 @dataclass(frozen=True)
@@ -55,6 +82,7 @@ class Encoding:
         is_provisional: the whitening or the quantiser may have to be fitted.
         keeps_features: a record also holds what its signature is made from.
         has_kept_features: the index so far holds this network's features.
+        is_new_network: it is another than the index had.
     """
 
     load: Callable[[], Checkpoint]
@@ -65,16 +93,30 @@ class Encoding:
     is_provisional: bool = False
     keeps_features: bool = False
     has_kept_features: bool = False
+    is_new_network: bool = True
 
     @classmethod
     def choose(
-        cls, before: Snapshot | None, checkpoint: Path | None, num_bytes: int | None, refit: bool, devices: Devices
+        cls,
+        before: Snapshot | None,
+        checkpoint: Given | None,
+        backbone: str | None,
+        num_bytes: int | None,
+        refit: bool,
+        devices: Devices,
     ) -> Self:
-        """The checkpoint that was given, or else the index's own encoder, or else the default one."""
-        given = None if checkpoint is None else file_digest(checkpoint) if checkpoint.is_file() else ""
+        """The checkpoint or the backbone that was given, or else the index's own encoder, or else the default one."""
+        if checkpoint and backbone:
+            raise LookalikeError("A checkpoint has its own backbone. Give --checkpoint or --backbone, not both.")
+        given = checkpoint.digest if checkpoint else None
         stored, has_features = None, False
-        if before is None or given not in (None, before.header.encoder.given):
-            model = read_checkpoint(checkpoint) if checkpoint else Checkpoint(_default_encoder(), {})
+        is_new = (
+            before is None
+            or given not in (None, before.header.encoder.given)
+            or bool(backbone and not is_on(before.encoder.checkpoint, backbone))
+        )
+        if before is None or is_new:
+            model = read_checkpoint(checkpoint.file) if checkpoint else Checkpoint(_default_encoder(backbone), {})
             load = lambda: model  # noqa: E731
         else:
             load, own = lambda: before.encoder.checkpoint, before.header.encoder
@@ -86,10 +128,11 @@ class Encoding:
             stored = None if refit or num_bytes != own.num_bytes else own
         if refit and not num_bytes and isinstance((encoder := load().encoder).head, QuantisedHead):
             num_bytes = encoder.encode(encoder.blank_image()).bytes_per_image
-        if refit and not num_bytes and given is not None:
-            raise LookalikeError("This checkpoint has no quantiser for --refit to fit. Add --bytes, or leave it out.")
-        is_provisional = has_features or (stored is None and (given is None or num_bytes is not None))
-        return cls(load, given, num_bytes, devices, stored, is_provisional, has_features, has_features)
+        whitens = stored is None and given is None and _is_whitened_here(load().encoder)
+        if refit and not num_bytes and not whitens:
+            raise LookalikeError("This encoder has no quantiser for --refit to fit. Add --bytes, or leave it out.")
+        is_provisional = has_features or whitens or (stored is None and num_bytes is not None)
+        return cls(load, given, num_bytes, devices, stored, is_provisional, has_features, has_features, is_new)
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -142,7 +185,7 @@ class Encoding:
     def fitted(self, sample: Sequence[bytes], count: int) -> tuple[Self, list[str]]:
         """With the default encoder's whitening and any quantiser fitted on some of `count` photos. And notes."""
         features, notes, head = self._batch(sample), [], self._on_cpu.head
-        if self.given is None:
+        if self.given is None and _is_whitened_here(self.checkpoint.encoder):
             head, note = _whitened(head.head if isinstance(head, QuantisedHead) else head, features, not self.num_bytes)
             notes += [note] if note else []
         photos = counted(len(features), "photo")

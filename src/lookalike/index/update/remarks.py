@@ -30,9 +30,7 @@ class Update:
     notes: Sequence[str]
 
 
-def summary(
-    before: Snapshot | None, after: Snapshot, found: Scan, result: Sorted, skipped: Mapping[str, str], encoded: int
-) -> Update:
+def summary(before: Snapshot | None, after: Snapshot, found: Scan, result: Sorted, encoded: int) -> Update:
     was, now = (
         {(item.id, item.name): item for item in items if item.status == Status.PRESENT}
         for items in (result.planned_for, result.plan.items)
@@ -62,19 +60,21 @@ def summary(
         changed=len(changed),
         removed=len(was.keys() - now.keys()),
         encoded=encoded,
-        skipped=dict(sorted({**skipped, **{name: failures[name] for name in failures.keys() - unlisted}}.items())),
+        skipped=dict(
+            sorted({**found.skipped, **{name: failures[name] for name in failures.keys() - unlisted}}.items())
+        ),
         notes=notes,
     )
 
 
 def _on_the_encoder(before: Snapshot, after: Snapshot) -> Iterator[str]:
     old, new = before.header.encoder, after.header.encoder
-    if old.given != new.given:
-        yield "The checkpoint is a new one, so every photo was encoded again."
+    if old.given != new.given or (old.model and old.model != new.model):
+        yield "The encoder is a new one, so every signature was made again."
         if old.num_bytes and not new.num_bytes:
-            yield "The index now holds that checkpoint's own signatures. To compress them, give --bytes again."
+            yield "The index now holds that encoder's own signatures. To compress them, give --bytes again."
     elif old.fit != new.fit and not before.header.layout.feature_bytes:
-        yield "A new fit needs more than the stored signatures, so every photo was encoded again."
+        yield "A new fit needs more than the stored signatures, so all were made again."
     elif (earlier := set(before.state.precisions) - {UNRECORDED}) and (
         later := set(after.state.precisions) - {*before.state.precisions}
     ):

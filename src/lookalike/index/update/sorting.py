@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import tee
+from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from lookalike.index.storage.snapshot import Snapshot
 from lookalike.index.update.cache import EmbeddingCache, identified
 from lookalike.index.update.plan import Circumstances, Found, Plan, arrival, plan, refreshed
 from lookalike.index.update.scan import Scan, is_from_elsewhere
-from lookalike.index.update.spool import Spool
+from lookalike.spool import Spool
 from lookalike.terminal import progress_bar
 from lookalike.threads import batches
 
@@ -131,16 +132,21 @@ def _saved_again(items: Sequence[Item], files: Sequence[Found], pictures: Pictur
     now, places = {file.name: file.digest for file in files}, {file.digest: file.name for file in files}
     known = {item.digest for item in items}
     for item in items:
-        if item.is_edited and item.digest in places and now.get(item.name, item.digest) not in known:
+        if (
+            item.is_edited
+            and item.digest in places
+            and now.get(item.name, item.digest) not in known
+            and pictures.is_local(item.name)
+        ):
             with suppress(UnreadableImage):
-                pair = (load_for_comparing(pictures.root / name) for name in (item.name, places[item.digest]))
+                pair = (load_for_comparing(Path(pictures.locate(name))) for name in (item.name, places[item.digest]))
                 if are_copies(next(pair), next(pair), _SAME_PICTURE):
                     yield item.name
 
 
 def _left_behind(items: Sequence[Item], before: Snapshot, pictures: Pictures) -> Iterator[str]:
     """In another folder, a file of the same name is another photo, as long as the first is where it was."""
-    if before.photos != pictures.root.resolve():
+    if isinstance(pictures.root, Path) and before.photos != pictures.root.resolve():
         edited = [item for item in items if item.is_edited]
         stamps = Pictures(before.photos).stamps([item.name for item in edited])
         yield from (item.name for item, stamp in zip(edited, stamps, strict=True) if stamp == item.stamp)

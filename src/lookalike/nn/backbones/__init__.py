@@ -1,5 +1,6 @@
 """From a backbone's name to a frozen network with its weights."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from torch import nn
 from lookalike.errors import LookalikeError, require_switch
 from lookalike.images.preprocess import Preprocessing
 from lookalike.nn.backbones.base import Backbone, OwnNetwork
+from lookalike.nn.backbones.image_text import ImageTextBackbone, has_two_towers
 from lookalike.nn.backbones.sift import SiftBackbone
 from lookalike.nn.backbones.timm_models import TimmBackbone
 from lookalike.nn.backbones.torchvision_models import GoogLeNetBackbone, TorchvisionBackbone
@@ -15,10 +17,16 @@ from lookalike.nn.backbones.transformers_models import TransformersBackbone
 from lookalike.nn.backbones.weights import PRETRAINED
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
-_AS_IN_CONFIGS = {"dinov2_small": DEFAULT_BACKBONE}  # the others are timm's or torchvision's names already
+# The other presets are timm's or torchvision's names already.
+_AS_IN_CONFIGS = {
+    "dinov2_small": DEFAULT_BACKBONE,
+    "dinov2_base": "facebook/dinov2-base",
+    "siglip2_base": "google/siglip2-base-patch16-224",
+}
 BACKBONE_CLASSES = (
     TimmBackbone,
     TransformersBackbone,
+    ImageTextBackbone,
     TorchvisionBackbone,
     GoogLeNetBackbone,
     SiftBackbone,
@@ -32,18 +40,21 @@ def create_backbone(
     image_size: int = 224,
     before_relu: bool = False,
     resize: str = "squash",
+    scales: Sequence[float] = (1,),
 ) -> Backbone:
     """A frozen network without its classifier, with the preprocessing that its weights expect.
 
     Args:
-        name: a timm name; a Hugging Face `owner/name` or folder; `dinov2_small`, `alexnet`, `vgg16`, `vgg19` or
-            `googlenet`. Or a module of your own, from (batch, 3, size, size) images, normalised as for
-            ImageNet, to (batch, channels) vectors or (batch, channels, height, width) maps.
+        name: a timm name; a Hugging Face `owner/name` or folder; `dinov2_small`, `dinov2_base`, `siglip2_base`,
+            `alexnet`, `vgg16`, `vgg19` or `googlenet`. Or a module of your own, from (batch, 3, size, size) images,
+            normalised as for ImageNet, to (batch, channels) vectors or (batch, channels, height, width) maps.
         weights: "pretrained", "random", or a local file.
         image_size: the side of the network's square input, in pixels.
         before_relu: take AlexNet's and VGG's maps before their ReLU.
         resize: how a picture is made square. `squash` scales all of it, `crop` takes the middle seven eighths of its
-            shorter side, `zoom` those of each side, and `pad` keeps its shape and fills the rest.
+            shorter side, `zoom` those of each side, and `pad` keeps its shape and fills the rest. `keep` makes no
+            square: the longer side becomes `image_size`.
+        scales: the features are the mean of the picture's at these shares of its size.
 
     Example:
         ```python
@@ -56,11 +67,14 @@ def create_backbone(
     if isinstance(name, nn.Module):
         backbone: Backbone = OwnNetwork(name, Preprocessing(image_size))
     else:
-        name = _AS_IN_CONFIGS.get(str(name), str(name))
-        backbone = _load(name.removeprefix("timm/"), str(weights), image_size, before_relu)
+        backbone = _load(full_name(str(name)), str(weights), image_size, before_relu)
         backbone.freeze()
-    backbone.preprocessing = replace(backbone.preprocessing, resize=resize)
+    backbone.look(replace(backbone.preprocessing, resize=resize), scales)
     return backbone.eval()
+
+
+def full_name(name: str) -> str:
+    return _AS_IN_CONFIGS.get(name, name).removeprefix("timm/")
 
 
 def _load(name: str, weights: str, image_size: int, before_relu: bool) -> Backbone:
@@ -71,5 +85,5 @@ def _load(name: str, weights: str, image_size: int, before_relu: bool) -> Backbo
     if name == "googlenet":
         return GoogLeNetBackbone.load(name, weights, image_size)
     if "/" in name or Path(name, "config.json").is_file():
-        return TransformersBackbone.load(name, weights, image_size)
+        return (ImageTextBackbone if has_two_towers(name) else TransformersBackbone).load(name, weights, image_size)
     return TimmBackbone.load(name, weights, image_size)

@@ -7,8 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from lookalike.errors import LookalikeError, first_line
-from lookalike.images.preprocess import Preprocessing
+from lookalike.errors import LookalikeError, first_line, require_number
+from lookalike.images.preprocess import LEAST_SIDE, Preprocessing
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 READING = 3  # the checkpoint format since which networks are read as today
@@ -53,6 +53,8 @@ class Backbone(nn.Module):
         super().__init__()
         self.name = name
         self.preprocessing = preprocessing
+        self.scales: Sequence[float] = (1,)  # what an extractor takes, unless it is given others
+        self._grids: dict[int, list[torch.Size]] = {}
         # Names, as synchronised batch norm swaps modules out.
         self._in_training_mode: list[str] = []
         self._thawed: set[str] = set()
@@ -81,20 +83,39 @@ class Backbone(nn.Module):
         """`images` are (batch, 3, height, width), with values from 0 to 255."""
         return self.activations(self.preprocessing.normalise(images).contiguous(memory_format=torch.channels_last))
 
+    def look(self, preprocessing: Preprocessing, scales: Sequence[float]) -> None:
+        """Take pictures in this way from now on. Refuses shapes that the network cannot take."""
+        if not isinstance(scales, list | tuple) or not scales:
+            raise LookalikeError(
+                f"backbone.scales={scales} does not work: give a list, as 'backbone.scales=[1,0.707]'."
+            )
+        for scale in scales:
+            require_number("backbone.scales", scale, least=0.1, most=10)
+        self.preprocessing, self.scales, size = preprocessing, tuple(scales), preprocessing.image_size
+        for scale in scales if self.scales != (1,) or preprocessing.resize == "keep" else ():
+            narrowest = min(LEAST_SIDE, size) if preprocessing.resize == "keep" else size
+            self.probe((round(scale * size), round(scale * narrowest)))
+
+    def grids(self) -> list[torch.Size]:
+        """The height and width of each map of its own square."""
+        if (size := self.preprocessing.image_size) not in self._grids:
+            self._grids[size] = [maps.shape[2:] for maps in self.probe().maps]
+        return self._grids[size]
+
     @torch.no_grad()
-    def probe(self) -> Activations:
+    def probe(self, shape: tuple[int, int] | None = None) -> Activations:
         """The activations of a blank image, for their shapes."""
-        size = self.preprocessing.image_size
+        height, width = shape or (self.preprocessing.image_size,) * 2
         device = next(self.parameters(), torch.empty(0)).device
         was_training = self.training
         try:
-            activations: Activations = self.eval()(torch.zeros(1, 3, size, size, device=device))
+            activations: Activations = self.eval()(torch.zeros(1, 3, height, width, device=device))
         except LookalikeError:
             raise
         except Exception as error:  # each network has exceptions of its own
             raise LookalikeError(
-                f"{self.name} cannot take {size}-pixel images, or cannot give its maps ({first_line(error)}). "
-                "Choose another backbone.image_size, or another backbone."
+                f"{self.name} cannot take {height} x {width}-pixel images, or give their maps ({first_line(error)}). "
+                f"Choose another backbone.{'resize or scales' if shape else 'image_size'}, or another backbone."
             ) from error
         self.train(was_training)
         return activations

@@ -75,7 +75,9 @@ class TimmBackbone(Backbone):
             raise LookalikeError(f"timm's {self.name} does not give its own output with its maps. Choose another.")
 
     def activations(self, pixels: Tensor) -> Activations:
-        network = self.network
+        network: Any = self.network
+        if getattr(network, "dynamic_img_size", True) is False and pixels.shape[2:] != network.patch_embed.img_size:
+            _take_any_size(network)
         prefix_tokens = getattr(network, "num_prefix_tokens", None) if hasattr(network, "patch_embed") else None
         if self.reading < READING and (prefix_tokens is None or not (prefix_tokens or self.reading == 2)):
             return Activations.of_convolutions(
@@ -90,6 +92,19 @@ class TimmBackbone(Backbone):
 
     def stage_ends(self) -> list[nn.Module]:
         return [self.network.get_submodule(stage["module"]) for stage in self.network.feature_info]
+
+
+def _take_any_size(network: Any) -> None:
+    """What timm's `dynamic_img_size` sets when it builds a transformer. No weight changes."""
+    from timm.layers import Format
+
+    patches, network.dynamic_img_size = network.patch_embed, True
+    patches.strict_img_size, patches.dynamic_img_pad, patches.flatten, patches.output_fmt = (
+        False,
+        True,
+        False,
+        Format.NHWC,
+    )
 
 
 def _require_known(name: str) -> None:

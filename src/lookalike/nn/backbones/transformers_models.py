@@ -31,10 +31,9 @@ class TransformersBackbone(Backbone):
     def __init__(
         self, name: str, preprocessing: Preprocessing, architecture: dict[str, Any], reading: int = READING
     ) -> None:
-        from transformers import AutoConfig, AutoModel, logging
+        from transformers import AutoConfig
 
-        logging.disable_progress_bar()
-        logging.set_verbosity_error()  # its loading report lists the classifier that is left out on purpose
+        _quieten()
         super().__init__(name, preprocessing)
         # Private keys and `auto_map` can name code on a hub, and this may come from a stranger's checkpoint.
         self.architecture = {
@@ -49,9 +48,11 @@ class TransformersBackbone(Backbone):
         config = AutoConfig.for_model(**self.architecture)
         if hasattr(config, "mask_ratio"):  # a masked autoencoder would drop most patches
             config.mask_ratio = 0.0
-        self.network = AutoModel.from_config(config, trust_remote_code=False)
+        self.network = self._build(config)
         if "pixel_values" not in self._inputs or "input_ids" in self._inputs:
-            raise LookalikeError(f"{name} is not an image-only network. Choose one, or its image tower in timm.")
+            raise LookalikeError(
+                f"{name} is not an image-only network, nor CLIP or SigLIP. Take its image tower from timm."
+            )
         # A pooler's dense layer belongs to a classifier, and many published weights lack it. Its norm does not.
         pooler = [weight for name, weight in self.network.named_parameters() if name.startswith("pooler.")]
         if any(weight.ndim > 1 or reading < READING for weight in pooler):
@@ -59,11 +60,8 @@ class TransformersBackbone(Backbone):
 
     @classmethod
     def load(cls, name: str, weights: str, image_size: int) -> Self:
-        from transformers import AutoConfig
-
         with fetching(name):
-            architecture = json.loads(AutoConfig.from_pretrained(name, trust_remote_code=False).to_json_string())
-            backbone = cls(name, _preprocessing(name, image_size), architecture)
+            backbone = cls(name, _preprocessing(name, image_size), cls._architecture(published_config(name)))
         if weights == PRETRAINED:
             with fetching(name):
                 backbone._adopt(name)
@@ -71,6 +69,16 @@ class TransformersBackbone(Backbone):
             load_strictly(backbone, read_weights(weights), weights, unused=("classifier.",))
         backbone.probe()
         return backbone
+
+    @staticmethod
+    def _architecture(config: Any) -> dict[str, Any]:
+        return json.loads(config.to_json_string())
+
+    @staticmethod
+    def _build(config: Any) -> Any:
+        from transformers import AutoModel
+
+        return AutoModel.from_config(config, trust_remote_code=False)
 
     def export_weights(self) -> dict[str, Tensor]:
         # transformers renames its modules between versions, but keeps reading the names that it saves.
@@ -104,7 +112,7 @@ class TransformersBackbone(Backbone):
             options["noise"] = order.expand(pixels.size(0), -1)
         output = self.network(pixel_values=pixels, output_hidden_states=True, **options)
         _, *states = output.get("reshaped_hidden_states") or output.hidden_states
-        pooled, last = output.get("pooler_output"), output.last_hidden_state
+        pooled, last = output.get("pooler_output", output.get("image_embeds")), output.last_hidden_state
         if states[-1].ndim == 4 and self.reading < READING:
             return Activations.of_convolutions(states)
         if states[-1].ndim == 4:  # the hidden states lack the last norm
@@ -134,6 +142,20 @@ class TransformersBackbone(Backbone):
 
     def stage_ends(self) -> list[nn.Module]:
         return list(next(module for module in self.network.modules() if isinstance(module, nn.ModuleList)))
+
+
+def published_config(name: str) -> Any:
+    from transformers import AutoConfig
+
+    _quieten()
+    return AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def _quieten() -> None:
+    from transformers import logging
+
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()  # its loading report lists the classifier that is left out on purpose
 
 
 def _as_map(tokens: Tensor, height: int, width: int) -> Tensor:

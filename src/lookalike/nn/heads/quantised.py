@@ -69,8 +69,7 @@ class QuantisedHead(Head):
         return self._packed(outputs | {"centres": self._centres(features, outputs["query"])})
 
     def codebook(self) -> Codebook:
-        centres, offsets = self.quantiser.symmetric()
-        return Codebook(centres.numpy(), offsets.numpy(), np.zeros(2))
+        return self.quantiser.codebook()
 
     @property
     def rule(self) -> Rule:
@@ -171,11 +170,12 @@ class WithLabels(QuantisedHead):
         return outputs | {"tables": torch.cat([outputs["tables"], tables], dim=1)}
 
     def codebook(self) -> Codebook:
-        (own, offsets), (labels, zeros) = self.quantiser.symmetric(), self.labels.symmetric()
-        centres = torch.block_diag(own.flatten(0, 1), self.label_weight**0.5 * labels.flatten(0, 1))
-        return Codebook(
-            centres.unflatten(0, (-1, own.shape[1])).numpy(), torch.cat([offsets, zeros]).numpy(), np.zeros(2)
-        )
+        own, labels = self.quantiser.codebook(), self.labels.codebook()
+        width = labels.centres.shape[2]
+        before, after = np.pad(own.centres, [(0, 0), (0, 0), (0, width)]), self.label_weight**0.5 * labels.centres
+        centres = np.concatenate([before, np.pad(after, [(0, 0), (0, 0), (own.centres.shape[2], 0)])])
+        offsets, axes = np.concatenate([own.offsets, labels.offsets]), np.pad(own.axes, [(0, width), (0, 0)])
+        return replace(own, centres=centres, offsets=offsets, axes=axes)
 
     def _centres(self, features: Tensor, descriptors: Tensor) -> Tensor:
         labels = self.labels.encode(self.head.class_probabilities(features))

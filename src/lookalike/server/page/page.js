@@ -14,7 +14,7 @@ const box = new Box($("stage"), $("box"), () => go());
 const filters = new Filters(() => go());
 const files = new Map(); // the history's entries name them, as they are too large to go in there
 
-let query = null; // { name, picture } for an indexed photo, or { name, file } with a key of `files`
+let query = null; // { name, picture } for an indexed photo, { name, file } with a key of `files`, or { name, text }
 let shown = null; // { hits, hasMore, withWeak }
 let request = new AbortController();
 let health = {};
@@ -60,9 +60,10 @@ function search(earlier = [], withWeak = false) {
   $("whole").hidden = !box.edges;
   describeIndex();
   if (!query) return showSample();
-  const { picture, file } = query;
+  const { picture, file, text } = query;
   return whileWaiting("Searching…", async (signal) => {
-    const asked = parameters({ k: PAGE_OF_HITS, offset: earlier.length, part: box.edges?.join(), group_by: filters.state.group });
+    const how = { text, part: box.edges?.join(), group_by: filters.state.group, rerank: !text && $("verify").checked && "geometric" };
+    const asked = parameters({ k: PAGE_OF_HITS, offset: earlier.length, ...how });
     const { hits } = await (picture
       ? askJson(`photos/${picture}/hits?${asked}`, { signal })
       : askJson(`search?${asked}`, { method: "POST", body: files.get(file), signal }));
@@ -79,7 +80,7 @@ function showSample() {
   });
 }
 
-const isWeak = (hit) => hit.score < $("least").valueAsNumber;
+const isWeak = (hit) => !query?.text && hit.score < $("least").valueAsNumber; // a text scores far lower
 const filterNote = () => (filters.where.length ? `A filter is on: only photos with ${filters.where.join(" and ")} count.` : "");
 
 function showHits() {
@@ -122,7 +123,8 @@ function card(photo) {
     $("heading").focus({ preventScroll: true }); // this card is about to go
   };
   const missing = Object.assign(document.createElement("span"), { className: "picture", textContent: "No picture" });
-  if (image) loadPicture(image, `photos/${photo.picture}`).catch(() => image.replaceWith(missing));
+  const placeRegion = () => item.querySelector(".region")?.setAttribute("viewBox", `0 0 ${image.naturalWidth} ${image.naturalHeight}`);
+  if (image) loadPicture(image, `photos/${photo.picture}`).then(placeRegion, () => image.replaceWith(missing));
   return item;
 }
 
@@ -133,8 +135,11 @@ async function setQuery(next) {
   $("invitation").hidden = Boolean(next);
   $("query").hidden = !next;
   $("whole").hidden = $("stage").hidden = $("hint").hidden = true;
+  $("text").value = next?.text ?? "";
+  $("least").disabled = $("verify").disabled = Boolean(next?.text);
   if (!next) return;
-  Object.assign($("query-name"), { textContent: next.name.split("/").pop(), title: next.name });
+  Object.assign($("query-name"), { textContent: next.text ? `“${next.text}”` : next.name.split("/").pop(), title: next.name });
+  if (next.text) return;
   try {
     const response = await (next.picture
       ? ask(`photos/${next.picture}?size=${PREVIEW_SIZE}`)
@@ -176,6 +181,7 @@ async function describeIndex() {
   try {
     const now = await askJson("health");
     $("size").textContent = `${now.photos.toLocaleString("en")} photo${now.photos === 1 ? "" : "s"}`;
+    [$("words").hidden, $("verify-setting").hidden] = [!now.takes_text, !now.can_verify];
     const isNew = now.revision !== health.revision;
     health = { ...now, revision: health.revision };
     if (isNew) filters.describe(...(await Promise.all([askJson("labels"), askJson("columns")])));
@@ -205,6 +211,11 @@ $("whole").onclick = () => {
   box.set(null);
   $("stage").focus();
   go();
+};
+$("verify").onchange = () => search();
+$("words").onsubmit = (event) => {
+  event.preventDefault();
+  searchFor({ name: $("text").value, text: $("text").value });
 };
 $("least").oninput = showHits;
 $("login").onsubmit = (event) => {

@@ -1,0 +1,2 @@
+# For rerank._target_=my_module.MyReranker.
+_target_: ???

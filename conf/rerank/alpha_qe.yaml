@@ -1,0 +1,5 @@
+defaults:
+  - aqe
+  - _self_
+
+alpha: 3.0

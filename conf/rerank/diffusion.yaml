@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.Diffusion@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - /lookalike.GeometricVerification@_here_

@@ -1,0 +1,1 @@
+"""`lookalike embed`: any source into Parquet files of embeddings."""
