@@ -49,7 +49,9 @@ def by_tables(images: Quantised, queries: Quantised, embeddings: np.ndarray, ask
     index = quantised.product_quantiser(vectors[:10_000], images.bytes_per_image)
     index.add(vectors)
     gallery, fast_scan = Gallery(images, threads=1), faiss.IndexPQFastScan(index)
-    ms = quantised.against_fast_scan("quantised{}", gallery, queries, fast_scan, pca.apply(asked))
+    ms = quantised.against_fast_scan(
+        f"quantised_real{{}}_{images.bytes_per_image}", gallery, queries, fast_scan, pca.apply(asked)
+    )
     return quantised.speedups(ms) | {"ms": ms}
 
 
@@ -69,6 +71,7 @@ def main() -> None:
         if not isinstance(images, Codes | Quantised):
             raise SystemExit(f"{path} gives float descriptors. Train it with model.num_bits or model.bytes.")
         times = binary(images, queries) if isinstance(images, Codes) else by_tables(images, queries, embeddings, asked)
+        figures |= {key: times.pop(key) for key in list(times) if key.startswith("quantised_real")}
         figures[str(path)] = times | {"gallery": len(images), "queries": len(queries), "bytes": images.bytes_per_image}
     show(figures, options.json)
 

@@ -78,7 +78,9 @@ def s3_server() -> Iterator[tuple[int, object]]:
             f"-s3.config={folder}/users.json",
             "-master.volumeSizeLimitMB=256",
             "-volume.max=32",
-            "-master.raftHashicorp", "-master.telemetry=false", "-s3.port.iceberg=0",
+            "-master.raftHashicorp",
+            "-master.telemetry=false",
+            "-s3.port.iceberg=0",
         ]
         command += [f"-{name}={number}" for name, number in zip(names, others, strict=True)]
 

@@ -19,6 +19,7 @@ SLOW = (
     "tests/index/",
     "tests/export/",
     "tests/server/",
+    "tests/scale/",
     "tests/formats/",
     "tests/test_docs",
     "tests/test_real",

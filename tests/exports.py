@@ -21,6 +21,8 @@ _exported = defaultdict(list)
 
 
 def export(traced, inputs, **options):
+    if options["input_names"] == ["tokens"]:
+        return _export(traced, inputs, **options)
     prefix = "encoder.extractor." if options["output_names"] == ["features"] else "encoder."
     part = traced.get_submodule(prefix[:-1])
     structure = re.sub(r'"(dim|size)": \d+|"class_names": \[.*?]', "", json.dumps(describe(part)))

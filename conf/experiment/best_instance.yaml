@@ -8,3 +8,6 @@ defaults:
 backbone:
   resize: keep
   image_size: 336
+
+rerank:
+  expansion: 1.0

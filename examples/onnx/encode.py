@@ -14,22 +14,24 @@ import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
-CROP_SHARE = 0.875
+CROP_SHARE, LEAST_SIDE = 0.875, 64
 
 
-def square(path: str, recipe: dict) -> np.ndarray:
-    """uint8 (3, size, size), as the model was trained to see it."""
+def prepared(path: str, recipe: dict) -> np.ndarray:
+    """uint8 (3, height, width), as the model takes it."""
     size, method = recipe["image_size"], Image.Resampling[recipe["interpolation"].upper()]
     least = round(size / CROP_SHARE) if recipe["resize"] == "crop" else size
     photo = Image.open(path)
     photo.draft(None, (least, least))  # a large JPEG is decoded smaller
     photo = ImageOps.exif_transpose(photo).convert("RGB")
-    if recipe["resize"] == "crop":
+    inside = [max(round(size * length / max(photo.size)), 1) for length in photo.size]
+    if recipe["resize"] == "keep":
+        photo = photo.resize([max(length, min(LEAST_SIDE, size)) for length in inside], method)
+    elif recipe["resize"] == "crop":
         side = CROP_SHARE * min(photo.size)
         left, top = ((length - side) / 2 for length in photo.size)
         photo = photo.resize((size, size), method, box=(left, top, left + side, top + side))
     elif recipe["resize"] == "pad":
-        inside = [max(round(size * length / max(photo.size)), 1) for length in photo.size]
         colour = tuple(round(255 * mean) for mean in recipe["mean"])
         photo = ImageOps.pad(photo.resize(inside, method), (size, size), color=colour)
     else:
@@ -41,6 +43,6 @@ if __name__ == "__main__":
     model, target, *photos = sys.argv[1:]
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     recipe = json.loads(session.get_modelmeta().custom_metadata_map["lookalike"])["preprocessing"]
-    rows = session.run(None, {"images": np.stack([square(photo, recipe) for photo in photos])})[0]
+    rows = np.concatenate([session.run(None, {"images": prepared(photo, recipe)[None]})[0] for photo in photos])
     np.save(target, rows)
     print(f"{target}: {rows.dtype} {rows.shape}")

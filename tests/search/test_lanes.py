@@ -19,7 +19,7 @@ def test_sums_of_look_ups(monkeypatch, shuffles):
     @numba.njit
     def add(codes, tables, totals, limit):
         sums = sum_look_ups(codes, 0, (0, LANES, 2 * LANES, 3 * LANES), load_bytes(tables, 0))
-        return add_to_totals(totals, 0, sums, limit)
+        return add_to_totals(totals, 0, sums, 3, limit)
 
     rng = np.random.default_rng(0)
     codes, tables = (
@@ -29,7 +29,7 @@ def test_sums_of_look_ups(monkeypatch, shuffles):
     column, before = np.arange(4)[:, None], rng.choice([0, 65400], LANES)
     sums = (tables[column, 0, codes & 15] + tables[column, 1, codes >> 4]).sum(axis=0, dtype=int)
     assert sums.min() < 255 < sums.max()
-    expected = np.minimum(before + np.minimum(sums, 255).reshape(-1, 2).T.ravel(), 65535)
+    expected = np.minimum(before + 3 * np.minimum(sums, 255).reshape(-1, 2).T.ravel(), 65535)
     for limit, stays in ((expected.min(), True), (expected.min() - 1, False)):
         totals = before.astype(np.uint16)
         assert add(codes, tables, totals, limit) == stays

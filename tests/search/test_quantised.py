@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from lookalike.errors import LookalikeError
 from lookalike.search import Gallery, Quantised, Rule, concatenate, reference
 from lookalike.search.engines.quantised import engine as quantised_engine
+from lookalike.search.engines.quantised.queries import unpack
 
 KINDS = ("normal", "near", "coarse", "flat", "lopsided", "offset")  # of tables
 
@@ -83,7 +84,7 @@ def test_the_engine_equals_the_reference(kind, seed, size, num_bytes, num_classe
 def test_a_gallery_of_many_tiles_shared_among_threads(monkeypatch, num_classes, num_queries, threads):
     monkeypatch.setattr(quantised_engine, "MIN_BYTES_PER_THREAD", 1)
     rng = np.random.default_rng(0)
-    queries, images = (draw(rng, count, 7, num_classes, "near") for count in (num_queries, 7000))
+    queries, images = (draw(rng, count, 7, num_classes, "near") for count in (num_queries, 17_000))
     assert_array_equal(
         Gallery(images, threads=threads).search(queries, 30), reference.search(queries, images, Rule(), 30)
     )
@@ -187,3 +188,10 @@ def test_queries_that_cannot_be_ranked():
     images.tables[3, 2, 1] = np.nan
     with pytest.raises(LookalikeError, match="NaN"):
         gallery.search(images, 1)
+
+
+def test_every_finite_float16_is_unpacked_as_numpy_does():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    tables = halves[np.isfinite(halves)].reshape(-1, 4, 16)
+    queries = Quantised.from_centres(np.zeros((len(tables), 4)), tables=tables)
+    assert_array_equal(unpack(queries, 1)[0], tables)

@@ -49,7 +49,7 @@ class Gallery:
         among: np.ndarray | None = None,
     ) -> None:
         self.signatures = signatures.stored()
-        self._among = among
+        self._among, self._kind = among, _describe(signatures)
         self.rule = rule or Rule()
         self.threads = compute_threads() if threads is None else threads
         require_count("threads", self.threads)
@@ -126,9 +126,9 @@ class Gallery:
         return (queries[start : start + size] for start in range(0, len(queries), size))
 
     def _check(self, queries: Signatures) -> None:
-        if _describe(queries) != _describe(self.signatures):
+        if _describe(queries) != self._kind:
             raise LookalikeError(
-                f"The queries are {_describe(queries)}, but the gallery holds {_describe(self.signatures)}. "
+                f"The queries are {_describe(queries)}, but the gallery holds {self._kind}. "
                 "Encode both with the same model."
             )
         if (

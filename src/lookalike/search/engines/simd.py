@@ -224,22 +224,24 @@ def sum_look_ups(_: Any, codes: Any, index: Any, offsets: Any, tables: Any) -> A
     """For the block at codes[index + offset] of each of a group's columns, the sum of both halves' entries."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, sums = address_of(context, builder, signature, args, ir.IntType(8)), _BYTES.llvm(None)
+        first, sums = address_of(context, builder, signature, args, ir.IntType(8)), []
         for column in range(GROUP_COLUMNS):
             address = builder.gep(first, [builder.extract_value(args[2], column)])
             pairs = builder.load(builder.bitcast(address, _HALF_BLOCK.as_pointer()), align=1)
             for half in range(2):
                 table = _pick(builder, range(32 * column + 16 * half, 32 * column + 16 * half + 16), args[3])
                 indices = builder.bitcast(builder.lshr(pairs, _HALF_BLOCK(4 * half)), _BYTES.llvm)
-                sums = _apply(builder, "uadd.sat", sums, _look_up(context, builder, table, indices))
-        return sums
+                sums.append(_look_up(context, builder, table, indices))
+        while len(sums) > 1:  # in pairs, so that few wait for each other
+            sums = [_apply(builder, "uadd.sat", *pair) for pair in zip(sums[::2], sums[1::2], strict=True)]
+        return sums[0]
 
     return _BYTES(codes, types.intp, offsets, _BYTES), emit
 
 
 @intrinsic
-def add_to_totals(_: Any, totals: Any, index: Any, sums: Any, limit: Any) -> Any:
-    """Add `sums` to the block at totals[index], and tell whether any of its totals is still at most `limit`."""
+def add_to_totals(_: Any, totals: Any, index: Any, sums: Any, worth: Any, limit: Any) -> Any:
+    """Add `sums` times `worth` to the block at totals[index], and tell whether any total is still at most `limit`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = address_of(context, builder, signature, args, _HALF_BLOCK)
@@ -247,14 +249,19 @@ def add_to_totals(_: Any, totals: Any, index: Any, sums: Any, limit: Any) -> Any
         halves = [builder.and_(pairs, _HALF_BLOCK(MAX_BYTE)), builder.lshr(pairs, _HALF_BLOCK(8))]
         for half in range(2):
             address = builder.gep(first, [ir.IntType(32)(half)])
-            halves[half] = _apply(builder, "uadd.sat", builder.load(address, align=2), halves[half])
+            halves[half] = _apply(
+                builder,
+                "uadd.sat",
+                builder.load(address, align=2),
+                builder.mul(halves[half], repeat(builder, args[3], LANES // 2)),
+            )
             builder.store(halves[half], address, align=2)
         least = _apply(builder, "umin", *halves)
         least = _apply(builder, "umin", _pick(builder, range(32), least), _pick(builder, range(32, 64), least))
-        flags = _at_most(builder, least, args[3])
+        flags = _at_most(builder, least, args[4])
         return builder.icmp_unsigned("!=", flags, flags.type(0))
 
-    return types.boolean(totals, types.intp, _BYTES, types.uint16), emit
+    return types.boolean(totals, types.intp, _BYTES, types.uint16, types.uint16), emit
 
 
 @intrinsic

@@ -12,6 +12,8 @@ from lookalike.search.engines.hamming.words import aligned_zeros
 from lookalike.search.engines.simd import LANES, kernel, subroutine
 from lookalike.search.signatures import FULL_STRENGTH, Quantised
 
+LEAST_HALF = 2.0**-24  # every float16 is a whole number of these
+
 _IMAGES_AT_ONCE = 8192
 
 
@@ -35,12 +37,12 @@ class Columns(NamedTuple):
 
 def to_columns(signatures: Quantised) -> Columns:
     if signatures.class_words is None:
-        keys, rows = signatures.codes[:, :1], signatures.codes[:, 1:]
-        cells, strengths = keys[:, 0], np.full(len(rows), FULL_STRENGTH, np.uint8)
+        rows = signatures.codes[:, 1:]
+        cells, strengths = signatures.codes[:, 0], np.full(len(rows), FULL_STRENGTH, np.uint8)
     else:
-        keys, rows = signatures.class_words, signatures.codes
+        rows = signatures.codes
         cells, strengths = signatures.classes_and_strengths()
-    order = np.lexsort((rows[:, 0], *keys.T))
+    order = np.lexsort((rows[:, 0], ~strengths, cells))  # a class's likeliest hits come first, and raise the bar
     cells, strengths, starts = cells[order], strengths[order], np.arange(0, len(rows), LANES)
     blocks = [extreme.reduceat(each, starts) for each in (cells, strengths) for extreme in (np.minimum, np.maximum)]
     # An odd number of blocks spreads the columns over the sets of the cache.
@@ -67,20 +69,23 @@ def greatest_cell_term(columns: Columns, block: int, weights: np.ndarray) -> flo
 
 
 @subroutine
-def _cell_term(columns: Columns, slot: int, cell: int, weights: np.ndarray) -> tuple[int, float]:
+def cell_term(columns: Columns, slot: int, cell: int, weights: np.ndarray) -> tuple[int, float]:
     """The slot's cell, which is `cell` or a later one, and what that adds to the score."""
-    while columns.cell_stops[cell] <= slot:
+    while columns.cell_stops[np.uint64(cell)] <= slot:
         cell += 1
-    return cell, weights[cell] * columns.strengths[min(slot, len(columns.strengths) - 1)] / FULL_STRENGTH
+    return cell, weights[np.uint64(cell)] * columns.strengths[
+        np.uint64(min(slot, len(columns.strengths) - 1))
+    ] / FULL_STRENGTH
 
 
 @subroutine
-def exact_score(columns: Columns, slot: int, tables: np.ndarray, weights: np.ndarray) -> float:
-    score, tables = 0.0, tables[len(tables) - 2 * len(columns.codes) :]
+def exact_sum(columns: Columns, slot: int, entries: np.ndarray) -> float:
+    """`entries` are the columns' tables, flat, in whole `LEAST_HALF`s. Those add sooner than floats."""
+    total = 0
     for column in range(len(columns.codes)):
         code = columns.codes[column, np.uint64(slot)]
-        score += tables[2 * column, code & 15] + tables[2 * column + 1, code >> 4]
-    return score + _cell_term(columns, slot, np.int64(columns.blocks[slot // LANES, 0]), weights)[1]
+        total += entries[32 * column + (code & 15)] + entries[32 * column + 16 + (code >> 4)]
+    return total * LEAST_HALF
 
 
 @kernel
@@ -101,5 +106,5 @@ def all_scores(columns: Columns, by_byte: np.ndarray, weights: np.ndarray, score
                     total += tables[column, codes[column, np.uint64(start + lane)]]
                 sums[lane] = total
         for lane in range(count):
-            cell, term = _cell_term(columns, start + lane, cell, weights)
+            cell, term = cell_term(columns, start + lane, cell, weights)
             scores[columns.positions[start + lane]] = sums[lane] + term

@@ -1,238 +1,171 @@
 """The k best quantised signatures for each query, from one pass over the columns.
 
-Look-ups in tables of bytes (André, Kermarrec and Le Scouarnec, 2015) rule out nearly every image.
-The few that remain get their exact score.
-
-A centre's *shortfall* is how far its entry lies below the best of its table. Shortfalls are counted in whole
-units, rounded down, so no image's sum exceeds the best possible sum less the image's units.
+Bounds rule out nearly every image. The few that remain get their exact score.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from lookalike.search.engines.quantised.columns import Columns, exact_score, greatest_cell_term
-from lookalike.search.engines.ranks import offer, sort_heap
+from lookalike.search.engines.quantised.bounds import Bounds, fill_bounds
+from lookalike.search.engines.quantised.columns import LEAST_HALF, Columns, cell_term, exact_sum, greatest_cell_term
+from lookalike.search.engines.quantised.selection import Selection, keep_best
+from lookalike.search.engines.quantised.sifting import TILE, Tile, sift
 from lookalike.search.engines.simd import (
     GROUP_COLUMNS,
     LANES,
-    MAX_BYTE,
     MAX_TOTAL,
-    VECTOR_WORDS,
-    add_to_totals,
     at_most,
-    broadcast,
+    filled,
     kernel,
-    load_bytes,
     lowest_set_bit,
     prefetch,
-    store,
     subroutine,
-    sum_look_ups,
 )
-from lookalike.search.results import TopK
 from lookalike.search.signatures import NUM_CENTRES
-
-# What the first group adds up to for an average image. A sum that stops at 255 only loosens the bound,
-# and the images that matter fall short by less than the average.
-_AVERAGE_UNITS = 260
-_LEAST_UNIT = float(np.finfo(np.float16).smallest_subnormal)
-
-# A *tile* is this many blocks. Their totals fit in L1, beside two groups of columns: one in use, one on its way.
-TILE = 24
-
-
-class Bounds(NamedTuple):
-    """A scan reads the columns in *steps*: first those in which an average image falls short most.
-
-    Attributes:
-        order: int64 (Q, steps), each step's column. Steps that only fill the last group repeat a column.
-        shortfalls: uint8 (Q, steps, 32), in units, for the column's two parts. 0 in a step that only fills.
-        units: float64 (Q,).
-        best_sums: float64 (Q,).
-    """
-
-    order: np.ndarray
-    shortfalls: np.ndarray
-    units: np.ndarray
-    best_sums: np.ndarray
-
-
-def empty_bounds(num_queries: int, num_columns: int) -> Bounds:
-    steps = num_queries, num_columns + -num_columns % GROUP_COLUMNS
-    shortfalls = np.empty((*steps, 2 * NUM_CENTRES), np.uint8)
-    return Bounds(np.empty(steps, np.int64), shortfalls, np.empty(num_queries), np.empty(num_queries))
-
-
-@subroutine
-def fill_bounds(bounds: Bounds, row: int, tables: np.ndarray, scratch: np.ndarray) -> None:
-    """From one query's float64 `tables` (parts, 16). `scratch` has room for two floats a part."""
-    order, num_columns, best, means = bounds.order[row], len(tables) // 2, scratch, scratch[len(tables) :]
-    bounds.best_sums[row] = 0
-    for column in range(num_columns):
-        means[column] = 0
-        for part in range(2 * column, 2 * column + 2):
-            greatest, total = -np.inf, 0.0
-            for centre in range(NUM_CENTRES):
-                greatest, total = max(greatest, tables[part, centre]), total + tables[part, centre]
-            best[part] = greatest
-            bounds.best_sums[row] += greatest
-            means[column] += greatest - total / NUM_CENTRES
-        step = column  # an insertion sort compiles much sooner than numba's own
-        while step and means[order[step - 1]] < means[column]:
-            order[step], step = order[step - 1], step - 1
-        order[step] = column
-
-    first_group = 0.0
-    for step in range(min(GROUP_COLUMNS, num_columns)):
-        first_group += means[order[step]]
-    bounds.units[row] = max(first_group / _AVERAGE_UNITS, _LEAST_UNIT)
-    for step in range(len(order)):
-        order[step] = order[min(step, num_columns - 1)]
-        per_unit = 1 / bounds.units[row] if step < num_columns else 0.0
-        for half in range(2):
-            part = 2 * order[step] + half
-            for centre in range(NUM_CENTRES):
-                units = (best[part] - tables[part, centre]) * per_unit
-                bounds.shortfalls[row, step, half * NUM_CENTRES + centre] = min(units, MAX_BYTE)
-
-
-class Tile(NamedTuple):
-    """One query's work on a tile. Blocks are numbered from the tile's first.
-
-    Attributes:
-        live: int64 (TILE,), starts with the blocks that are not ruled out.
-        ceilings: float64 (TILE,), what an image of each block can score if it falls short by nothing.
-        limits: uint16 (TILE,), the units by which it may fall short.
-        totals: uint16 (TILE * LANES,), each image's units so far.
-    """
-
-    live: np.ndarray
-    ceilings: np.ndarray
-    limits: np.ndarray
-    totals: np.ndarray
-
-
-@subroutine
-def sift(
-    codes: np.ndarray, first: int, order: np.ndarray, shortfalls: np.ndarray, tile: Tile, count: int, fetch: bool
-) -> int:
-    """Add a group of columns at a time to the totals of the `count` live blocks, and say how many stay live.
-
-    No branch depends on a total. A block that stays asks for its next group of columns, and one that
-    drops out asks for the first group of its like in the next tile.
-    """
-    for place in range(count):
-        for lane in range(0, LANES, 4 * VECTOR_WORDS):
-            store(tile.totals, tile.live[place] * LANES + lane, broadcast(0))
-    in_next_tile = _offsets(codes, order, 0, first + TILE)
-    for step in range(0, len(order), GROUP_COLUMNS):
-        offsets, tables, kept = (
-            _offsets(codes, order, step, first),
-            load_bytes(shortfalls, shortfalls.shape[1] * step),
-            0,
-        )
-        following = step + GROUP_COLUMNS
-        in_next_group = _offsets(codes, order, following, first) if following < len(order) else in_next_tile
-        for place in range(count):
-            block = tile.live[place]
-            sums = sum_look_ups(codes, block * LANES, offsets, tables)
-            stays = add_to_totals(tile.totals, block * LANES, sums, tile.limits[np.uint64(block)])
-            tile.live[np.uint64(kept)] = block
-            kept += stays
-            if fetch:
-                for column in range(GROUP_COLUMNS):
-                    index = (in_next_group[column] if stays else in_next_tile[column]) + block * LANES
-                    prefetch(codes, index)
-                    prefetch(codes, index + LANES // 2)
-        count = kept
-        if not count:
-            break
-    return count
-
-
-@subroutine
-def _offsets(codes: np.ndarray, order: np.ndarray, step: int, block: int) -> tuple[int, int, int, int]:
-    """Where a block starts in each column of a group."""
-    width, slot, group = codes.shape[1], block * LANES, order[step:]
-    return group[0] * width + slot, group[1] * width + slot, group[2] * width + slot, group[3] * width + slot
 
 
 class Pass(NamedTuple):
-    """A search for the best `k` images in the blocks from `start` to `stop`."""
+    """A search for the best `k` images in the blocks from `start` to `stop`. A trial only estimates scores."""
 
     columns: Columns
     start: int
     stop: int
     k: int
+    is_trial: bool
 
 
-def scan(trial: Pass, main: Pass, tables: np.ndarray, weights: np.ndarray) -> TopK:
-    """The `main` pass's hits, of the images that score as much as the `trial`'s last. Other places hold -1.
+class Found(NamedTuple):
+    """For each query, `counts` images that reach its floor, in no order."""
 
-    Args:
-        trial: with k = 0, it is left out, and every image counts.
-        tables: float64 (Q, parts, 16).
-        weights: float64 (Q, cells). Without classes it is filled here, from the first two tables.
-    """
-    # One kernel does it all, as a scan drives NumPy out of the cache, and every call to it is then slow.
-    shape = len(tables), max(trial.k, main.k)
-    hits = TopK(np.empty(shape, np.int64), np.empty(shape))
-    _scan((trial, main), tables, weights, empty_bounds(len(tables), len(main.columns.codes)), hits)
-    return TopK(hits.positions[:, : main.k], hits.scores[:, : main.k])
+    positions: np.ndarray
+    scores: np.ndarray
+    counts: np.ndarray
+    floors: np.ndarray
 
 
 @kernel
-def _scan(passes: tuple[Pass, Pass], tables: np.ndarray, weights: np.ndarray, bounds: Bounds, hits: TopK) -> None:
+def scan(
+    sample: tuple, rank: int, columns: tuple, start: int, stop: int, k: int, tables: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions and scores of the best `k`, of those that reach the `sample`'s at `rank`. Other places hold -1.
+
+    One kernel does it all, as a scan drives NumPy out of the cache, and every call to it is then slow.
+
+    Args:
+        sample: `Columns` as a plain tuple, which numba takes in much faster.
+        rank: at 0, every image counts.
+        tables: float64 (Q, parts, 16).
+        weights: float64 (Q, cells). Without classes it is filled here, from the first two tables.
+    """
+    trial = Pass(Columns(*sample), 0, len(sample[-1]), rank, np.bool_(True))
+    main = Pass(Columns(*columns), start, stop, k, np.bool_(False))
+    count, width, room = len(tables), len(main.columns.codes), 2 * max(rank, k)
+    steps = width + -width % GROUP_COLUMNS
+    shortfalls = np.empty((count, steps, 2 * NUM_CENTRES), np.uint8)
+    bounds = Bounds(
+        filled(count, steps, 0),
+        shortfalls,
+        filled(count, steps // GROUP_COLUMNS, 0),
+        np.empty(count),
+        np.empty(count),
+        np.empty(count),
+    )
+    found = Found(filled(count, room, -1), np.empty((count, room)), np.empty(count, np.int64), np.empty(count))
+    selection = Selection(np.empty(room, np.int64), np.empty(room), np.empty(2 * room + 1, np.int64))
     totals, scratch = np.empty((TILE + 1) * LANES, np.uint16), np.empty(2 * tables.shape[1])
     aligned = totals[-np.int64(totals.ctypes.data) % 64 // 2 :]
     tile = Tile(np.empty(TILE, np.int64), np.empty(TILE), np.empty(TILE, np.uint16), aligned)
-    cell_parts = tables.shape[1] - 2 * len(passes[0].columns.codes)
-    for row in range(len(tables)):
+    cell_parts, entries = tables.shape[1] - 2 * width, filled(count, 2 * NUM_CENTRES * width, 0)
+    for row in range(count):
+        found.floors[row] = -np.inf
         fill_bounds(bounds, row, tables[row, cell_parts:], scratch)
+        for part in range(2 * width):
+            for centre in range(NUM_CENTRES):
+                entries[row, NUM_CENTRES * part + centre] = (
+                    tables[row, np.uint64(cell_parts + part), centre] / LEAST_HALF
+                )
         for cell in range(NUM_CENTRES**2 if cell_parts else 0):
             weights[row, cell] = tables[row, 0, cell & 15] + tables[row, 1, cell >> 4]
-    found = 0
-    for each in passes:
+    for each in (trial, main):
         if each.k:
-            for row in range(len(tables)):
-                floor = np.nextafter(hits.scores[row, found - 1], -np.inf) if found else -np.inf
-                for place in range(each.k):
-                    hits.positions[row, place], hits.scores[row, place] = -1, floor
-            _fill_heaps(each, tables, weights, bounds, hits, tile)
-            found = each.k
+            _search(each, entries, weights, bounds, tile, found, selection)
+    positions, scores = filled(count, k, -1), np.empty((count, k))
+    for row in range(count):
+        for place in range(k):
+            scores[row, place] = -np.inf
+        for place in range(found.counts[row]):
+            positions[row, place], scores[row, place] = found.positions[row, place], found.scores[row, place]
+    return positions, scores
 
 
 @subroutine
-def _fill_heaps(job: Pass, tables: np.ndarray, weights: np.ndarray, bounds: Bounds, hits: TopK, tile: Tile) -> None:
+def _search(
+    job: Pass, entries: np.ndarray, weights: np.ndarray, bounds: Bounds, tile: Tile, found: Found, selection: Selection
+) -> None:
     """The queries take turns on each tile, so that only the first must fetch its codes from memory."""
     columns = job.columns
+    for row in range(len(entries)):
+        found.counts[row] = 0
     for first in range(job.start, job.stop, TILE):
-        for row in range(len(tables)):
-            positions, scores = hits.positions[row, : job.k], hits.scores[row, : job.k]
+        for row in range(len(entries)):
             count, per_unit = 0, 1 / bounds.units[row]
             for block in range(min(TILE, job.stop - first)):
                 tile.ceilings[block] = bounds.best_sums[row] + greatest_cell_term(columns, first + block, weights[row])
-                limit = _limit(tile.ceilings[block], scores[0], per_unit)
+                limit = _limit(tile.ceilings[block], found.floors[row], per_unit)
                 tile.limits[block], tile.live[count] = limit, block
                 count += limit >= 0
-            count = sift(columns.codes, first, bounds.order[row], bounds.shortfalls[row], tile, count, row == 0)
-            for block in tile.live[:count]:
-                for odd in range(2):
-                    limit = max(_limit(tile.ceilings[block], scores[0], per_unit), 0)
-                    left = at_most(tile.totals, block * LANES + odd * LANES // 2, limit)
-                    while left:
-                        slot, left = (first + block) * LANES + 2 * lowest_set_bit(left) + odd, left & (left - 1)
-                        if slot >= len(columns.positions):
-                            break
-                        score = exact_score(columns, slot, tables[row], weights[row])
-                        if score >= scores[0]:
-                            offer(positions, scores, np.int64(columns.positions[slot]), score)
-    for row in range(len(tables)):
-        sort_heap(hits.positions[row, : job.k], hits.scores[row, : job.k])
+            live = tile.live[: sift(columns.codes, first, bounds, row, tile, count)]
+            for block in live:
+                prefetch(columns.strengths, (first + block) * LANES)
+                prefetch(columns.strengths, (first + block + 1) * LANES - 1)
+            _collect(job, first, live, row, entries[row], weights[row], bounds, tile, found, selection)
+    for row in range(len(entries)):
+        found.counts[row] = keep_best(found.positions[row], found.scores[row], found.counts[row], job.k, selection)
+        if found.counts[row] == job.k:
+            found.floors[row] = found.scores[row, job.k - 1]
+
+
+@subroutine
+def _collect(
+    job: Pass,
+    first: int,
+    live: np.ndarray,
+    row: int,
+    entries: np.ndarray,
+    weights: np.ndarray,
+    bounds: Bounds,
+    tile: Tile,
+    found: Found,
+    selection: Selection,
+) -> None:
+    """Score the images that have lasted in a tile's `live` blocks. At twice `k`, the worse half goes."""
+    columns, positions, scores = job.columns, found.positions[row], found.scores[row]
+    count, floor, unit = found.counts[row], found.floors[row], bounds.units[row]
+    for block in live:
+        for odd in range(2):
+            start, cell = block * LANES + odd * LANES // 2, np.int64(columns.blocks[first + block, 0])
+            left = at_most(tile.totals, start, max(_limit(tile.ceilings[block], floor, 1 / unit), 0))
+            while left:
+                lane, left = lowest_set_bit(left), left & (left - 1)
+                slot = (first + block) * LANES + 2 * lane + odd
+                if slot >= len(columns.positions):
+                    break
+                prefetch(columns.positions, slot)
+                cell, score = cell_term(columns, slot, cell, weights)
+                if job.is_trial:
+                    score += bounds.best_sums[row] - unit * tile.totals[np.uint64(start + lane)] - bounds.slacks[row]
+                else:
+                    score += exact_sum(columns, slot, entries)
+                positions[np.uint64(count)], scores[np.uint64(count)] = columns.positions[np.uint64(slot)], score
+                count += score >= floor
+                if count == 2 * job.k:
+                    count = keep_best(positions, scores, count, job.k, selection)
+                    floor = scores[count - 1]
+    found.counts[row], found.floors[row] = count, floor
 
 
 @subroutine
 def _limit(ceiling: float, worst: float, per_unit: float) -> int:
-    """Negative if nothing can reach the `worst` score of a heap. One unit more allows for rounding."""
+    """Negative if nothing can reach the `worst` score. One unit more allows for rounding."""
     return int(max(min((ceiling - worst) * per_unit + 1, MAX_TOTAL), -1))
