@@ -9,6 +9,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - Prepare your data: data.md
+      - Tables, shards and buckets: sources.md
       - Train and score: training.md
       - Fine-tune: fine-tuning.md
       - Without labels, or from a teacher: without-labels.md
@@ -16,7 +17,11 @@ nav:
       - Sweep: sweeps.md
       - Scale up: scale.md
       - Index and search: photo-index.md
+      - Search by words: text.md
+      - Find the very same object: reranking.md
       - Serve: server.md
+      - Keep an index in service: operating.md
+      - Large collections: large-collections.md
       - Find duplicates: duplicates.md
       - Embeddings and ONNX: deploy.md
       - Write a method: write-a-method.md
@@ -34,6 +39,7 @@ nav:
       - Losses: api/losses.md
       - Data: api/data.md
       - Scoring: api/scoring.md
+      - Re-ranking: api/reranking.md
       - Photo index: api/photo-index.md
   - Contributing: contributing.md
 markdown_extensions:

@@ -89,7 +89,8 @@ def test_the_readme(lookalike, capfd, monkeypatch):
 
 @pytest.mark.usefixtures("with_photos")
 @pytest.mark.parametrize(
-    "page", ["tutorial", "write-a-method", "write-a-reader", "training", "fine-tuning", "without-labels", "keys"]
+    "page",
+    ["tutorial", "write-a-method", "write-a-reader", "training", "fine-tuning", "without-labels", "keys", "reranking"],
 )
 def test_a_page_runs_as_written(lookalike, monkeypatch, page):
     monkeypatch.syspath_prepend(".")

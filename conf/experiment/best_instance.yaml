@@ -2,12 +2,9 @@
 # The best label-free recipe for finding the very same object, chosen on Holidays' groups 1000 to 1149. Give data.fit_path.
 defaults:
   - best_descriptor
-  - override /rerank: geometric
+  - override /rerank: geometric_qe
   - _self_
 
 backbone:
   resize: keep
   image_size: 336
-
-rerank:
-  expansion: 1.0

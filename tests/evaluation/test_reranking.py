@@ -66,7 +66,7 @@ def test_a_users_own(lookalike, photos, monkeypatch):
         ("model=sum", "rerank=qam rerank.shortlist=9"),
         ("model=sum", "rerank=qam rerank.regions=channels"),
         ("model=gem model.bytes=8", "rerank=diffusion"),
-        ("model=hdsh", "rerank=geometric rerank.image_size=96 rerank.expansion=1"),
+        ("model=hdsh", "rerank=geometric_qe rerank.image_size=96"),
     ],
 )
 def test_the_reported_figure_is_that_of_the_saved_ranking(lookalike, photos, model, rerank):

@@ -8,9 +8,12 @@ SCRIPT = """
 import json, sys
 from lookalike import PhotoIndex, load
 from lookalike.cli.main import dispatch
-from lookalike.index.storage import encoder as stored_encoder
+from lookalike.export import onnx
 
-stored_encoder.write_graphs = lambda *_: ((), [])  # so that queries run on the device too
+def refuse(*_):
+    raise onnx.NotExportable("queries are to run on the device too")
+
+onnx.Exporter = refuse
 photos, cases = sys.argv[1], json.loads(sys.argv[2])
 for name, overrides in cases.items():
     assert not dispatch(["train", *overrides, f"output_dir={name}"]), name

@@ -35,10 +35,13 @@ def publish(family, folder):
     (processor := transformers.SiglipImageProcessor(size={"height": 32, "width": 32})).save_pretrained(folder)
 
     @torch.no_grad()
-    def cosines(text, paths):
+    def cosines(text, paths, as_quantised=False):
         tokens = tokenizer([text], padding="max_length", max_length=LENGTH, return_tensors="pt")["input_ids"]
         output = network(tokens, **processor([Image.open(path) for path in paths], return_tensors="pt"))
-        return (output.image_embeds @ output.text_embeds[0]).numpy()
+        vectors, mean = output.image_embeds, output.image_embeds.mean(dim=0)
+        if as_quantised:  # which keeps a vector's direction from the mean, and not its distance
+            vectors = mean + (1 - mean @ mean).sqrt() * torch.nn.functional.normalize(vectors - mean)
+        return (vectors @ output.text_embeds[0]).numpy()
 
     return cosines
 
@@ -50,7 +53,7 @@ def test_an_index_scores_text_as_transformers_does(lookalike, photos, tmp_path, 
     done = update_index(photos, "index", backbone=str(tmp_path / "model"), bytes=num_bytes)
     assert "text" not in str(done.notes), done.notes
     hits = PhotoIndex("index").search_text("A photo of a ROCKET", 48)
-    expected = cosines("a photo of a rocket", [hit.path for hit in hits])
+    expected = cosines("a photo of a rocket", [hit.path for hit in hits], bool(num_bytes))
     np.testing.assert_allclose([hit.score for hit in hits], expected, atol=tolerance)
     assert np.corrcoef([hit.score for hit in hits], expected)[0, 1] > 0.95
 

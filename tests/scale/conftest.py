@@ -5,6 +5,7 @@ import shutil
 import threading
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 from support import ROOT, TINY, folder_data
 
@@ -44,6 +45,9 @@ def bucket(monkeypatch):
 def postgres(monkeypatch):
     require("postgres")
     with services.postgres_server() as address:
+        with psycopg.connect(address) as database:
+            if not database.execute("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'").fetchone():
+                pytest.skip("this PostgreSQL lacks pgvector; .ci/run shows how to install it")
         monkeypatch.setenv("DATABASE_URL", address)
         yield
 

@@ -116,7 +116,9 @@ def search(
     html: Annotated[Path | None, Option(help="Also write a contact sheet to this file.")] = None,
     crop: Annotated[Any, Option(parser=_box, metavar="LEFT,TOP,RIGHT,BOTTOM", help="Search for these pixels.")] = None,
     one_per_label: Annotated[bool, Option("--one-per-label", help="Only each label's best photo.")] = False,
-    rerank: Annotated[str | None, Option(help="geometric, alpha_qe, aqe, diffusion, qam or qam_channels.")] = None,
+    rerank: Annotated[
+        str | None, Option(help="geometric, geometric_qe, alpha_qe, aqe, diffusion, qam or qam_channels.")
+    ] = None,
     where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Or != < <= > >=. Repeat it.")] = None,
     group_by: Annotated[str | None, Option(metavar="COLUMN", help="Only the best photo for each value.")] = None,
     offset: Annotated[int, Option(help="Pass over so many hits.")] = 0,

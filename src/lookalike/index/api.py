@@ -71,7 +71,8 @@ class PhotoIndex:
             query: a file's path, its bytes, a PIL image or, for float descriptors, a row that `encode` gave.
             box: left, top, right and bottom, in pixels of the upright picture: search for this part alone.
             one_per_label: keep only each label's best photo. Photos without a label all stay.
-            rerank: a `Reranker`, or "geometric", "alpha_qe", "aqe", "diffusion", "qam" or "qam_channels".
+            rerank: a `Reranker`, or the name of one: geometric, geometric_qe, alpha_qe, aqe, diffusion, qam or
+                qam_channels.
             where: only photos with these values, by column, or by "label". A list allows any of its values.
                 `{"price": {"gte": 5, "lt": 10}}` is a range; there are also `lte`, `gt` and `not`.
             min_score: leave out hits that score less. No hit then means "no match".

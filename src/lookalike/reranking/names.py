@@ -5,7 +5,7 @@ from lookalike.reranking.base import Reranker
 from lookalike.reranking.geometric import GeometricVerification
 from lookalike.reranking.neighbours import Diffusion, QueryExpansion
 
-RERANKINGS = ("aqe", "alpha_qe", "diffusion", "geometric", "qam", "qam_channels")
+RERANKINGS = ("aqe", "alpha_qe", "diffusion", "geometric", "geometric_qe", "qam", "qam_channels")
 
 
 def reranker_of(given: str | Reranker) -> Reranker:
@@ -17,4 +17,4 @@ def reranker_of(given: str | Reranker) -> Reranker:
 
         return QueryAdaptiveMatching(regions="pyramid" if given == "qam" else "channels")
     others = {"aqe": QueryExpansion(), "alpha_qe": QueryExpansion(alpha=3), "diffusion": Diffusion()}
-    return others.get(given, GeometricVerification())
+    return others.get(given, GeometricVerification(expansion=float(given == "geometric_qe")))

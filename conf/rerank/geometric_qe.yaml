@@ -1,0 +1,5 @@
+defaults:
+  - geometric
+  - _self_
+
+expansion: 1.0
