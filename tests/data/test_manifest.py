@@ -112,7 +112,7 @@ def test_an_index_gets_each_file_once_whatever_the_split_says(tmp_path):
     rows = "path,label,split,Shop,x1,y1,x2,y2\na.jpg,hat,spare,north,0,0,9,9\na.jpg,coat,,,0,9,9,30\n"
     (tmp_path / "a.csv").write_text(rows)
     (photo,) = open_source(tmp_path / "a.csv").whole().photos.values()
-    assert (photo.labels, photo.box, photo.fields["Shop"]) == (("coat", "hat"), None, "north")
+    assert (photo.labels, photo.box, photo.fields["Shop"]) == (("coat", "hat"), None, ("north",))
 
 
 def test_a_file_that_is_no_table_is_not_sent_to_a_spreadsheet(tmp_path):

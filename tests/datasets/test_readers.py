@@ -34,7 +34,7 @@ EXPECTED = {
 EXPERIMENTS = sorted(
     file.stem
     for file in ROOT.glob("conf/experiment/*.yaml")
-    if file.stem.split("_")[1] in EXPECTED and file.stem.startswith(("hdsh", "spoc"))
+    if file.stem.startswith(("hdsh", "spoc")) and file.stem.split("_")[1] in EXPECTED
 )
 
 

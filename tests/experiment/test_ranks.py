@@ -3,6 +3,7 @@
 import multiprocessing
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,10 +16,11 @@ from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sources import checking
 from lookalike.errors import LookalikeError
 from lookalike.evaluation.callback import SignatureScores, reranked
-from lookalike.reranking import QueryExpansion
+from lookalike.reranking.neighbours import QueryExpansion
 from lookalike.search import Codes, Descriptors, Gallery
 
 RANKS = 3
+ENCODER = SimpleNamespace(head=SimpleNamespace(class_names=()))
 CASES = [(7, "floats"), (7, "codes"), (2, "codes"), (7, "expanded"), (2, "expanded")]
 
 
@@ -33,7 +35,7 @@ def scores(num_queries, kind, rank=0, ranks=1):
     for batch in np.array_split(own, 3) if rank < 2 else ():
         metric.update(batch, Codes.from_margins(values[batch]) if kind == "codes" else Descriptors(values[batch]))
     summary = metric.compute(
-        partial(reranked, QueryExpansion(2), None, records) if kind == "expanded" else None
+        partial(reranked, QueryExpansion(num_hits=2), ENCODER, records) if kind == "expanded" else None
     ).summary
     return summary.metrics, summary.average_precisions, summary.precisions, summary.misled
 

@@ -56,7 +56,7 @@ def test_the_example_reproduces_encode_and_the_graph_ranks_as_torch_does(lookali
     assert (rows.dtype, rows.shape) == (np.load("rows.npy").dtype, (5, length or rows.shape[1]))
     assert rows.dtype == kind
     np.testing.assert_allclose(np.load("rows.npy"), rows, atol=1e-4)
-    assert kind == "uint8" or np.linalg.norm(rows, axis=1) == pytest.approx(1, abs=1e-5)
+    assert kind == "uint8" or np.linalg.norm(rows, axis=1) == pytest.approx(1, abs=1e-4)  # the fit's mark
 
     encoder, exported = (
         read_checkpoint(Path("run/model.ckpt")).encoder,

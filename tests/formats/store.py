@@ -21,7 +21,7 @@ from lookalike.cli.main import dispatch
 from lookalike.index.storage.folder import IndexStore
 
 QUERY = "photos/coffee/00.jpg"
-_LATER_KEYS = "labels", "fields", "id", "picture"
+_LATER_KEYS = "labels", "fields", "id", "picture", "region"
 SMALL_CODEBOOK = "model.num_centres=4", "model.local_dim=8"
 MODELS = {
     "hdsh": ["data.hierarchy=hierarchy.csv"],

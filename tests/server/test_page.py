@@ -5,11 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from index.test_text import publish
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from support import crop, save
+from support import crop, photograph, save
 
-from lookalike import PhotoIndex
+from lookalike import PhotoIndex, create_backbone, update_index
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
@@ -182,3 +183,21 @@ def test_with_a_key_it_signs_in_keeps_up_with_changes_and_asks_again_for_what_fa
     expect(tab.locator("#least")).not_to_have_value("")
     tab.goto(f"{server.address}/docs")
     expect(tab.get_by_text("PATCH /items/{id}")).to_be_visible()
+
+
+def test_words_and_the_region_of_a_verified_hit(tab, serve, tmp_path, monkeypatch):
+    monkeypatch.setattr("lookalike.index.update.encoding.create_backbone", create_backbone)
+    publish("siglip", tmp_path / "model")
+    whole = photograph("camera").convert("RGB")
+    save(whole, Path("photos/camera.jpg"))
+    update_index("photos", "words", backbone=str(tmp_path / "model"))
+    tab.goto(serve("words").address)
+    tab.fill("#text", "a rocket")
+    tab.press("#text", "Enter")
+    names = [hit.path.name for hit in PhotoIndex("words").search_text("a rocket", 24)]
+    expect(tab.locator(".card .name")).to_have_text(names)
+
+    tab.check("#verify")
+    tab.set_input_files("#file", save(whole.crop((20, 20, 500, 500)), tmp_path / "part.png"))
+    expect(tab.locator(".card .name").first).to_have_text("camera.jpg")
+    expect(tab.locator(".card").first.locator(".region")).to_be_visible()

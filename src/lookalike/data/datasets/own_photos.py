@@ -15,7 +15,7 @@ from lookalike.data.retrieval_set import RetrievalSet, copies_line
 from lookalike.data.sources.checking import unreadable_files
 from lookalike.data.sources.mirror import on_disk
 from lookalike.data.sources.photo_list import PhotoList
-from lookalike.data.sources.remote import is_address
+from lookalike.data.sources.remote import allowed_by, is_address
 from lookalike.data.sources.source import open_source
 from lookalike.data.splits import copies_among, drawn_by, train_and_test
 from lookalike.errors import LookalikeError
@@ -63,6 +63,10 @@ class Manifest(RetrievalDataModule):
 
     label_separator: str | None = None
     allow: str | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        allowed_by(self.allow or ())
 
     def read(self) -> RetrievalSet:
         if self.path is None or not (is_address(self.path) or any(sign in str(self.path) for sign in "*{")):

@@ -6,7 +6,7 @@ import posixpath
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +67,19 @@ def place_of(source: object) -> str | None:
             "Leave it out, and give it in the usual way: AWS_ACCESS_KEY_ID and the like, or a .netrc file."
         )
     return source
+
+
+def allowed_by(allow: Iterable[str] | str) -> list[str]:
+    """From what a user gave, also with commas."""
+    allowed = [kind.strip() for each in ([allow] if isinstance(allow, str) else allow) for kind in str(each).split(",")]
+    for kind in allowed:
+        import fsspec
+
+        if kind.partition("://")[0].lower() not in fsspec.available_protocols():
+            raise LookalikeError(
+                f"allow={without_secrets(kind)} is no kind of address. Give one such as s3, https or https://cdn.example."
+            )
+    return allowed
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from lookalike.data.sources.folder import Listing, is_passed_over, list_folder, 
 from lookalike.data.sources.manifest import list_table, local_name, read_table_of_photos
 from lookalike.data.sources.photo_list import PhotoList
 from lookalike.data.sources.pictures import Pictures, stamp_of
-from lookalike.data.sources.remote import LOCAL, Remote, is_address, place_of, reaching, without_secrets
+from lookalike.data.sources.remote import LOCAL, Remote, allowed_by, is_address, place_of, reaching, without_secrets
 from lookalike.data.sources.table import Table
 from lookalike.errors import LookalikeError
 from lookalike.files import as_path
@@ -56,8 +56,7 @@ class Source:
 
 def open_source(given: object, label_separator: str | None = None, allow: Iterable[str] | str = ()) -> Source:
     """`allow` are the kinds of address that a table's cells may name, besides its own host or bucket."""
-    allowed = [kind.strip() for each in ([allow] if isinstance(allow, str) else allow) for kind in str(each).split(",")]
-    address = place_of(given)
+    allowed, address = allowed_by(allow), place_of(given)
     if address and address.lower().startswith("file://"):
         given, address = unquote(address.removeprefix("file://")), None
     with reaching(address):

@@ -8,7 +8,7 @@ from torch import nn
 
 from lookalike.errors import LookalikeError, require_switch
 from lookalike.images.preprocess import Preprocessing
-from lookalike.nn.backbones.base import Backbone, OwnNetwork
+from lookalike.nn.backbones.base import Backbone, OwnNetwork, require_scales
 from lookalike.nn.backbones.image_text import ImageTextBackbone, has_two_towers
 from lookalike.nn.backbones.sift import SiftBackbone
 from lookalike.nn.backbones.timm_models import TimmBackbone
@@ -63,6 +63,7 @@ def create_backbone(
         ```
     """
     Preprocessing(image_size, resize=resize)  # refuses wrong ones before any download
+    require_scales(scales)
     require_switch("backbone.before_relu", before_relu)
     if isinstance(name, nn.Module):
         backbone: Backbone = OwnNetwork(name, Preprocessing(image_size))

@@ -39,6 +39,13 @@ class Activations:
         return self.maps[index].float()
 
 
+def require_scales(scales: object) -> None:
+    if not isinstance(scales, list | tuple) or not scales:
+        raise LookalikeError(f"backbone.scales={scales} does not work: give a list, as 'backbone.scales=[1,0.707]'.")
+    for scale in scales:
+        require_number("backbone.scales", scale, least=0.1, most=10)
+
+
 class Backbone(nn.Module):
     """A network without its classifier, frozen until `unfreeze` is called.
 
@@ -85,12 +92,7 @@ class Backbone(nn.Module):
 
     def look(self, preprocessing: Preprocessing, scales: Sequence[float]) -> None:
         """Take pictures in this way from now on. Refuses shapes that the network cannot take."""
-        if not isinstance(scales, list | tuple) or not scales:
-            raise LookalikeError(
-                f"backbone.scales={scales} does not work: give a list, as 'backbone.scales=[1,0.707]'."
-            )
-        for scale in scales:
-            require_number("backbone.scales", scale, least=0.1, most=10)
+        require_scales(scales)
         self.preprocessing, self.scales, size = preprocessing, tuple(scales), preprocessing.image_size
         for scale in scales if self.scales != (1,) or preprocessing.resize == "keep" else ():
             narrowest = min(LEAST_SIDE, size) if preprocessing.resize == "keep" else size
