@@ -12,6 +12,8 @@ import pytest
 import shortcuts  # noqa: F401
 from support import CLASSES, Commands, crop, save, tiny_backbone, write_photos
 
+from lookalike.export import onnx
+
 # Each of these starts processes, or runs a whole command many times.
 SLOW = (
     "tests/experiment/",
@@ -24,9 +26,12 @@ SLOW = (
     "tests/test_docs",
     "tests/test_real",
 )
+# These go first, so that no worker is left alone with one at the end.
+LONGEST = re.compile("test_real_photos|test_from_a_wheel|test_ray_|test_pretend_gpu|test_shapes")
 
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not LONGEST.search(item.nodeid))
     for item in items:
         if not item.nodeid.startswith(SLOW) and not {"lookalike", "real_data"} & {*item.fixturenames}:
             item.add_marker("quick")
@@ -70,6 +75,16 @@ def tiny_default_backbone(monkeypatch):
 def in_float32(monkeypatch):
     """For exact rankings: a query is encoded in float32, and an index in bfloat16 where the processor is fast at it."""
     monkeypatch.setattr("lookalike.nn.encoder._has_bfloat16", lambda _: False)
+
+
+@pytest.fixture
+def without_onnx(monkeypatch):
+    """Queries then run on torch. For a test of something else, whose network takes long to export."""
+
+    def refuse(*_):
+        raise onnx.NotExportable("this test does without")
+
+    monkeypatch.setattr(onnx, "Exporter", refuse)
 
 
 @pytest.fixture

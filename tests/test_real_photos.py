@@ -28,7 +28,7 @@ def test_the_default_index_finds_ukbenchs_groups_in_any_orientation(lookalike, r
     assert PhotoIndex("index").search("turned.jpg")[0].name == "ukbench00042.jpg"
 
 
-@pytest.mark.usefixtures("real_data")
+@pytest.mark.usefixtures("real_data", "without_onnx")
 def test_the_demo_scores_each_method_well_above_chance(lookalike):
     said = lookalike("demo").out
     assert "demonstration, not a benchmark" in said

@@ -30,6 +30,7 @@ def test_diffusion_follows_a_chain_past_a_nearer_cluster():
     assert {*hits.positions[np.argsort(-scores)[:8]].tolist()} == {*range(8)}
 
 
+@pytest.mark.usefixtures("without_onnx")
 def test_geometry_finds_a_turned_part_by_a_code_and_says_where(lookalike, own_photos):
     lookalike.train("run", "model=hdsh", *folder_data(own_photos))
     whole = photograph("camera").convert("RGB")
@@ -47,6 +48,7 @@ class Brightest(Reranker):
         return np.array([np.mean(hits.picture(hit).load(32)) for hit in range(len(hits))])
 
 
+@pytest.mark.usefixtures("without_onnx")
 def test_a_users_own(lookalike, photos, monkeypatch):
     lookalike.train("run", "model=sum", *folder_data(photos))
     lookalike("index", photos, "index", "--checkpoint", "run")

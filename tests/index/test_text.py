@@ -84,7 +84,7 @@ def test_eval_scores_class_names_and_captions(lookalike, photos, tmp_path):
     assert metrics("again")["text_map"] == pytest.approx(ap("a rocket", photos.glob("rocket/0[01].jpg")), abs=0.01)
 
 
-@pytest.mark.usefixtures("tiny_default_backbone")
+@pytest.mark.usefixtures("tiny_default_backbone", "without_onnx")
 def test_an_index_that_cannot_take_text_names_an_encoder_that_can(photos, tmp_path):
     update_index(photos, tmp_path / "index")
     with pytest.raises(LookalikeError, match="siglip2_base"):

@@ -74,6 +74,7 @@ def test_ray_outlives_a_worker_and_goes_on_after_its_driver(lookalike, model, tm
     assert_same_rows("rows", "here", tolerance=0.03)  # Ray's workers may compute in bfloat16
 
 
+@pytest.mark.usefixtures("without_onnx")
 @pytest.mark.parametrize(("method", "options"), [("gem", []), ("gem", ["--bytes", 8]), ("hdsh", [])])
 def test_an_index_leaves_and_comes_back_without_encoding(lookalike, photos, monkeypatch, method, options):
     lookalike.train("run", f"model={method}", *folder_data(photos))

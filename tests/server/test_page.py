@@ -197,7 +197,7 @@ def test_words_and_the_region_of_a_verified_hit(tab, serve, tmp_path, monkeypatc
     names = [hit.path.name for hit in PhotoIndex("words").search_text("a rocket", 24)]
     expect(tab.locator(".card .name")).to_have_text(names)
 
-    tab.check("#verify")
     tab.set_input_files("#file", save(whole.crop((20, 20, 500, 500)), tmp_path / "part.png"))
+    tab.check("#verify")
     expect(tab.locator(".card .name").first).to_have_text("camera.jpg")
     expect(tab.locator(".card").first.locator(".region")).to_be_visible()
