@@ -87,7 +87,7 @@ def test_the_readme(lookalike, capfd, monkeypatch):
         exec(block, {})
 
 
-@pytest.mark.usefixtures("with_photos")
+@pytest.mark.usefixtures("with_photos", "without_onnx")
 @pytest.mark.parametrize(
     "page",
     ["tutorial", "write-a-method", "write-a-reader", "training", "fine-tuning", "without-labels", "keys", "reranking"],
