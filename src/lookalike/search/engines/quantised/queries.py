@@ -1,5 +1,7 @@
 """A query's float16 tables and weights, as a scan takes them. NumPy would need a tenth of a search for this."""
 
+from typing import Any
+
 import numpy as np
 
 from lookalike.errors import LookalikeError
@@ -45,6 +47,6 @@ def _unpack(halves: np.ndarray, given: np.ndarray, wanted: np.ndarray, tables: n
 @subroutine
 def _value(half: int) -> float:
     """numba has no float16."""
-    bits = np.int64(half)
+    bits: Any = np.int64(half)
     exponent, sign = bits >> 10 & 31, 1 - 2 * (bits >> 15)
     return sign * ((bits & 1023 | min(exponent, 1) << 10) << max(exponent - 1, 0)) * LEAST_HALF

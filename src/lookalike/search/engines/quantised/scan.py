@@ -32,7 +32,7 @@ class Pass(NamedTuple):
     start: int
     stop: int
     k: int
-    is_trial: bool
+    is_trial: np.bool_  # numba would take True and False for two types
 
 
 class Found(NamedTuple):
