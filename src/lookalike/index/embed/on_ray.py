@@ -35,6 +35,7 @@ class _Worker:
 def run_on_ray(address: str, job: Job, parts: Iterable[Part], encoder: Encoder, device: str | None) -> Iterator[Done]:
     """Ray starts a worker that has died again, and gives it the same part."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # it would warn of losing the model, which we hold
     try:
         import ray
         import ray.data
