@@ -27,7 +27,7 @@ SLOW = (
     "tests/test_real",
 )
 # These go first, so that no worker is left alone with one at the end.
-LONGEST = re.compile("test_real_photos|test_from_a_wheel|test_ray_|test_pretend_gpu|test_shapes")
+LONGEST = re.compile("test_real_photos|test_ray_|test_shapes")
 
 
 def pytest_collection_modifyitems(items):
