@@ -1,6 +1,5 @@
 """From photos of any shape to the batches that a network takes, and through it. Imports no torch."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from lookalike.errors import require_choice, require_count
-from lookalike.files import file_digest
+from lookalike.files import bytes_digest, file_digest
 from lookalike.images.decode import (
     ImageSource,
     UnreadableImage,
@@ -116,12 +115,12 @@ def decode(source: ImageSource, preprocessing: Preprocessing, *, to_augment: boo
         return resized(source.load(round(least)), preprocessing, crop_share=_CROP_SHARE)
 
     if not isinstance(path := source.content, Path):
-        return Decoded(load(source), hashlib.sha256(path).hexdigest() if isinstance(path, bytes) else "")
+        return Decoded(load(source), bytes_digest(path) if isinstance(path, bytes) else "")
     try:
         check_file_size(source, size := path.stat().st_size)
         if size <= _MOST_BYTES_HELD:
             content = path.read_bytes()
-            return Decoded(load(replace(source, content=content)), hashlib.sha256(content).hexdigest())
+            return Decoded(load(replace(source, content=content)), bytes_digest(content))
         digest, picture = file_digest(path), load(source)
         if file_digest(path) != digest:
             raise UnreadableImage(source, "it changed while it was read")

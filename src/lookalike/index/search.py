@@ -1,6 +1,5 @@
 """Searching a snapshot of an index. Where the encoder has been exported, this imports no torch."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ import numpy as np
 
 from lookalike.errors import LookalikeError
 from lookalike.export.fits import is_marked, is_of_another_fit, mark_of_row
-from lookalike.files import file_digest
+from lookalike.files import bytes_digest, file_digest
 from lookalike.images.decode import ImageSource
 from lookalike.images.preprocess import encode_photos
 from lookalike.index.filters import Where, known_column, make_filter, typed
@@ -189,7 +188,7 @@ class Searcher:
         if not isinstance(content, Path | bytes):
             return None
         try:
-            digest = file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+            digest = file_digest(content) if isinstance(content, Path) else bytes_digest(content)
         except OSError:
             return None  # decoding it says why
         copies = sorted(self.snapshot.showing([short_digest(digest)]), key=lambda copy: tie(copy.name))

@@ -5,7 +5,14 @@ from lookalike.reranking.base import Reranker
 from lookalike.reranking.geometric import GeometricVerification
 from lookalike.reranking.neighbours import Diffusion, QueryExpansion
 
-RERANKINGS = ("aqe", "alpha_qe", "diffusion", "geometric", "geometric_qe", "qam", "qam_channels")
+_WITHOUT_TORCH = {
+    "aqe": QueryExpansion(),
+    "alpha_qe": QueryExpansion(alpha=3),
+    "diffusion": Diffusion(),
+    "geometric": GeometricVerification(),
+    "geometric_qe": GeometricVerification(expansion=1.0),
+}
+RERANKINGS = (*_WITHOUT_TORCH, "qam", "qam_channels")
 
 
 def reranker_of(given: str | Reranker) -> Reranker:
@@ -16,5 +23,4 @@ def reranker_of(given: str | Reranker) -> Reranker:
         from lookalike.reranking.regions import QueryAdaptiveMatching  # it brings torch
 
         return QueryAdaptiveMatching(regions="pyramid" if given == "qam" else "channels")
-    others = {"aqe": QueryExpansion(), "alpha_qe": QueryExpansion(alpha=3), "diffusion": Diffusion()}
-    return others.get(given, GeometricVerification(expansion=float(given == "geometric_qe")))
+    return _WITHOUT_TORCH[given]

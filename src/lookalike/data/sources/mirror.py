@@ -1,6 +1,5 @@
 """Training reads each picture many times, and in any order. So those that are no local files go into the cache."""
 
-import hashlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from lookalike.data.sources.remote import reaching
 from lookalike.data.sources.source import Source
 from lookalike.data.sources.stream import stamps_of
 from lookalike.errors import LookalikeError
-from lookalike.files import replacing
+from lookalike.files import bytes_digest, replacing
 from lookalike.images.decode import UnreadableImage
 from lookalike.terminal import progress_bar
 from lookalike.threads import batches
@@ -31,9 +30,7 @@ def on_disk(source: Source) -> PhotoList:
     if not (wanted := {photo.name: photo for photo in listed.entries if not pictures.is_local(photo.name)}):
         return listed
     origin = pictures.root.resolve() if isinstance(pictures.root, Path) else pictures.root
-    (root := part_folder("pictures") / hashlib.sha256(os.fsencode(origin)).hexdigest()[:16]).mkdir(
-        parents=True, exist_ok=True
-    )
+    (root := part_folder("pictures") / bytes_digest(os.fsencode(origin))[:16]).mkdir(parents=True, exist_ok=True)
     copies, failures = file_metadata("copies"), dict[str, str]()
     with FileLock(root / ".lock"), progress_bar() as bar:
         task = bar.add_task("Fetching", total=len(wanted))
@@ -74,8 +71,6 @@ def _file_name(name: str) -> str:
         if part
     )
     return "/".join(
-        hashlib.sha256(os.fsencode(part)).hexdigest()[:32]
-        if part in (".", "..") or len(os.fsencode(part)) > _LONGEST_NAME
-        else part
+        bytes_digest(os.fsencode(part))[:32] if part in (".", "..") or len(os.fsencode(part)) > _LONGEST_NAME else part
         for part in parts
     )

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from lookalike.data.sources.containers import SHARD_SUFFIXES, ColumnReader, ShardReader, reading_container, shard_rows
 from lookalike.data.sources.remote import FETCHES_AT_ONCE, Remote, Unreachable, is_address, joined
-from lookalike.files import file_digest
+from lookalike.files import bytes_digest, file_digest
 from lookalike.images.decode import ImageSource, UnreadableImage, check_file_size, why_unreadable
 from lookalike.threads import in_threads
 
@@ -139,7 +139,7 @@ class Pictures:
 
 
 def _of_bytes(name: str, content: bytes) -> Opened:
-    return ImageSource(content, name=name), hashlib.sha256(content).hexdigest()
+    return ImageSource(content, name=name), bytes_digest(content)
 
 
 class _Container:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 EMBEDDED = "_lookalike.json"  # marks a folder that `lookalike embed` wrote
 ENCODER = "_encoder.ckpt"  # lies beside it
 
-_TYPED = ((".parquet",), SHARD_SUFFIXES, (".jsonl", ".ndjson"))
+_TYPED = (SHARD_SUFFIXES, (".parquet",), (".jsonl", ".ndjson"))
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _MOST_SHARDS = 1_000_000
 
@@ -124,7 +124,7 @@ def _matching(pictures: Pictures, pattern: str) -> list[str]:
 def _of_one_kind(names: Sequence[str]) -> list[str]:
     """Shards come first: img2dataset writes a Parquet file of their metadata beside each."""
     names = [name for name in names if not posixpath.basename(name).startswith(("_", "."))]
-    kinds = ([name for name in names if name.lower().endswith(kind)] for kind in (SHARD_SUFFIXES, *_TYPED))
+    kinds = ([name for name in names if name.lower().endswith(kind)] for kind in _TYPED)
     return next(filter(None, kinds), [])
 
 

@@ -1,6 +1,5 @@
 """Embedding one part of a source, in this process or in one of Ray's."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -11,6 +10,7 @@ import torch
 
 from lookalike.data.sources.pictures import Pictures
 from lookalike.export.fits import marked_rows
+from lookalike.files import bytes_digest
 from lookalike.images.decode import ImageSource, UnreadableImage
 from lookalike.index.embed.folder import Output, as_table
 from lookalike.index.items import short_digest
@@ -65,7 +65,7 @@ class Job:
                         signatures += records
             if rows:
                 table = as_table(rows, np.concatenate(embeddings), signatures or None, self.types, self.fit)
-                digest = hashlib.sha256(np.array([row[3] for row in rows]).tobytes()).hexdigest()[:20]
+                digest = bytes_digest(np.array([row[3] for row in rows]).tobytes())[:20]
                 self.output.write_table(f"part-{digest}.parquet", table)
             yield Done(len(rows), failures)
 

@@ -84,10 +84,8 @@ def sort_out(
                     unsettled.append(file)
             plain.extend(items)
             others.extend(unsettled)
-            failures, num_encoded = (
-                failures | part.failures if part.failures else failures,
-                num_encoded + part.num_encoded,
-            )
+            failures |= part.failures
+            num_encoded += part.num_encoded
             bar.advance(task, len(part.files))
     if before is None:
         return Sorted(stays, plain, (), Plan((), ()), failures, len(plain), num_encoded)

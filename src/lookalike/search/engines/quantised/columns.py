@@ -73,14 +73,13 @@ def cell_term(columns: Columns, slot: int, cell: int, weights: np.ndarray) -> tu
     """The slot's cell, which is `cell` or a later one, and what that adds to the score."""
     while columns.cell_stops[np.uint64(cell)] <= slot:
         cell += 1
-    return cell, weights[np.uint64(cell)] * columns.strengths[
-        np.uint64(min(slot, len(columns.strengths) - 1))
-    ] / FULL_STRENGTH
+    strength = columns.strengths[np.uint64(min(slot, len(columns.strengths) - 1))]
+    return cell, weights[np.uint64(cell)] * strength / FULL_STRENGTH
 
 
 @subroutine
 def exact_sum(columns: Columns, slot: int, entries: np.ndarray) -> float:
-    """`entries` are the columns' tables, flat, in whole `LEAST_HALF`s. Those add sooner than floats."""
+    """`entries` are the columns' tables, flat, in whole `LEAST_HALF`s."""
     total = 0
     for column in range(len(columns.codes)):
         code = columns.codes[column, np.uint64(slot)]
