@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo quick test test-long families lint docs gpu-check
+.PHONY: setup demo quick test families lint docs gpu-check
 
 setup: .venv/installed
 
@@ -17,10 +17,7 @@ quick: setup
 	$(BIN)/pytest --quiet -m quick
 
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not long"
-
-test-long: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m long
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 families: setup
 	LOOKALIKE_ALL_FAMILIES=1 $(BIN)/pytest --quiet -rs tests/nn/test_every_family.py

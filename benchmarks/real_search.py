@@ -15,9 +15,9 @@ from search import against_faiss
 from lookalike import Cifar10
 from lookalike.cache.features import FeatureCache
 from lookalike.checkpoint.file import read_checkpoint
-from lookalike.methods.features import FeatureSource
 from lookalike.nn.encoder import Encoder
 from lookalike.search import Codes, Gallery, Quantised, Rule, Signatures, concatenate
+from lookalike.training.features import FeatureSource
 
 
 def encode(encoder: Encoder, data: Cifar10, ids: np.ndarray) -> tuple[Signatures, np.ndarray]:

@@ -153,7 +153,6 @@ def test_links_between_pages_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-@pytest.mark.long
 def test_from_a_wheel_every_command_finds_its_files_in_a_folder_with_a_space(photos, tmp_path):
     source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "an empty folder"
     for name in ("src", "conf"):

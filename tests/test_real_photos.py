@@ -29,7 +29,6 @@ def test_the_default_index_finds_ukbenchs_groups_in_any_orientation(lookalike, r
 
 
 @pytest.mark.usefixtures("real_data", "without_onnx")
-@pytest.mark.long
 def test_the_demo_scores_each_method_well_above_chance(lookalike):
     said = lookalike("demo").out
     assert "demonstration, not a benchmark" in said

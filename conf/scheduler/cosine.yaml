@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.methods.optimisation.cosine_schedule@_here_
+  - /lookalike.training.optim.cosine_schedule@_here_

@@ -1,2 +1,2 @@
 defaults:
-  - /lookalike.methods.optimisation.step_schedule@_here_
+  - /lookalike.training.optim.step_schedule@_here_

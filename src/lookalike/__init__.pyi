@@ -61,7 +61,6 @@ from .methods.pooled import PQ as PQ
 from .methods.pooled import RMac as RMac
 from .methods.pooled import SPoC as SPoC
 from .methods.supervised import SupervisedModel as SupervisedModel
-from .methods.training_batch import TrainingBatch as TrainingBatch
 from .nn.aggregations import GeM as GeM
 from .nn.backbones import create_backbone as create_backbone
 from .nn.registry import register as register
@@ -72,3 +71,13 @@ from .reranking.geometric import GeometricVerification as GeometricVerification
 from .reranking.neighbours import Diffusion as Diffusion
 from .reranking.neighbours import QueryExpansion as QueryExpansion
 from .reranking.regions import QueryAdaptiveMatching as QueryAdaptiveMatching
+from .training.batch import TrainingBatch as TrainingBatch
+from .training.blend import WeightBlend as WeightBlend
+from .training.callbacks import BackboneWarmup as BackboneWarmup
+from .training.callbacks import BatchCheck as BatchCheck
+from .training.callbacks import DivergenceGuard as DivergenceGuard
+from .training.callbacks import LogLoss as LogLoss
+from .training.callbacks import StopAfter as StopAfter
+from .training.callbacks import SyncBatchNormRepair as SyncBatchNormRepair
+from .training.resuming import KeepRandomState as KeepRandomState
+from .training.resuming import ReplanSchedule as ReplanSchedule

@@ -10,13 +10,6 @@ from lookalike.errors import LookalikeError, first_line
 
 Unused = tuple[Sequence[str], str]  # config keys that have no effect as things are set, and why
 
-TRAINING_KEYS = (
-    *("optimizer", "scheduler", "augmentation", "callbacks", "data.sampling", "data.samples_per_class"),
-    *("data.batch_size", "trainer.max_epochs", "trainer.max_steps", "trainer.limit_train_batches"),
-    *("trainer.sync_batchnorm", "trainer.gradient_clip_val", "trainer.accumulate_grad_batches"),
-    "trainer.check_val_every_n_epoch",
-)
-
 
 def python_only(default: Any = None, **options: Any) -> Any:
     """A dataclass field that is no key of its config group."""

@@ -76,17 +76,17 @@ def whole_batch(rows: Tensor) -> Tensor:
 
 
 def mean_over_ranks(tensor: Tensor) -> Tensor:
-    """In place."""
-    if (count := world_size()) > 1:
-        distributed.all_reduce(tensor)
-        tensor /= count
-    return tensor
+    if (count := world_size()) == 1:
+        return tensor
+    total = tensor.clone()
+    distributed.all_reduce(total)
+    return total / count
 
 
-def as_on_first_rank(tensors: Mapping[str, Tensor]) -> None:
-    """Overwrites these tensors with the first process's."""
-    if world_size() > 1:
-        message = [{name: tensor.cpu() for name, tensor in tensors.items()}]
-        distributed.broadcast_object_list(message)
-        for name, tensor in tensors.items():
-            tensor.copy_(message[0][name])
+def from_first_rank(tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """The first process's values of these tensors. With several processes, they come on the CPU."""
+    if world_size() == 1:
+        return tensors
+    message = [{name: tensor.cpu() for name, tensor in tensors.items()}]
+    distributed.broadcast_object_list(message)
+    return message[0]

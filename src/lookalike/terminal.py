@@ -1,5 +1,7 @@
 """Results go to standard output, notes and progress to standard error. Users' text is never markup."""
 
+import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich.box import SIMPLE_HEAD
@@ -12,6 +14,7 @@ notes = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _PIPE_WIDTH = 10_000
 _MOST_SKIPPED = 20
+_LEAST_SECONDS_BETWEEN_LINES, _MOST_SECONDS_BETWEEN_LINES = 5, 300
 
 
 def printable(text: str) -> str:
@@ -37,15 +40,36 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(markup=False, highlight=False, emoji=False, width=width).print(table)
 
 
+class _ProgressLines(Progress):
+    """Progress for a pipe or a log file: a line after a few seconds, and then at growing intervals."""
+
+    def start(self) -> None:
+        self._stopped = threading.Event()
+        threading.Thread(target=self._report, args=[self._stopped], daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def refresh(self) -> None:
+        pass
+
+    def _report(self, stopped: threading.Event) -> None:
+        started, wait = time.monotonic(), float(_LEAST_SECONDS_BETWEEN_LINES)
+        while not stopped.wait(wait) and not self.disable:
+            for task in (task for task in self.tasks if not task.finished):
+                done = f": {task.completed:,.0f} of {task.total:,.0f}" if task.total else "..."
+                note(f"{task.description}{done}")
+            wait = min(max(wait, (time.monotonic() - started) / 5), _MOST_SECONDS_BETWEEN_LINES)
+
+
 def progress_bar(*, in_bytes: bool = False) -> Progress:
-    return Progress(
+    return (Progress if notes.is_terminal else _ProgressLines)(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         DownloadColumn() if in_bytes else MofNCompleteColumn(),
         TimeRemainingColumn(),
         console=notes,
         transient=True,
-        disable=not notes.is_terminal,
     )
 
 

@@ -7,10 +7,10 @@ from lookalike.cache.features import FeatureCache
 from lookalike.cache.folder import feature_segments
 from lookalike.data.records import Records
 from lookalike.files import file_digest
-from lookalike.methods.features import plan_room
 from lookalike.nn.backbones import create_backbone
 from lookalike.nn.encoder import Extractor
 from lookalike.nn.readouts import LastLayers, Pooled
+from lookalike.training.features import reserve_cache
 
 COUNT = 1024
 pytestmark = pytest.mark.usefixtures("cold_cache")
@@ -36,7 +36,7 @@ def source_for(backbone, readout=None):
 
 def one_pass(source, records, order=range(COUNT)):
     """The share of the images that were found, and the note."""
-    text, _ = plan_room(source, records)
+    text, _ = reserve_cache(source, records)
     hits = 0
     for start in range(0, COUNT, 64):
         batch = list(map(records.source, order[start : start + 64]))

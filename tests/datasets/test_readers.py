@@ -14,7 +14,7 @@ from lookalike.data.datasets.imagenet import ImageNet
 from lookalike.data.datasets.instances import Holidays
 from lookalike.data.datasets.landmarks import Oxford5k, RevisitedOxford
 from lookalike.errors import LookalikeError
-from lookalike.methods.fitting import TRAINED_ON_TEST
+from lookalike.training.data_images import TRAINED_ON_TEST
 
 # Train, query and gallery images in each small layout; the definition of AP; the full set's size.
 EXPECTED = {

@@ -9,10 +9,9 @@ from pytorch_lightning.plugins import TorchSyncBatchNorm
 from support import QUICK, ROOT, TINY, finish, folder_data, metrics, start, state, warm_python
 from torch._subclasses import FakeTensorMode
 
-from lookalike import Folder, create_backbone
+from lookalike import Folder, SyncBatchNormRepair, create_backbone
 from lookalike.checkpoint.file import read_checkpoint
 from lookalike.experiment.trainer import make_trainer
-from lookalike.methods.synced_norm import BatchNorms
 from lookalike.nn.functional.pooling import pool_adaptively
 
 
@@ -20,13 +19,14 @@ from lookalike.nn.functional.pooling import pool_adaptively
 def test_synchronised_batch_norm_gives_the_same_features(frozen):
     backbone, images = create_backbone("test_efficientnet", "random", 32), 255 * torch.rand(4, 3, 32, 32)
     backbone.unfreeze(1, frozen_batch_norm=frozen)
-    before, kinds, batch_norms = backbone(images).layers, list(map(type, backbone.modules())), BatchNorms(backbone)
+    before, kinds, repair = backbone(images).layers, list(map(type, backbone.modules())), SyncBatchNormRepair()
+    repair.setup(None, backbone, "fit")
     TorchSyncBatchNorm().apply(backbone.train())
-    batch_norms.repair(backbone)
+    repair.on_fit_start(None, backbone)
     assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in backbone.modules()) != frozen
     torch.testing.assert_close(backbone.eval()(images).layers, before, rtol=0, atol=0)
     state_while_synced = backbone.double().state_dict()  # as a move to a device does, this makes new buffers
-    batch_norms.put_back(TorchSyncBatchNorm().revert(backbone))
+    repair.on_fit_end(None, TorchSyncBatchNorm().revert(backbone))
     torch.testing.assert_close(backbone.state_dict(), state_while_synced)
     assert list(map(type, backbone.modules())) == kinds
 

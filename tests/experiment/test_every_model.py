@@ -20,12 +20,9 @@ CASES |= {f"sift_{name}": (f"model=sift_{name}", "backbone.image_size=96", *SMAL
 CASES["hashed vlad"] = (*CASES["vlad"], "model.num_bits=48")
 CASES["best_descriptor"] = (*TINY, "experiment=best_descriptor", "model.stage=[-2,-1]")
 CASES["several scales"] = (*CASES["gem"], "model.scales=[1,0.5]")
-MANY_VIEWS = "best_descriptor", "several scales"  # which take long to export
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(case, marks=[pytest.mark.long] * (case in MANY_VIEWS)) for case in CASES]
-)
+@pytest.mark.parametrize("case", CASES)
 def test_fit_save_load_encode_index_search(lookalike, photos, other_photos, case):
     data = *folder_data(photos), "data.val_fraction=0.2"
     lookalike("train", *CASES[case], *QUICK, *data, f"data.fit_path={other_photos}", "output_dir=run")
@@ -45,7 +42,6 @@ def test_fit_save_load_encode_index_search(lookalike, photos, other_photos, case
         assert index.search(query, 1)[0].path == query
 
 
-@pytest.mark.long
 def test_two_processes_give_the_same_result(lookalike, photos, other_photos, tmp_path):
     """Two processes with batches of 8 draw the same images in a step as one with batches of 16."""
     # With tests/methods/test_ddp.py, this covers every class of method and every way of fitting.

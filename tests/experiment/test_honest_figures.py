@@ -10,7 +10,7 @@ from support import CLASSES, QUICK, TINY, crop, folder_data, metrics, read_csv, 
 
 from lookalike import Folder
 from lookalike.experiment.trainer import make_trainer, outside_launcher
-from lookalike.methods.fitting import TRAINED_ON_TEST
+from lookalike.training.data_images import TRAINED_ON_TEST
 
 
 def test_a_test_set_of_one_class_gets_no_figure(lookalike):

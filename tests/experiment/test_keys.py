@@ -17,8 +17,8 @@ from lookalike.experiment.build import build, build_data, build_model, factory
 from lookalike.experiment.config import CONFIG_MODULE, offer_defaults
 from lookalike.experiment.reports.tables import flattened
 from lookalike.experiment.trainer import make_trainer
-from lookalike.methods.fitting import Classes
 from lookalike.parts import call
+from lookalike.training.images import Classes
 
 GROUPS = ("model", "data", "backbone", "optimizer", "scheduler", "augmentation", "trainer", "rerank")
 # Any word is a possible path or separator; the readers' own tests cover those that lead nowhere.
@@ -73,7 +73,7 @@ def use(config, group, backbone, images):
 def test_every_key_of_every_config_refuses_a_word_that_it_does_not_know(group):
     backbone, images = (
         tiny_backbone(),
-        SimpleNamespace(classes=Classes("abc", np.arange(3), False, 9), has_other_photos=False),
+        SimpleNamespace(classes=Classes("abc", np.arange(3), False, 9), has_unlabelled=False),
     )
     accepted, count = [], 0
     for config, key in keys_of(group):

@@ -43,7 +43,6 @@ CASES["reranked"] = ["model=gem", "rerank=qam", "rerank.shortlist=3"]
 CASES["bytes"] = ["model=hdsh", "model.bytes=8"]
 
 
-@pytest.mark.long
 def test_every_method_trains_is_scored_and_is_indexed_on_a_pretend_gpu(photos, tmp_path):
     short = "trainer=gpu", "trainer.max_epochs=1", "trainer.limit_train_batches=2", "data.num_workers=0"
     cases = {name: [*TINY, *folder_data(photos), *short, *own] for name, own in CASES.items()}

@@ -98,7 +98,6 @@ def test_optuna_does_not_hide_failed_trials(lookalike, sweep):
     assert [state(f"sweep/{name}") for name in folders()] == ["failed"] * 2
 
 
-@pytest.mark.long
 def test_each_job_is_a_wandb_run_in_one_group_without_a_login(lookalike, sweep):
     outcome = lookalike(
         *sweep, "logger=wandb", "logger.log_model=true", "logger.log_images=true", "model.num_bits=16,32,48"

@@ -2,12 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from lookalike.methods import fitting
-from lookalike.methods.features import FeatureSource
-from lookalike.methods.fitting import Classes, FittingImages, Rows
-from lookalike.methods.hdsh.start import start_heads
+from lookalike.methods.hdsh.additions import initialised
 from lookalike.nn.heads.hdsh import HdshHead
 from lookalike.nn.transforms import WeightedParts, WithinClassWhitening
+from lookalike.training.images import Classes, FittingImages, Rows
 
 WITHIN_CLASSES, BETWEEN_NEIGHBOURS = 0, 1
 SIZE = 64
@@ -18,7 +16,10 @@ class GivenFeatures(FittingImages):
         self.features, self.labels, self.ids = features, labels, np.arange(len(labels))
         count = int(labels.max()) + 1
         self.classes = Classes(list(map(str, range(count))), np.arange(count), False, len(labels))
-        self.device, self.source = torch.device("cpu"), FeatureSource(None)
+        self.device = torch.device("cpu")
+
+    def sample_features(self):
+        return self.sample(lambda features: features, SIZE)
 
     def read(self, ids):
         yield Rows(ids, self.features[ids], self.labels[ids])
@@ -31,8 +32,7 @@ class GivenFeatures(FittingImages):
 def started_head(images, damping=True):
     readers = [WithinClassWhitening(WeightedParts([SIZE], [1])) for _ in range(2)]
     head = HdshHead(*readers, 16, "mean", images.classes.names, 2, "adaptive", 0.01, has_hierarchy=False)
-    start_heads(head, images, damping, "random", SIZE)
-    return head
+    return initialised(head, images, damping, "random")
 
 
 def damped_axes(reader):
@@ -47,20 +47,20 @@ def pairs(count, offsets):
     return torch.cat([centres + offsets, centres - offsets])
 
 
-@pytest.mark.parametrize("has_other_photos", [False, True])
-def test_only_what_varies_within_a_class_or_between_neighbours_is_damped(has_other_photos):
+@pytest.mark.parametrize("has_unlabelled", [False, True])
+def test_only_what_varies_within_a_class_or_between_neighbours_is_damped(has_unlabelled):
     # Five labelled pairs differ along one axis, and five unlabelled pairs along another.
     offsets = torch.eye(SIZE)[[WITHIN_CLASSES] * 5 + [BETWEEN_NEIGHBOURS] * 5]
     images = GivenFeatures(pairs(10, offsets), torch.tensor([0, 1, 2, 3, 4, -1, -1, -1, -1, -1] * 2))
-    images.has_other_photos = has_other_photos
+    images.has_unlabelled = has_unlabelled
     head, plain = started_head(images), started_head(images, damping=False)
     assert damped_axes(head.class_input) == [WITHIN_CLASSES]
-    assert damped_axes(head.hash_input) == [WITHIN_CLASSES] + [BETWEEN_NEIGHBOURS] * has_other_photos
+    assert damped_axes(head.hash_input) == [WITHIN_CLASSES] + [BETWEEN_NEIGHBOURS] * has_unlabelled
     assert damped_axes(plain.class_input) == damped_axes(plain.hash_input) == []
 
 
 def test_with_more_classes_than_the_sample_holds_each_has_a_prototype_and_damping_still_works(monkeypatch):
-    monkeypatch.setattr(fitting, "_SAMPLE_IMAGES", 100)
+    monkeypatch.setattr("lookalike.training.images._SAMPLE_IMAGES", 100)
     images = GivenFeatures(pairs(120, 3 * torch.eye(SIZE)[WITHIN_CLASSES]), torch.arange(120).repeat(2))
     head = started_head(images)
     assert head.class_cosines(images.features).argmax(dim=1).tolist() == images.labels.tolist()

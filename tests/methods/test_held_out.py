@@ -27,7 +27,9 @@ def test_folds_hold_whole_classes_and_each_class_once(eight_classes):
     ids=["seen classes decide between near ties", "no harm however slight", "all"],
 )
 def test_the_run_trains_for_the_chosen_epochs_on_all_classes(lookalike, eight_classes, monkeypatch, unseen, chosen):
-    monkeypatch.setattr(held_out, "_trial", lambda *_: {epoch: (ap, epoch / 10) for epoch, ap in enumerate(unseen)})
+    monkeypatch.setattr(
+        held_out, "trial_curve", lambda *_: {epoch: (ap, epoch / 10) for epoch, ap in enumerate(unseen)}
+    )
     command = (
         "train",
         *TINY,

@@ -45,7 +45,7 @@ def configs():
 
 def gain(config, loaders, optimizer=None):
     """Damping would find the loud directions without a step, and so would a cosine classifier's start."""
-    plain = {"damping": False, "cosine_classifier": False, "num_stages": 1, "grid": 1}
+    plain = {"damping": False, "cosine_classifier": False, "num_stages": 1, "grid": 1, "trainable_stages": 0}
     plain["learning_rate"] = 0.001 if "grid" in config["model"] else 0.01
     keys = config["model"] | {key: value for key, value in plain.items() if key in config["model"]}
     scores = []

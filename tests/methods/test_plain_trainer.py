@@ -15,7 +15,7 @@ from support import folder_data, metrics, plain_trainer, read_csv, tiny_backbone
 import lookalike as library
 from lookalike import CSQ, HDSH, DeepHashing, Folder, LookalikeError, SPoC
 from lookalike.images.augment import LightAugmentation
-from lookalike.methods.optimisation import step_schedule
+from lookalike.training.optim import step_schedule
 
 pytestmark = pytest.mark.usefixtures("lookalike")
 

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from lookalike import CSQ, HDSH, Folder, MetricLearning, create_backbone
 from lookalike.checkpoint.file import read_checkpoint
 from lookalike.losses import MultiSimilarityMiner
-from lookalike.methods.blend import best_place
+from lookalike.training.trial import best_index
 
 pytestmark = pytest.mark.usefixtures("lookalike")
 
@@ -87,11 +87,11 @@ def test_every_checkpoint_and_figure_is_of_the_blend_and_training_resumes_from_t
     [([5, 7, 8], [5, 6, 6], 2), ([5, 7, 9], [5, 5, 4.9], 1), ([5, 7, 9], [5, 4, 3], 0), ([5, 5, 5], [5, 5, 5], 2)],
 )
 def test_the_best_blend_harms_neither_kind_of_class(seen, unseen, place):
-    assert best_place({"seen": seen, "unseen": unseen}) == place
+    assert best_index({"seen": seen, "unseen": unseen}) == place
 
 
 def test_a_loss_within_the_noise_does_not_forbid_a_gain():
-    assert best_place({"seen": [0.86, 0.85, 0.84], "unseen": [0.6, 0.7, 0.8]}) == 1
+    assert best_index({"seen": [0.86, 0.85, 0.84], "unseen": [0.6, 0.7, 0.8]}) == 1
 
 
 def test_the_choice_is_the_same_under_any_trainer_and_its_curves_are_shown(lookalike, eight_classes):
@@ -134,7 +134,7 @@ def test_frozen_stages_run_once_and_the_cache_changes_no_result(photos, cold_cac
         pl.seed_everything(0)
         model = MetricLearning(tiny_backbone(), trainable_stages=1, blend=1, **options)
         fitted(model, Folder(photos))
-        return model.journal.images_encoded, moved(model.backbone)
+        return model.run_log.images_encoded, moved(model.backbone)
 
     (first, weights), (second, _), (_, uncached) = run(), run(), run(cache=False)
     assert (first, second) == (24, 0)

@@ -13,10 +13,9 @@ from lookalike.nn.trunk import Trunk
 def test_the_two_parts_give_the_features_and_the_gradients_of_the_whole(name, tmp_path):
     write_tiny_backbone(tmp_path)
     backbone = create_backbone(str(tmp_path) if name == "dinov2" else name, "random", 64)
-    backbone.unfreeze(1)
     extractor, images = Extractor(backbone, LastLayers()).train(), torch.randint(256, (7, 3, 64, 64))
     extractor.precision = torch.float32
-    extractor.freeze_unused()
+    extractor.unfreeze(1)
     trunk, learning = Trunk.of(extractor), [weight for weight in backbone.parameters() if weight.requires_grad]
     results = extractor(images), trunk.features(extractor, trunk.outputs(extractor, images))
     whole, in_parts = ([part, *torch.autograd.grad(part.sin().sum(), learning)] for part in results)

@@ -4,9 +4,9 @@ import torch
 from sklearn.decomposition import PCA
 from torch.nn.functional import normalize
 
-from lookalike.methods.statistics import Moments
 from lookalike.nn.functional.projections import Spectrum
 from lookalike.nn.transforms import Projection
+from lookalike.training.statistics import Moments
 
 
 def vectors(count, size):

@@ -53,8 +53,9 @@ def write_checkpoint(file: BinaryIO, encoder: Encoder, provenance: Mapping[str, 
 def write_contents(file: BinaryIO, content: Mapping[str, Any]) -> None:
     try:
         torch.save(content, file)
-    except RuntimeError as error:  # how torch reports a full disk
-        raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+    except RuntimeError as error:  # torch fails to close the archive after a full disk, Ctrl-C or SIGTERM
+        cause = error.__context__
+        raise cause if isinstance(cause, OSError | KeyboardInterrupt | SystemExit) else error from None
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset
 
 from lookalike.cache.rows import CachedRows
 from lookalike.data.batches import PLAIN_INPUT, Batches, LabelledImages, StoredPixels
@@ -26,6 +27,7 @@ DEFAULT_BATCH_SIZE = 32
 
 _GPU_BATCH_SIZE, _GPU_ENCODING_BATCH_SIZE = 128, 256  # at 224 pixels
 _WIDE_BATCH_SIZE = 64
+_PREFETCH_BYTES = 1_000_000_000  # of shared memory, for the batches that one loader's workers hold ready
 # In an epoch: a small set needs its steps more than a full device, or more pairs.
 _FEWEST_GPU_STEPS, _FEWEST_WIDE_STEPS = 50, 8
 
@@ -44,7 +46,7 @@ class Draws:
 
 @dataclass(frozen=True)
 class Inputs:
-    """A model's `inputs_wanted`. A module without them gets `(images, labels)`."""
+    """What a model's `prepare_inputs` returns. A module without that method gets `(images, labels)`."""
 
     preprocessing: Preprocessing
     known: CachedRows | None = None
@@ -66,6 +68,7 @@ class Loading:
     transform: Callable[[Image.Image], Tensor] | None = None
     plain: Preprocessing = PLAIN_INPUT
     workers: int = 0
+    limits_workers: bool = False  # whether a loader may start fewer, as the user has not given their number
     on_gpu: bool = False
     shows_progress: bool = False
     rank: int = 0
@@ -81,7 +84,8 @@ class Loading:
         else:
             batches = Batches(records, inputs.preprocessing, inputs.known)
             size = self._suited(_GPU_ENCODING_BATCH_SIZE, inputs.preprocessing)
-        return self._loader(batches, Shard(ids, self.encoding_batch_size or size, self.rank, self.world_size, task))
+        sampler = Shard(ids, self.encoding_batch_size or size, self.rank, self.world_size, task)
+        return self._loader(batches, sampler, sampler.batch_size * self._bytes_per_image(inputs), persistent=False)
 
     def training(self, dataset: RetrievalSet, wanted: Inputs | Draws) -> DataLoader[Any]:
         """A module of the user's has only `Draws`."""
@@ -105,7 +109,8 @@ class Loading:
         else:
             raise LookalikeError("data.sampling=hard needs labels, and a module with a `forward` that embeds images.")
         sampler.set_epoch(draws.first_epoch)
-        return self._loader(self._training_batches(records, inputs, draws.views), sampler)
+        batches = self._training_batches(records, inputs, draws.views)
+        return self._loader(batches, sampler, size * draws.views * self._bytes_per_image(inputs), persistent=True)
 
     def _suited(self, on_gpu: int, preprocessing: Preprocessing) -> int:
         """Larger images come in smaller batches."""
@@ -132,12 +137,24 @@ class Loading:
         augmentation = completed(next(choice for choice in choices if choice is not None), **known)
         return None if isinstance(augmentation, nn.Identity) else augmentation
 
-    def _loader(self, batches: Dataset[Any], sampler: Sampler[Any]) -> DataLoader[Any]:
+    def _bytes_per_image(self, inputs: Inputs | None) -> int:
+        """The most that one image takes in a batch: as pixels, or as what the cache holds of it."""
+        if inputs is None:
+            return 3 * self.plain.image_size**2 * 4
+        return max(3 * inputs.preprocessing.image_size**2, inputs.known.bytes_per_image if inputs.known else 0)
+
+    def _loader(self, batches: Dataset[Any], sampler: Any, batch_bytes: int, persistent: bool) -> DataLoader[Any]:
+        """Only the training loader is `persistent`. The workers of any other end with its pass, and free their files."""
+        batches_ahead = max(_PREFETCH_BYTES // batch_bytes, 2)
+        workers = min(self.workers, len(sampler), batches_ahead if self.limits_workers else self.workers)
         return DataLoader(
             batches,
             batch_size=None,
             sampler=sampler,
-            num_workers=self.workers,
-            persistent_workers=self.workers > 0,
+            num_workers=workers,
+            prefetch_factor=(2 if 2 * workers <= batches_ahead else 1) if workers else None,
+            persistent_workers=persistent and workers > 0,
             pin_memory=self.on_gpu,
+            # Without its own generator, each pass would draw from the model's random stream, and move its dropout.
+            generator=torch.Generator().manual_seed(run_seed() + self.rank),
         )

@@ -165,7 +165,7 @@ class RetrievalDataModule(LightningDataModule):
             return loading
         on_gpu = trainer.strategy.root_device.type == "cuda"
         if on_gpu and self.num_workers is None:  # on a CPU the backbone needs every core itself
-            loading = replace(loading, workers=min(_MAX_WORKERS, _own_cores(trainer)))
+            loading = replace(loading, workers=min(_MAX_WORKERS, _own_cores(trainer)), limits_workers=True)
         shows = trainer.is_global_zero and trainer.progress_bar_callback is not None
         return replace(
             loading, on_gpu=on_gpu, shows_progress=shows, rank=trainer.global_rank, world_size=trainer.world_size
@@ -233,7 +233,7 @@ class RetrievalDataModule(LightningDataModule):
         return joined_arrays([np.concatenate(parts)[: len(own)]])[np.argsort(joined_arrays([own]))]
 
     def _inputs(self) -> Inputs | None:
-        inputs = self._module.inputs_wanted if hasattr(type(self._module), "inputs_wanted") else None
+        inputs = self._module.prepare_inputs() if hasattr(self._module, "prepare_inputs") else None
         if inputs and self.transform:
             raise LookalikeError(
                 "`transform` is for modules of your own: Lookalike's methods prepare images as their backbone "

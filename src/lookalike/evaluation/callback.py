@@ -27,6 +27,7 @@ from lookalike.search.ranking import Ranking
 from lookalike.search.results import TopK
 
 MONITOR = "val/map"
+_ROLES = ("query", "gallery")  # the keys of a dict of two loaders that are scored together
 
 
 class SignatureScores:
@@ -38,20 +39,25 @@ class SignatureScores:
         self.device = device
         self._queries, self._gallery = map(_Role, (task.queries, task.gallery) if task else (None, None))
         self._labels: list[np.ndarray] = []
+        self._roles: list[np.ndarray] = []
 
-    def update(self, ids: np.ndarray, signatures: Signatures, labels: np.ndarray | None = None) -> None:
+    def update(
+        self, ids: np.ndarray, signatures: Signatures, labels: np.ndarray | None = None, role: str | None = None
+    ) -> None:
+        """Without a task, `role` may make these images only queries, or only the gallery."""
         self._queries.add(ids, signatures)
         if self.task:  # what only a query needs can be a hundred times the rest
             self._gallery.add(ids, signatures.stored())
         elif labels is not None:
             self._labels.append(labels)
+            self._roles.append(np.tile([role in (None, each) for each in _ROLES], (len(labels), 1)))
 
     def compute(self, rerank: Callable[[Task, Ranking], Ranking] | None = None) -> Evaluation:
         """Once, and on every process."""
         queries, rows = self._queries.gather()
         if self.task is None:
-            everything, labels = np.ones(len(rows), bool), joined_arrays(self._labels)[rows]
-            return evaluate_by_labels(queries, labels, everything, everything, self.rule, self.device, shared=True)
+            labels, (is_query, is_gallery) = joined_arrays(self._labels)[rows], joined_arrays(self._roles)[rows].T
+            return evaluate_by_labels(queries, labels, is_query, is_gallery, self.rule, self.device, shared=True)
         ranking = rank(queries, self._gallery.gather()[0], self.rule, self.device)
         return Evaluation(self.task, rerank(self.task, ranking) if rerank else ranking, shared=True)
 
@@ -113,6 +119,9 @@ class RetrievalEvaluation(Callback):
     those steps, perhaps with `is_query` and `is_gallery`, as `RetrievalScores.update` takes them. With one of
     Lookalike's DataModules, the data's own queries, gallery and definition of AP are used.
 
+    The images of one loader search each other, and each loader of a list gets figures of its own. To search one
+    loader's images with another's, give `{"query": queries, "gallery": gallery}`.
+
     Args:
         rerank: a second look at each ranking, outside `fit`, for Lookalike's methods and DataModules.
 
@@ -130,6 +139,7 @@ class RetrievalEvaluation(Callback):
         self.figures: dict[str, float] = {}
         self.evaluation: Evaluation | None = None
         self._passes: list[_Pass] = []
+        self._loaders: list[_Loader] = []
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.rerank and isinstance(getattr(pl_module, "encoder", None), Encoder):  # before any training
@@ -138,8 +148,14 @@ class RetrievalEvaluation(Callback):
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
         limits = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
-        flat = (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders, "sequential")).flattened
-        self._passes = [_Pass(trainer, loader, limit) for loader, limit in zip(flat, limits, strict=True)]
+        combined = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders, "sequential")
+        given = combined.iterables
+        is_pair = isinstance(given, Mapping) and given.keys() == set(_ROLES)
+        roles = list(given) if is_pair else [None] * len(limits)
+        self._loaders = [_Loader(trainer, *each) for each in zip(combined.flattened, limits, roles, strict=True)]
+        self._passes = (
+            [_Pass(trainer, self._loaders)] if is_pair else [_Pass(trainer, [each]) for each in self._loaders]
+        )
 
     def on_validation_batch_end(
         self,
@@ -150,11 +166,12 @@ class RetrievalEvaluation(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        self._passes[dataloader_idx].add(outputs, batch_idx)
+        one = self._passes[dataloader_idx if len(self._passes) > 1 else 0]
+        one.add(self._loaders[dataloader_idx], outputs, batch_idx)
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         finish_writing()
-        passes, self._passes = self._passes, []
+        passes, self._passes, self._loaders = self._passes, [], []
         if trainer.sanity_checking:
             return
         self.figures, stage = {}, "test" if trainer.testing else "val"
@@ -173,51 +190,21 @@ class RetrievalEvaluation(Callback):
     on_test_epoch_end = on_validation_epoch_end
 
 
-class _Pass:
-    """One loader's images on their way to a score."""
+class _Loader:
+    """Tells which images each of a loader's batches holds."""
 
-    def __init__(self, trainer: Trainer, loader: Any, limit: float) -> None:
-        self._trainer, self._loader, self._module = trainer, loader, trainer.lightning_module
-        self._sampler, self._count = getattr(loader, "sampler", None), 0
-        self._is_cut = hasattr(self._sampler, "__len__") and limit < len(loader)
-        task = self._sampler.task if isinstance(self._sampler, Shard) and not self._is_cut else None
-        self._signatures = SignatureScores(task, getattr(self._module, "rule", None), self._module.device)
-        self._embeddings = RetrievalScores().to(self._module.device)
-        self._by_signatures = task is not None or hasattr(type(self._module), "inputs_wanted")
+    def __init__(self, trainer: Trainer, loader: Any, limit: float, role: str | None) -> None:
+        self.loader, self.role, self.sampler = loader, role, getattr(loader, "sampler", None)
+        self.is_cut = hasattr(self.sampler, "__len__") and limit < len(loader)
+        self._trainer, self._count = trainer, 0
 
-    def add(self, outputs: Any, step: int) -> None:
-        if isinstance(self._sampler, Shard) and not len(self._sampler.batch(step)):
-            return
-        rows = outputs.get("signatures", outputs.get("embeddings")) if isinstance(outputs, Mapping) else None
-        if rows is None or (outputs.get("labels") is None and self._signatures.task is None):
-            raise self._nothing_to_score(outputs)
-        ids = self._ids(step, len(rows))
-        if self._by_signatures:
-            labels = None if self._signatures.task else torch.as_tensor(outputs["labels"]).cpu().numpy()
-            self._signatures.update(ids, rows if "signatures" in outputs else as_signatures(rows), labels)
-        else:
-            roles = outputs.get("is_query"), outputs.get("is_gallery")
-            self._embeddings.update(rows, outputs["labels"], *roles, ids=torch.from_numpy(ids))
+    def ids(self, step: int, count: int) -> np.ndarray:
+        """Equal for an image and its repeats, on whichever process. Queries get even ones, and their gallery odd."""
+        ids = self._positions(step, count)
+        return ids if self.role is None else 2 * ids + _ROLES.index(self.role)
 
-    def score(self, reranker: Reranker | None) -> tuple[dict[str, float], Evaluation | None]:
-        if self._is_cut and not self._trainer.fast_dev_run:  # type: ignore[attr-defined]
-            warnings.warn(
-                "The Trainer limits the batches, so only those images search each other. "
-                "The figures cannot be compared with those of the whole gallery.",
-                LookalikeWarning,
-                stacklevel=2,
-            )
-        if reranker and not (self._signatures.task and hasattr(type(self._module), "inputs_wanted")):
-            raise LookalikeError("Re-ranking needs one of Lookalike's methods and DataModules, and all its batches.")
-        if not self._by_signatures:
-            return {name: float(value) for name, value in self._embeddings.compute().items()}, None
-        rerank = partial(reranked, reranker, self._module.encoder, self._loader.dataset.records) if reranker else None  # type: ignore[arg-type]
-        evaluation = self._signatures.compute(rerank)
-        return with_map(evaluation), evaluation
-
-    def _ids(self, step: int, count: int) -> np.ndarray:
-        """Equal for an image and its repeats, on whichever process."""
-        sampler, trainer = self._sampler, self._trainer
+    def _positions(self, step: int, count: int) -> np.ndarray:
+        sampler, trainer = self.sampler, self._trainer
         if isinstance(sampler, Shard):
             if count != len(ids := sampler.batch(step)):
                 raise LookalikeError(f"A step returned {count} embeddings for {len(ids)} images. Give one for each.")
@@ -229,6 +216,50 @@ class _Pass:
         places = places * trainer.world_size + trainer.global_rank
         repeats = isinstance(sampler, DistributedSampler) and trainer.world_size > 1
         return places % len(sampler.dataset) if repeats else places  # type: ignore[union-attr, arg-type]
+
+
+class _Pass:
+    """Collects what is scored together: one loader's images, or those of a query loader and its gallery."""
+
+    def __init__(self, trainer: Trainer, loaders: Sequence[_Loader]) -> None:
+        self._trainer, self._loader, self._module = trainer, loaders[0].loader, trainer.lightning_module
+        self._is_cut, sampler = any(loader.is_cut for loader in loaders), loaders[0].sampler
+        task = sampler.task if isinstance(sampler, Shard) and len(loaders) == 1 and not self._is_cut else None
+        self._signatures = SignatureScores(task, getattr(self._module, "rule", None), self._module.device)
+        self._embeddings = RetrievalScores().to(self._module.device)
+        self._by_signatures = task is not None or hasattr(self._module, "prepare_inputs")
+
+    def add(self, loader: _Loader, outputs: Any, step: int) -> None:
+        if isinstance(loader.sampler, Shard) and not len(loader.sampler.batch(step)):
+            return
+        rows = outputs.get("signatures", outputs.get("embeddings")) if isinstance(outputs, Mapping) else None
+        if rows is None or (outputs.get("labels") is None and self._signatures.task is None):
+            raise self._nothing_to_score(outputs)
+        ids = loader.ids(step, len(rows))
+        if self._by_signatures:
+            labels = None if self._signatures.task else torch.as_tensor(outputs["labels"]).cpu().numpy()
+            self._signatures.update(ids, rows if "signatures" in outputs else as_signatures(rows), labels, loader.role)
+        else:
+            is_query, is_gallery = (
+                loader.role == role if loader.role else outputs.get(f"is_{role}") for role in _ROLES
+            )
+            self._embeddings.update(rows, outputs["labels"], is_query, is_gallery, torch.from_numpy(ids))
+
+    def score(self, reranker: Reranker | None) -> tuple[dict[str, float], Evaluation | None]:
+        if self._is_cut and not self._trainer.fast_dev_run:  # type: ignore[attr-defined]
+            warnings.warn(
+                "The Trainer limits the batches, so only those images search each other. "
+                "The figures cannot be compared with those of the whole gallery.",
+                LookalikeWarning,
+                stacklevel=2,
+            )
+        if reranker and not (self._signatures.task and hasattr(self._module, "prepare_inputs")):
+            raise LookalikeError("Re-ranking needs one of Lookalike's methods and DataModules, and all its batches.")
+        if not self._by_signatures:
+            return {name: float(value) for name, value in self._embeddings.compute().items()}, None
+        rerank = partial(reranked, reranker, self._module.encoder, self._loader.dataset.records) if reranker else None  # type: ignore[arg-type]
+        evaluation = self._signatures.compute(rerank)
+        return with_map(evaluation), evaluation
 
     def _nothing_to_score(self, outputs: Any) -> LookalikeError:
         step = f"{type(self._module).__name__}.{'test' if self._trainer.testing else 'validation'}_step"

@@ -1,7 +1,7 @@
 """From a resolved config to the objects of a run."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -13,9 +13,8 @@ from lookalike.errors import LookalikeError, first_line, suggestion
 from lookalike.experiment.config import defaults_of, packaged_targets
 from lookalike.experiment.own_module import complete
 from lookalike.experiment.reports.tables import flattened
-from lookalike.experiment.trainer import OUR_OWN_SETTINGS
 from lookalike.methods.base import RetrievalModel
-from lookalike.parts import TRAINING_KEYS, call, takes
+from lookalike.parts import call, takes
 
 # These are finished by the model, which knows the number of classes and the features' size.
 _MODEL_PARTS = ("loss", "head")
@@ -37,26 +36,6 @@ def without_others_keys(config: Mapping[str, Any]) -> tuple[dict[str, Any], list
             kept[group] = {name: value for name, value in kept[group].items() if name != key}
             notes.append(f"{group}.{key} has no effect: {group}={config['choices'][group]} has no such key.")
     return kept, notes
-
-
-def notes_on_unused(
-    config: Mapping[str, Any], typed: Sequence[str], model: LightningModule, data: RetrievalDataModule
-) -> list[str]:
-    """One for each typed key that has no effect."""
-    reasons = [*data.unused_keys(), ([f"trainer.{key}" for key in OUR_OWN_SETTINGS], "Lookalike sets it itself")]
-    if "checkpoint" in config:
-        reasons.append((TRAINING_KEYS, "nothing is trained"))
-        reasons.append((("data.fit_path", "data.fit_on_gallery", "data.hierarchy"), "the checkpoint is fitted already"))
-    elif isinstance(model, RetrievalModel):
-        reasons += model.unused_keys(data.dataset)
-    else:
-        reasons.append((("backbone", "optimizer", "scheduler"), f"{type(model).__name__} brings its own"))
-    notes: dict[str, str] = {}
-    for keys, reason in reasons:
-        for key in typed:
-            if f"{key}.".startswith(tuple(f"{unused}." for unused in keys)):
-                notes.setdefault(key, f"{key} has no effect: {reason}.")
-    return list(notes.values())
 
 
 def build(settings: Mapping[str, Any], **more: Any) -> Any:
@@ -107,7 +86,7 @@ def build_model(
             settings[key] = {**settings[key], "_partial_": True}
         elif settings.get(key) is not None:
             raise LookalikeError(f"Name the {key} by its import path, as model.{key}._target_=my_module.MyClass.")
-    parts = {group: factory(config, group) for group in ("optimizer", "scheduler") if maker.learns}
+    parts = {group: factory(config, group) for group in ("optimizer", "scheduler") if maker.is_trainable}
     return build(settings, backbone=build(config["backbone"]), fast_backbone=fast, **parts)
 
 

@@ -10,14 +10,15 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from lookalike.evaluation.callback import MONITOR, RetrievalEvaluation
-from lookalike.methods.blend import NOISE
-from lookalike.methods.finishing import adopt, learnt_weights
 from lookalike.methods.supervised import SupervisedModel
 from lookalike.terminal import note
+from lookalike.training.trial import NOISE
 
 
 class History(Callback):
     """Each epoch's logged metrics: a line in the terminal now, and the report's curves later."""
+
+    skip_in_trials = True
 
     def __init__(self) -> None:
         self.epochs: list[dict[str, float]] = []
@@ -26,6 +27,8 @@ class History(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated_in = trainer.current_epoch if trainer.state.fn == "fit" else None
+        if not self.epochs and trainer.state.fn != "fit" and not self.untrained and trainer.is_global_zero:
+            note(f"before training  {MONITOR} {float(trainer.callback_metrics[MONITOR]):.4f}")
         # A run validates its last epoch afterwards, if `fit` did not.
         if self.epochs and trainer.state.fn != "fit" and MONITOR not in self.epochs[-1]:
             self.epochs[-1][MONITOR] = float(trainer.callback_metrics[MONITOR])
@@ -61,6 +64,8 @@ class KeepBest(Callback):
     another folder or on another node. These are kept inside the last checkpoint.
     """
 
+    skip_in_trials = True
+
     def __init__(self, evaluation: RetrievalEvaluation) -> None:
         self.evaluation = evaluation
         self.metrics: dict[str, float] = {}
@@ -79,13 +84,7 @@ class KeepBest(Callback):
         self.highest = max(self.highest, metrics[MONITOR])
         if (ours and ours.chosen_epochs is not None) or metrics[MONITOR] >= self.highest - slack:
             self.metrics, self.epoch = metrics, trainer.current_epoch + training
-            self.weights = learnt_weights(ours) if ours else _copied(pl_module.state_dict())
-
-    def restore(self, module: LightningModule) -> None:
-        if isinstance(module, SupervisedModel):
-            adopt(module, self.weights)
-        elif self.weights:
-            module.load_state_dict(self.weights)
+            self.weights = ours.learnt_weights() if ours else _copied(pl_module.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
         kept = {"figures": self.metrics, "epoch": self.epoch, "weights": self.weights}
@@ -102,6 +101,8 @@ def _copied(state: Mapping[str, Any]) -> dict[str, Any]:
 
 class Throughput(Callback):
     """Each epoch's images a second on all devices, the share of it that went on waiting for data, and peak memory."""
+
+    skip_in_trials = True
 
     def __init__(self) -> None:
         self.metrics: dict[str, float] = {}

@@ -22,7 +22,7 @@ from lookalike.errors import first_line, suggestion
 
 CONFIG_MODULE = "lookalike.conf"
 OWN_MODEL = "_own"
-_SCHEDULE = "lookalike.methods.optimisation.cosine_schedule"
+_SCHEDULE = "lookalike.training.optim.cosine_schedule"
 _LATER_KEYS = {"text_queries": None, "text_template": "a photo of a {}"}
 _EARLIER_BATCH_SIZE = 32  # the default before the device chose it
 

@@ -14,19 +14,21 @@ from lookalike.data.module import RetrievalDataModule
 from lookalike.data.sources.checking import checking_together
 from lookalike.errors import LookalikeError, require_count
 from lookalike.experiment.also_test import further_data
-from lookalike.experiment.build import build_data, build_model, notes_on_unused, without_others_keys
+from lookalike.experiment.build import build_data, build_model, without_others_keys
 from lookalike.experiment.config import brought_up_to_date
 from lookalike.experiment.folder import RunFolder
 from lookalike.experiment.run import RunPlan, run
 from lookalike.experiment.trainer import join_cluster, make_trainer, quieten_lightning
+from lookalike.experiment.unused_keys import notes_on_unused
 from lookalike.experiment.worker import run_in_new_processes
 from lookalike.files import file_digest
-from lookalike.methods.base import DEFAULT_EPOCHS, RetrievalModel
+from lookalike.methods.base import RetrievalModel
 from lookalike.methods.supervised import SupervisedModel
-from lookalike.methods.teacher import checkpoint_of
 from lookalike.nn.backbones.base import Backbone
 from lookalike.processes import from_all_ranks
 from lookalike.terminal import note, say
+from lookalike.training.recipe import DEFAULT_EPOCHS
+from lookalike.training.teacher import checkpoint_of
 
 
 def run_job(
@@ -87,12 +89,12 @@ def _check_own_keys(config: Mapping[str, Any]) -> None:
 
 def _settled(config: Mapping[str, Any], model: LightningModule, data: RetrievalDataModule) -> Mapping[str, Any]:
     """With the number of epochs, and a nested model's own length."""
-    settled, ours = dict(config), model if isinstance(model, RetrievalModel) else None
+    settled, ours = dict(config), model if isinstance(model, SupervisedModel) else None
     if config["trainer"].get("max_epochs") == "auto":
-        epochs = ours.suited_epochs(len(data.dataset.train)) if ours else DEFAULT_EPOCHS
+        epochs = ours.recipe.default_epochs(len(data.dataset.train)) if ours else DEFAULT_EPOCHS
         settled["trainer"] = config["trainer"] | {"max_epochs": epochs}
-    if isinstance(model, SupervisedModel) and model.nested:
-        settled["model"] = config["model"] | {model.length_key: model.embedding_size}
+    if ours and ours.nested:
+        settled["model"] = config["model"] | {ours.length_key: ours.nested[-1]}
     return settled
 
 

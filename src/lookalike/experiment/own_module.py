@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from lookalike.errors import LookalikeError
@@ -25,12 +25,3 @@ def complete(module: Any) -> LightningModule:
     for step in set(_STEPS) - set(steps):
         setattr(module, step, getattr(module, steps[0]))
     return module
-
-
-class LogLoss(Callback):
-    """So that its curve reaches the report, whatever the module logs itself."""
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
-        if isinstance(outputs, dict) and "loss" in outputs:
-            loss = outputs["loss"] * trainer.accumulate_grad_batches
-            pl_module.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)

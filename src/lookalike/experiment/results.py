@@ -34,6 +34,7 @@ from lookalike.methods.base import RetrievalModel
 from lookalike.nn.backbones.base import Backbone
 from lookalike.processes import from_all_ranks
 from lookalike.terminal import note, say, show_skipped, show_table
+from lookalike.training.stage import backbone_dtype
 
 PARTIAL = "Scored on a partial copy of the benchmark: not comparable with published figures"
 
@@ -58,15 +59,21 @@ def data_provenance(data: RetrievalDataModule) -> dict[str, Any]:
     }
 
 
+def backbone_of(model: RetrievalModel) -> Backbone:
+    """A run's method has either been loaded with its encoder, or been given its backbone."""
+    backbone = model.encoder.extractor.backbone if hasattr(model, "encoder") else model.backbone
+    assert isinstance(backbone, Backbone)
+    return backbone
+
+
 def provenance(
     config: Mapping[str, Any], data: RetrievalDataModule, model: LightningModule, trainer: Trainer
 ) -> dict[str, Any]:
     device, preprocessing = trainer.strategy.root_device, data.loading.plain
     about: dict[str, Any] = {"method": type(model).__name__, "precision": trainer.precision}
     if isinstance(model, RetrievalModel):
-        backbone = model.encoder.extractor.backbone if model.is_built else model.backbone
-        assert isinstance(backbone, Backbone)
-        preprocessing, dtype = backbone.preprocessing, model.backbone_dtype(trainer)
+        backbone = backbone_of(model)
+        preprocessing, dtype = backbone.preprocessing, backbone_dtype(trainer, model.fast_backbone)
         weights = {"backbone": backbone.name, "digest": weights_digest(backbone)}
         about = {"weights": weights, "precision": str(dtype).removeprefix("torch.")}
     return {
@@ -86,9 +93,9 @@ def costs(model: LightningModule) -> dict[str, float | None]:
     if not isinstance(model, RetrievalModel):
         return {}
     return {
-        "images_encoded": sum(from_all_ranks(model.journal.images_encoded)),
-        "images_per_second": model.journal.images_per_second,
-        "teacher_images_per_second": model.journal.teacher_seconds and 1 / model.journal.teacher_seconds,
+        "images_encoded": sum(from_all_ranks(model.run_log.images_encoded)),
+        "images_per_second": model.run_log.images_per_second,
+        "teacher_images_per_second": model.run_log.teacher_seconds and 1 / model.run_log.teacher_seconds,
     }
 
 

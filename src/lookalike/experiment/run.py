@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,18 +22,19 @@ from lookalike.experiment.build import build, factory
 from lookalike.experiment.callbacks import History, KeepBest, Throughput
 from lookalike.experiment.folder import RunFolder, find_runs
 from lookalike.experiment.loggers import final_metrics, flat_config
-from lookalike.experiment.own_module import LogLoss
 from lookalike.experiment.reports.run_report import RunReport
-from lookalike.experiment.results import Results, costs, data_provenance, provenance
+from lookalike.experiment.results import Results, backbone_of, costs, data_provenance, provenance
 from lookalike.experiment.text import scored_by_text, text_task
 from lookalike.experiment.trainer import make_trainer
 from lookalike.methods.base import RetrievalModel
-from lookalike.methods.fitting import DataImages, caveats_of
 from lookalike.methods.held_out import choose_epochs
-from lookalike.methods.storing import shortened
 from lookalike.methods.supervised import SupervisedModel
 from lookalike.parts import call
 from lookalike.reranking.base import Reranker
+from lookalike.training.callbacks import LogLoss
+from lookalike.training.data_images import DataImages, caveats_of
+from lookalike.training.images import Supervision
+from lookalike.training.resuming import KeepRandomState, ReplanSchedule
 
 
 class RunPlan(NamedTuple):
@@ -75,7 +75,9 @@ class _Run:
         self.scores = RetrievalEvaluation(self.reranker)
         self.history, self.best, self.throughput = History(), KeepBest(self.scores), Throughput()
         self.trainer: Trainer
-        self._provenance: dict[str, Any] = {}  # of a module of the user's, which keeps none
+        # A method that is trained here shares its provenance with the run, so that its checkpoints hold the config.
+        shares = isinstance(model, RetrievalModel) and "checkpoint" not in self.config
+        self.provenance: dict[str, Any] = model.provenance if shares else {}  # type: ignore[assignment]
 
     def train(self, model: LightningModule) -> None:
         if isinstance(model, RetrievalModel) and not isinstance(model, SupervisedModel):
@@ -87,52 +89,56 @@ class _Run:
             self.folder.path, self.folder.last.stem, save_on_train_epoch_end=True, enable_version_counter=False
         )
         ours = model if isinstance(model, SupervisedModel) else None
-        added = [build(callback) for callback in self.config.get("callbacks", {}).values()] + [LogLoss()] * (not ours)
+        added = [build(callback) for callback in self.config.get("callbacks", {}).values()]
+        added += [] if ours else [LogLoss(), KeepRandomState(), ReplanSchedule()]  # our methods bring their own
         callbacks = [self.throughput, self.history, self.best, LearningRateMonitor(), *added, last]
         with self._session(callbacks, resuming=self.resume_from is not None):
             if ours and self.resume_from is None:
-                if ours.choose_epochs and not ours.tunes:
-                    choose_epochs(ours, self.data, partial(make_trainer, self.config["trainer"]))
+                if ours.choose_epochs and not ours.recipe.fine_tunes:
+                    choose_epochs(ours, self.data, self._make_trainer)
                 self.history.untrained = self._validate(model)
             self.trainer.fit(model, datamodule=self.data, ckpt_path=self.resume_from, weights_only=True)
             if self.best.step != self.trainer.global_step:  # the last steps compete too
                 self._validate(model)
-            self.best.restore(model)
+            if ours:
+                ours.adopt(self.best.weights)
+            elif self.best.weights:
+                model.load_state_dict(self.best.weights)
             self._save_and_score(self.best.metrics)
-            if ours and not ours.tunes and self.trainer.is_global_zero and self.folder.last.exists():
+            if ours and not ours.recipe.fine_tunes and self.trainer.is_global_zero and self.folder.last.exists():
                 borrow_backbone(self.folder.last)
 
     def evaluate(self, model: RetrievalModel) -> None:
-        _leave_out(self.data, np.asarray(model.pictures.get("learnt", [])))
+        _leave_out(self.data, np.asarray(model.seen_images.get("learnt", [])))
         if (dataset := self.data.dataset).test is None and self.text_task is None:
             raise LookalikeError("This data has no queries to score. Give labelled photos, or query and gallery rows.")
-        trained, model.provenance = model.provenance, {}
+        trained = model.provenance
         with self._session([], resuming=False):
             same_benchmark = isinstance(self.data, Benchmark) and trained.get("data") == dataset.name
             same_images = same_benchmark or trained.get("split_digest") == dataset.split_digest
             by_name = trained["marks"] if same_images else []  # for a checkpoint that does not know its pictures
-            model.provenance |= {"training": trained, "marks": caveats_of(model.pictures, dataset) or by_name}
+            self.provenance |= {"training": trained, "marks": caveats_of(model.seen_images, dataset) or by_name}
             # On other data, the validation images may have been this model's training images.
             same_validation = trained.get("validation_digest") == dataset.validation_digest
             self._score(self._validate(model) if same_validation else {})
 
     @property
-    def provenance(self) -> dict[str, Any]:
-        return self.model.provenance if isinstance(self.model, RetrievalModel) else self._provenance
-
-    @property
-    def pictures(self) -> Mapping[str, Tensor]:
-        """Those that the model has seen."""
-        return self.model.pictures if isinstance(self.model, RetrievalModel) else self._own_images().pictures()
+    def seen_images(self) -> Mapping[str, Tensor]:
+        """The digests of the images that the model was trained and fitted on."""
+        return self.model.seen_images if isinstance(self.model, RetrievalModel) else self._own_images().digests()
 
     def _own_images(self) -> DataImages:
-        learns = "labels" if self.data.draws_of(self.model).labelled else "pictures"
-        return DataImages(self.data.dataset, self.data.loading, learns, self.model.device, self.data.split_seed)  # type: ignore[arg-type]
+        supervision: Supervision = "labels" if self.data.draws_of(self.model).labelled else "images"
+        return DataImages(self.data.dataset, self.data.loading, supervision, self.model.device, self.data.split_seed)
+
+    def _make_trainer(self, callbacks: Sequence[Callback]) -> Trainer:
+        keeps_shapes = isinstance(self.model, RetrievalModel) and backbone_of(self.model).preprocessing.resize == "keep"
+        return make_trainer(self.config["trainer"], callbacks, fixed_shape=not keeps_shapes)
 
     @contextmanager
     def _session(self, callbacks: Sequence[Callback], *, resuming: bool) -> Iterator[None]:
         """Sets up the trainer and the logger, and closes the logger whatever happens."""
-        self.trainer = trainer = make_trainer(self.config["trainer"], [self.scores, *callbacks])
+        self.trainer = trainer = self._make_trainer([self.scores, *callbacks])
         self.provenance.update(provenance(self.config, self.data, self.model, trainer))
         if not isinstance(self.model, RetrievalModel):
             self.provenance.update(self._own_images().provenance())
@@ -202,14 +208,16 @@ class _Run:
         if self.further:  # the same photos for every method, so that their figures compare
             own = self.data.dataset
             known = (
-                self.pictures.get("learnt", []) if "checkpoint" in self.config else own.records.digests[own.train_rows]
+                self.seen_images.get("learnt", [])
+                if "checkpoint" in self.config
+                else own.records.digests[own.train_rows]
             )
             for data in self.further.values():
                 _leave_out(data, np.asarray(known))
-        for length in (None, *(ours.shorter_lengths if ours else ())):
+        for length in (None, *((ours.nested or ())[:-1] if ours else ())):
             model, config, folder = self.model, dict(self.config), self.folder
             if ours and length:
-                model, folder = shortened(ours, length), RunFolder(self.folder.path / f"{ours.length_key}-{length}")
+                model, folder = ours.shortened(length), RunFolder(self.folder.path / f"{ours.length_key}-{length}")
                 config["model"] = config["model"] | {ours.length_key: length}
                 validation = self._validate(model)
             tests = {"": self.data} if length else {}
@@ -217,7 +225,7 @@ class _Run:
                 results, row = self._test(model, data), RunFolder(folder.path / name)
                 about = self.provenance | {"config": config}
                 if name:
-                    about |= data_provenance(data) | {"marks": caveats_of(self.pictures, data.dataset)}
+                    about |= data_provenance(data) | {"marks": caveats_of(self.seen_images, data.dataset)}
                     about |= {"validation_digest": self.provenance["validation_digest"], "checkpoint": "../model.ckpt"}
                 else:
                     self.trainer.save_checkpoint(row.model, weights_only=True)

@@ -11,15 +11,15 @@ from lookalike.data.module import RetrievalDataModule
 from lookalike.errors import LookalikeError
 from lookalike.evaluation.text import TextTask, read_text_task, text_metrics
 from lookalike.methods.base import RetrievalModel
-from lookalike.methods.features import FeatureSource, open_cache
 from lookalike.search import concatenate
+from lookalike.training.features import FeatureSource, open_cache
 
 
 def text_task(config: Mapping[str, Any], model: LightningModule, data: RetrievalDataModule) -> TextTask | None:
     """Read before any work, so that a slip shows at once."""
     if config.get("text_queries") is None:
         return None
-    if not isinstance(model, RetrievalModel) or model.learns:
+    if not isinstance(model, RetrievalModel) or model.is_trainable:
         raise LookalikeError("text_queries needs a model that leaves the backbone's output as it is: model=embedding.")
     return read_text_task(data.dataset, str(config["text_queries"]), config["text_template"])
 

@@ -30,6 +30,7 @@ from lookalike.errors import LookalikeError, first_line, require_choice, require
 from lookalike.files import replacing
 from lookalike.nn.backbones.base import Backbone
 from lookalike.terminal import notes
+from lookalike.training.progress import PlainProgress
 
 OUR_OWN_SETTINGS = ("logger", "callbacks", "plugins", "enable_checkpointing", "default_root_dir")
 # An epoch may have as few as ten steps, and the run logs its own settings.
@@ -92,7 +93,8 @@ def quieten_lightning() -> None:
     logging.getLogger("hydra.utils").setLevel(logging.CRITICAL)  # it logs what it then raises
 
 
-def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()) -> Trainer:
+def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = (), fixed_shape: bool = True) -> Trainer:
+    """`fixed_shape` says whether the network gets images of one shape only."""
     known, timeout, compiles = inspect.signature(Trainer).parameters, _timeout(settings), _added(settings, "compile")
     require_switch("trainer.compile", compiles)
     settings = {key: value for key, value in settings.items() if key not in _ADDED_SETTINGS}
@@ -114,12 +116,13 @@ def make_trainer(settings: Mapping[str, Any], callbacks: Sequence[Callback] = ()
         if isinstance(value, str) and re.fullmatch(r"(max|min)_(epochs|steps)|num_\w+|\w+_n_\w+|accumulate_\w+", key):
             raise LookalikeError(f"trainer.{key}={value} does not work: give a whole number.")
     require_choice("trainer.strategy", settings.get("strategy", "auto"), _STRATEGIES)
-    shows_progress = settings.get("enable_progress_bar", notes.is_terminal)
-    callbacks = [*callbacks, *([RichProgressBar(console_kwargs={"stderr": True})] if shows_progress else [])]
+    shows_progress = settings.get("enable_progress_bar", True)
+    bar = RichProgressBar(console_kwargs={"stderr": True}) if notes.is_terminal else PlainProgress()
+    callbacks = [*callbacks, bar] if shows_progress else list(callbacks)
     callbacks += [CompileBackbone()] if compiles else []
     callbacks += [AwaitRequeue()] if os.environ.get("SUBMITIT_EXECUTOR") == "slurm" else []
-    # All images have one size, so it pays to let cuDNN try its algorithms.
-    arguments: dict[str, Any] = _DEFAULTS | {"benchmark": not settings.get("deterministic")}
+    # cuDNN tries its algorithms anew for each shape, which pays only if there are few shapes.
+    arguments: dict[str, Any] = _DEFAULTS | {"benchmark": fixed_shape and not settings.get("deterministic")}
     arguments |= {key: value for key, value in settings.items() if key not in OUR_OWN_SETTINGS}
     arguments |= {
         "enable_progress_bar": shows_progress,

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from lookalike.checkpoint.file import read_checkpoint
-from lookalike.data.sources.source import EMBEDDED, ENCODER
+from lookalike.data.sources.containers import EMBEDDED, ENCODER
 from lookalike.export.embeddings import Model
 from lookalike.export.fits import fit_of
 from lookalike.files import as_path, file_digest

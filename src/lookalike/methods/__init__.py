@@ -1,1 +1,1 @@
-"""The methods, as LightningModules. Each builds, fits and holds an encoder."""
+"""The methods, as LightningModules. Each says what its paper says: its heads, its statistics and its loss."""

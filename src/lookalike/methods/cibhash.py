@@ -42,8 +42,8 @@ class CIBHash(DeepHashing):
     """A code without labels, learnt from two augmented views of each image (Qiu et al., 2021).
 
     Attributes:
-        temperature: of the contrastive loss.
-        bottleneck_weight: of the divergence between the two views' bits.
+        temperature: the temperature of the contrastive loss.
+        bottleneck_weight: the weight of the divergence between the two views' bits.
 
     Example:
         ```python

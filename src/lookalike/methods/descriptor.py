@@ -1,26 +1,23 @@
-"""What the label-free methods share: aggregate, whiten and, if asked, hash."""
+"""The bases of the methods that need no gradient. They aggregate features, whiten them and, if asked, hash them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import run_seed
 from lookalike.errors import require_choice, require_count, require_number
 from lookalike.methods.base import RetrievalModel
-from lookalike.methods.fitting import FittingImages
 from lookalike.nn.functional.projections import MAX_BITS, Spectrum, itq, lsh
 from lookalike.nn.heads.descriptor import DescriptorHead
 from lookalike.nn.transforms import Projection
-from lookalike.parts import TRAINING_KEYS, Unused
+from lookalike.training.images import FittingImages
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FittedModel(RetrievalModel):
-    """A method that needs no gradient. `trainer.fit` fits it, validates it once, and ends."""
+    """The base class of the methods that need no gradient. `trainer.fit` fits it, validates it once, and ends."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -30,10 +27,6 @@ class FittedModel(RetrievalModel):
     def prepare_training(self, images: FittingImages) -> None:
         self.encoder.requires_grad_(False)
         self.encoder.extractor.backbone.freeze()
-
-    def unused_keys(self, dataset: RetrievalSet) -> Iterator[Unused]:
-        yield from super().unused_keys(dataset)
-        yield TRAINING_KEYS, f"{type(self).__name__} is fitted in one go, and not trained"
 
     def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
         self.trainer.should_stop = True
@@ -45,15 +38,16 @@ class FittedModel(RetrievalModel):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class DescriptorModel(FittedModel):
-    """A descriptor that needs no labels.
+    """The base class of the descriptors that need no labels.
 
     Attributes:
-        dim: the descriptor's length after whitening.
+        dim: the length of the descriptor after PCA whitening.
         whiten: False keeps the features as they are, at their full length.
-        shrinkage: this times the mean variance is added to each variance before whitening. With `bytes`, at least 1.
-        num_bits: a number stores the descriptor as a code of this length.
+        shrinkage: this multiple of the mean variance is added to each variance before whitening, so that weak
+            directions are not blown up. With `bytes` it is at least 1.
+        num_bits: a number stores the descriptor as a binary code of this length.
         hashing: how that code is made: `itq` or `lsh`.
-        weighted_bits: a query's surer bits count more, as in HDSH.
+        weighted_bits: whether a query's surer bits count more, as in HDSH.
     """
 
     dim: int = 256
@@ -76,20 +70,10 @@ class DescriptorModel(FittedModel):
         assert isinstance(self.own_head, DescriptorHead)
         return self.own_head
 
-    def unused_keys(self, dataset: RetrievalSet) -> Iterator[Unused]:
-        yield from super().unused_keys(dataset)
-        if not self.whiten:
-            yield ["model.dim", "model.shrinkage"], "model.whiten is false"
-        if self.num_bits is None or self.bytes:
-            yield (
-                ["model.hashing", "model.weighted_bits"],
-                "only model.num_bits without model.bytes hashes a descriptor",
-            )
-
     def fit_statistics(self, images: FittingImages) -> None:
         self.fit_descriptor(images)
         if self.num_bits and self.bytes:
-            self.journal.note(
+            self.run_log.note(
                 f"model.bytes takes the place of model.num_bits: this is a quantiser, not {self.hashing.upper()}."
             )
         elif self.num_bits:
@@ -97,16 +81,19 @@ class DescriptorModel(FittedModel):
             self.head.weighted_bits = self.weighted_bits
 
     def fit_descriptor(self, images: FittingImages) -> None:
+        """Fits all that comes before the hashing."""
         if self.whiten:
-            whitening = self.head.whitening
-            self.fit_whitening(whitening, images.spectrum(self.head.aggregation, whitening.size))
+            self.head.whitening = self.pca_whitening(images.spectrum(self.head.aggregation, self.head.whitening.size))
 
-    def fit_whitening(self, whitening: Projection, spectrum: Spectrum) -> None:
+    def pca_whitening(self, spectrum: Spectrum) -> Projection:
+        """The whitening of vectors with this spectrum, by `dim` and `shrinkage`."""
         shrinkage = max(self.shrinkage, 1.0) if self.bytes else self.shrinkage
         if shrinkage != self.shrinkage:
-            self.journal.note("With model.bytes, model.shrinkage is raised to 1, so that weak axes get fewer bits.")
+            self.run_log.note("With model.bytes, model.shrinkage is raised to 1, so that weak axes get fewer bits.")
+        whitening = Projection(len(spectrum.mean)).to(self.device)
         if note := whitening.whiten(spectrum, self.dim, shrinkage):
-            self.journal.note(note)
+            self.run_log.note(note)
+        return whitening
 
     def _fit_hashing(self, images: FittingImages, num_bits: int) -> Projection:
         size = self.head.whitening.output_size

@@ -1,45 +1,47 @@
 """A binary code, trained by any loss."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
-from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.errors import LookalikeError, require_count, require_number
-from lookalike.methods.fitting import FittingImages
 from lookalike.methods.supervised import SupervisedModel
-from lookalike.methods.training_batch import TrainingBatch
-from lookalike.methods.whitening import fit_within_class_whitening
 from lookalike.nn.backbones.base import Backbone
 from lookalike.nn.encoder import Encoder, Extractor, Head
 from lookalike.nn.functional.projections import MAX_BITS
 from lookalike.nn.heads.code import CodeHead
-from lookalike.nn.heads.descriptor import joined_layers
+from lookalike.nn.heads.descriptor import LAST_LAYERS, Pooling, pooled_features
 from lookalike.nn.losses import csq, orthohash
 from lookalike.nn.losses.csq import CSQLoss
 from lookalike.nn.losses.orthohash import OrthoHashLoss
-from lookalike.nn.readouts import LastLayers
+from lookalike.nn.readouts import Maps
 from lookalike.nn.transforms import WithinClassWhitening
-from lookalike.parts import Unused, completed
+from lookalike.parts import completed, takes
+from lookalike.training.batch import TrainingBatch
+from lookalike.training.images import FittingImages
+from lookalike.training.whitening import whitening_statistics
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class DeepHashing(SupervisedModel):
-    """A head on the backbone's last two layers, whose signs are the code. Codes rank by Hamming distance.
+    """A head on the backbone's features, whose signs are the code. Codes rank by Hamming distance.
 
     From (batch, 3, size, size) images, `forward` gives the (batch, num_bits) values that the loss sees.
 
     Attributes:
-        num_bits: the code's length.
-        loss: one of `lookalike.losses`, or your own. None is CSQ's.
-        head: any module from (batch, in_features) to (batch, num_bits). None is a linear layer.
-        weights: of the last two layers, as for HDSH.
-        batch_norm: balance the bits by batch norm after the head.
-        damping: as in HDSH, damp the directions in which images vary within their class.
-        weighted_bits: as in HDSH, a query's surer bits count more.
+        num_bits: the length of the code.
+        loss: one of `lookalike.losses`, or your own. None takes CSQ's.
+        head: any module from (batch, in_features) to (batch, num_bits). None takes a linear layer. A class that
+            names `in_channels` gets the backbone's last feature map instead, as (batch, in_channels, height, width).
+        pooling: what the head reads: `levels` for the backbone's last two layers, the name of a pooling of its last
+            feature map, or a function or module that pools that map. A module may learn.
+        weights: the weights of the last two layers, as for HDSH.
+        batch_norm: whether batch norm after the head balances the bits.
+        damping: whether to damp the directions in which images vary within their class, as HDSH does.
+        weighted_bits: whether a query's surer bits count more, as in HDSH.
 
     Example:
         ```python
@@ -51,6 +53,7 @@ class DeepHashing(SupervisedModel):
 
     num_bits: int = 64
     head: Any = None
+    pooling: Pooling = LAST_LAYERS
     weights: Sequence[float] = (0.5, 1.0)
     batch_norm: bool = False
     damping: bool = False
@@ -65,32 +68,31 @@ class DeepHashing(SupervisedModel):
         return CSQLoss
 
     def own_network(self, in_features: int, out_features: int) -> nn.Module | None:
-        """The method's head, where the user gives none. None is a linear layer."""
+        """Returns the head to use where `head` is None. None takes a linear layer."""
 
     def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
-        joined = joined_layers(backbone, self.weights)
-        layers = WithinClassWhitening(joined) if self.damping else joined
-        arguments = {"layers": layers, "num_bits": self.num_bits, "batch_norm": self.batch_norm}
-        arguments["weighted_bits"] = self.weighted_bits
-        head = completed(self.head, **arguments, in_features=layers.dim, out_features=self.num_bits)
+        settings = {"num_bits": self.num_bits, "batch_norm": self.batch_norm, "weighted_bits": self.weighted_bits}
+        if isinstance(self.head, type | partial) and takes(self.head, "in_channels"):
+            if self.damping or self.pooling != LAST_LAYERS:
+                raise LookalikeError("A head that reads the feature map takes no model.damping and no model.pooling.")
+            channels = backbone.probe().stage(-1).shape[1]
+            network = completed(self.head, **settings, in_channels=channels, out_features=self.num_bits)
+            return Encoder(Extractor(backbone, Maps()), CodeHead(None, network=network, **settings))  # type: ignore[arg-type]
+
+        layers: Any
+        readout, layers = pooled_features(backbone, self.pooling, self.weights)
+        layers = WithinClassWhitening(layers) if self.damping else layers
+        head = completed(self.head, **settings, layers=layers, in_features=layers.dim, out_features=self.num_bits)
         head = self.own_network(layers.dim, self.num_bits) if head is None else head
         if not isinstance(head, Head):
-            head = CodeHead(layers, self.num_bits, self.batch_norm, head, self.weighted_bits)
-        return Encoder(Extractor(backbone, LastLayers()), head)
+            head = CodeHead(layers, network=head, **settings)  # type: ignore[arg-type]
+        return Encoder(Extractor(backbone, readout), head)
 
     def fit_statistics(self, images: FittingImages) -> None:
         super().fit_statistics(images)
-        for reader in self.own_head.modules():
-            if self.damping and isinstance(reader, WithinClassWhitening):
-                fit_within_class_whitening(reader, images)
-
-    def fits_without_labels(self) -> bool:
-        return self.damping
-
-    def unused_keys(self, dataset: RetrievalSet) -> Iterator[Unused]:
-        yield from super().unused_keys(dataset)
-        if self.bytes:
-            yield ["model.weighted_bits"], "model.bytes stores no Hamming code"
+        for part in self.own_head.modules():
+            if self.damping and isinstance(part, WithinClassWhitening):
+                part.assign(*whitening_statistics(part, images))
 
     def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
         if self.batch_norm and len(batch) < 2:
@@ -103,7 +105,7 @@ class DeepHashing(SupervisedModel):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CSQ(DeepHashing):
-    """`DeepHashing` with `CSQLoss`: central similarity quantisation (Yuan et al., 2020).
+    """Central similarity quantisation (Yuan et al., 2020): `DeepHashing` with `CSQLoss`.
 
     Example:
         ```python
@@ -122,7 +124,7 @@ class CSQ(DeepHashing):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class OrthoHash(DeepHashing):
-    """`DeepHashing` with `OrthoHashLoss` and batch norm (Hoe et al., 2021).
+    """OrthoHash (Hoe et al., 2021): `DeepHashing` with `OrthoHashLoss`, and batch norm on the code.
 
     Example:
         ```python

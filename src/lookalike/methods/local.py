@@ -8,7 +8,6 @@ from torch import Tensor
 from lookalike.data.sampling import run_seed
 from lookalike.errors import LookalikeError, require_choice, require_count
 from lookalike.methods.descriptor import DescriptorModel
-from lookalike.methods.fitting import FittingImages
 from lookalike.nn import aggregations
 from lookalike.nn.aggregations import without_padding
 from lookalike.nn.backbones.base import Backbone
@@ -18,6 +17,7 @@ from lookalike.nn.functional.projections import Spectrum
 from lookalike.nn.heads.descriptor import DescriptorHead
 from lookalike.nn.readouts import Cells
 from lookalike.nn.transforms import Projection
+from lookalike.training.images import FittingImages
 
 ENCODINGS = {
     "bof": aggregations.BagOfFeatures,
@@ -38,16 +38,16 @@ class LocalEncoding(DescriptorModel):
 
     Attributes:
         encoding: `bof`, `vlad`, `fisher` or `triangulation`.
-        stage: whose cells are the local features.
-        num_centres: of the codebook.
-        local_dim: PCA shortens each local feature to this first.
+        stage: the stage whose feature map gives the local features, one for each cell.
+        num_centres: the size of the codebook.
+        local_dim: PCA first shortens each local feature to this length.
     """
 
     encoding: str = "vlad"
     stage: int = -1
     num_centres: int = 64
     local_dim: int = 128
-    shrinkage: float = 1.0  # these vectors are far longer than the fitting images are many
+    shrinkage: float = 1.0  # these vectors have far more dimensions than there are images to fit on
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,13 +85,13 @@ class LocalEncoding(DescriptorModel):
             counts = images.sample(aggregation.to(images.device), aggregation.dim).vectors
             aggregation.word_weights = inverse_document_frequency(counts).to(images.device)
         if isinstance(aggregation, aggregations.Triangulation):
-            _whiten_directions(aggregation, features)
+            aggregation.whitening.assign(*_direction_whitening(features, aggregation.centres))
         self.head.whitening = Projection(aggregation.dim)
         self.head.to(images.device)
         super().fit_descriptor(images)
 
     def _sample_local_features(self, images: FittingImages) -> Tensor:
-        """The same number from each sampled image, at seeded places among its cells or keypoints."""
+        """Takes equally many local features from each image of a sample, at seeded positions."""
         cells, channels = self.encoder.extractor.feature_shape()
         each = min(cells, -(-_SAMPLE_FEATURES // images.sample_size(1)))
         chosen = torch.randperm(cells, generator=torch.Generator().manual_seed(run_seed()))[:each]
@@ -100,7 +100,7 @@ class LocalEncoding(DescriptorModel):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class VLAD(LocalEncoding):
-    """Each centre's summed residuals (Jégou et al., 2010), whitened to (batch, dim).
+    """VLAD (Jégou et al., 2010): the summed residuals of the local features at each centre, whitened.
 
     Example:
         ```python
@@ -111,7 +111,7 @@ class VLAD(LocalEncoding):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BagOfFeatures(LocalEncoding):
-    """Weighted counts of the nearest centre (Sivic and Zisserman, 2003), whitened to (batch, dim).
+    """Bag of features (Sivic and Zisserman, 2003): weighted counts of each local feature's nearest centre, whitened.
 
     Example:
         ```python
@@ -125,7 +125,7 @@ class BagOfFeatures(LocalEncoding):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FisherVector(LocalEncoding):
-    """A Gaussian mixture's gradients (Perronnin, Sánchez and Mensink, 2010), whitened to (batch, dim).
+    """Fisher vectors (Perronnin, Sánchez and Mensink, 2010): a Gaussian mixture's gradients, whitened.
 
     Example:
         ```python
@@ -139,7 +139,7 @@ class FisherVector(LocalEncoding):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TriangulationEmbedding(LocalEncoding):
-    """Unit directions from all centres (Jégou and Zisserman, 2014), whitened to (batch, dim).
+    """Triangulation embedding (Jégou and Zisserman, 2014): summed unit directions from all centres, whitened.
 
     Example:
         ```python
@@ -152,13 +152,14 @@ class TriangulationEmbedding(LocalEncoding):
     local_dim: int = 64
 
 
-def _whiten_directions(aggregation: aggregations.Triangulation, features: Tensor) -> None:
-    size = aggregation.whitening.size
+def _direction_whitening(features: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the square matrix that whiten the directions from these centres to the features."""
+    size = centres.numel()
     total, outer_products = torch.zeros(size).double(), torch.zeros(size, size).double()
     for chunk in features.split(4096):
-        directions = triangulate(chunk, aggregation.centres).double()
+        directions = triangulate(chunk, centres).double()
         total, outer_products = total + directions.sum(dim=0), outer_products + directions.T @ directions
     spectrum = Spectrum.from_sums(len(features), total, outer_products)
     matrix = torch.zeros(size, size)
     matrix[: spectrum.rank] = spectrum.whitening(size, _TRIANGULATION_SHRINKAGE)
-    aggregation.whitening.assign(spectrum.mean, matrix)
+    return spectrum.mean, matrix

@@ -1,29 +1,29 @@
 """Float descriptors that learn from labels."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import run_seed
 from lookalike.errors import require_count
-from lookalike.methods.fitting import FittingImages
 from lookalike.methods.supervised import SupervisedModel
-from lookalike.methods.training_batch import TrainingBatch
-from lookalike.methods.whitening import fit_within_class_whitening
 from lookalike.nn.aggregations import LayerFusion
 from lookalike.nn.backbones.base import Backbone
-from lookalike.nn.encoder import Encoder, Extractor
+from lookalike.nn.encoder import Encoder, Extractor, Head
 from lookalike.nn.functional.projections import completed_axes
-from lookalike.nn.heads.descriptor import LAST_LAYERS, DescriptorHead, Pooling, pooled_encoder
+from lookalike.nn.heads.descriptor import LAST_LAYERS, DescriptorHead, Pooling, pooled_features
 from lookalike.nn.losses.classifiers import CosineClassifierLoss
 from lookalike.nn.losses.mining import MultiSimilarityMiner
 from lookalike.nn.readouts import Grids
 from lookalike.nn.transforms import Projection, WithinClassWhitening
-from lookalike.parts import Unused, completed
+from lookalike.parts import completed
+from lookalike.training.batch import TrainingBatch
+from lookalike.training.images import FittingImages
+from lookalike.training.whitening import whitening_statistics
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -35,15 +35,16 @@ class MetricLearning(SupervisedModel):
     untrained model is a good one already.
 
     Attributes:
-        dim: the descriptor's length.
-        loss: None is Multi-Similarity (Wang et al., 2019), with its miner.
+        dim: the length of the descriptor.
+        loss: None takes the Multi-Similarity loss (Wang et al., 2019), with its miner.
         miner: picks the pairs or triplets that the loss sees.
         head: any module from (batch, in_features) to (batch, dim), in place of the linear layer.
-        pooling: `levels` for the backbone's last two layers; a pooling's name; or a module, which may learn.
-        weights: of the last two layers.
-        damping: damp the directions in which images vary within their class.
-        refit_head: while stages learn, they alone take the gradient. The linear layer does not, and is fitted anew
-            on their features.
+        pooling: what the head reads: `levels` for the backbone's last two layers, the name of a pooling of its last
+            feature map, or a function or module that pools that map. A module may learn.
+        weights: the weights of the last two layers.
+        damping: whether to damp the directions in which images vary within their class.
+        refit_head: whether the linear layer is fitted anew on the features of the fine-tuned stages. It then takes
+            no gradient, because a head that learns beside the stages overfits first.
 
     Example:
         ```python
@@ -75,74 +76,77 @@ class MetricLearning(SupervisedModel):
         return MultiSimilarityLoss
 
     def own_miner(self) -> Any:
+        """While only the stages learn, Multi-Similarity keeps all pairs, unless its miner was given an `epsilon`."""
         miner = MultiSimilarityMiner() if self.loss is None and self.miner is None else completed(self.miner)
-        return None if self._refits and isinstance(miner, MultiSimilarityMiner) and miner.epsilon is None else miner
+        keeps_all_pairs = self._refits_head and isinstance(miner, MultiSimilarityMiner) and miner.epsilon is None
+        return None if keeps_all_pairs else miner
 
     def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
-        pooled = pooled_encoder(backbone, self.pooling, weights=self.weights if self.pooling == LAST_LAYERS else None)
-        assert isinstance(pooled.head, DescriptorHead)
-        reader = WithinClassWhitening(pooled.head.aggregation)
-        network = completed(self.head, in_features=reader.dim, out_features=self.dim)
-        network = nn.Linear(reader.dim, self.dim) if network is None else network
-        return Encoder(pooled.extractor, DescriptorHead(nn.Sequential(reader, network), Projection(self.dim)))
+        readout, pooling = pooled_features(backbone, self.pooling, self.weights)
+        whitening = WithinClassWhitening(pooling)
+        network = completed(self.head, in_features=whitening.dim, out_features=self.dim)
+        network = nn.Linear(whitening.dim, self.dim) if network is None else network
+        head = DescriptorHead(nn.Sequential(whitening, network), Projection(self.dim))
+        return Encoder(Extractor(backbone, readout), head)
+
+    def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
+        """Where the head is fitted anew, the stages learn on their own features.
+
+        The head's damping hides the variation within classes, which is what the stages must unlearn. A loss with
+        proxies still goes through the head, as the proxies have the head's size.
+        """
+        has_proxies = self.criterion.uses_loss and self.criterion.state_dict()
+        if self._refits_head and not has_proxies:
+            whitening, _ = _parts(self.own_head)
+            return self.criterion(whitening.undamped(batch.features), batch, nested=False)
+        return super().losses(batch)
 
     def prepare_training(self, images: FittingImages) -> None:
         super().prepare_training(images)
         if self.head is None:
-            self._parts[1].requires_grad_(not self._refits)
-
-    def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
-        """The head hides what varies within classes, which is what stages must unlearn. Only proxies need its size."""
-        if self._refits and not (self.uses_loss and self.criterion.state_dict()):
-            return self.terms_on(self._parts[0].undamped(batch.features), batch, whole=True)
-        return super().losses(batch)
-
-    def refit(self, images: FittingImages) -> None:
-        if self._refits:
-            self.fit_statistics(images)
-
-    def fits_without_labels(self) -> bool:
-        return self.damping
-
-    def unused_keys(self, dataset: RetrievalSet) -> Iterator[Unused]:
-        yield from super().unused_keys(dataset)
-        if self.pooling != LAST_LAYERS:
-            yield ["model.weights"], "only model.pooling=levels has two parts"
-        if not self.tunes or self.head is not None:
-            yield ["model.refit_head"], "it is for the linear layer, while stages learn"
-
-    @property
-    def _refits(self) -> bool:
-        return self.refit_head and self.head is None and self.tunes
-
-    @property
-    def _parts(self) -> tuple[WithinClassWhitening, nn.Module]:
-        reader, network = self.own_head.get_submodule("aggregation").children()
-        assert isinstance(reader, WithinClassWhitening)
-        return reader, network
+            _, linear = _parts(self.own_head)
+            linear.requires_grad_(not self._refits_head)
 
     def fit_statistics(self, images: FittingImages) -> None:
-        reader, network = self._parts
-        fit_within_class_whitening(reader, images, self.damping)
+        self.own_head.load_state_dict(self._fitted(self.own_head, images).state_dict())
+
+    def refitted_head(self, head: Head, images: FittingImages) -> Head:
+        return self._fitted(head, images) if self._refits_head else head
+
+    def _fitted(self, head: Head, images: FittingImages) -> Head:
+        """A copy of the head with its whitening fitted, and its linear layer at the principal directions."""
+        head = copy.deepcopy(head)
+        whitening, network = _parts(head)
+        whitening.assign(*whitening_statistics(whitening, images, self.damping))
         if self.head is None:
-            network.get_parameter("bias").zero_()
-            axes = images.spectrum(reader, reader.dim).axes
-            network.get_parameter("weight").copy_(
-                completed_axes(axes, self.dim, torch.Generator().manual_seed(run_seed()))
-            )
+            axes = images.spectrum(whitening, whitening.dim).axes
+            network.weight.copy_(completed_axes(axes, self.dim, torch.Generator().manual_seed(run_seed())))
+            network.bias.zero_()
+        return head
+
+    @property
+    def _refits_head(self) -> bool:
+        return self.refit_head and self.head is None and self.recipe.fine_tunes
+
+
+def _parts(head: Any) -> tuple[WithinClassWhitening, Any]:
+    """The whitening of a `MetricLearning` head, and the network that follows it."""
+    whitening, network = head.aggregation
+    return whitening, network
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LearntMultilayer(SupervisedModel):
-    """The last stages, convolved, added with learnt weights and sum-pooled: an entry in Alibaba's 2015 contest.
+    """A descriptor that fuses the backbone's last stages, after an entry in Alibaba's 2015 image search contest.
 
+    Each stage's map passes through a convolution. They are added with learnt weights, and sum-pooled.
     From (batch, 3, size, size) images, `forward` gives (batch, dim) unit vectors.
 
     Attributes:
-        num_stages: the backbone's last ones. The original takes GoogLeNet's last 8.
+        num_stages: how many of the last stages are fused. The original takes GoogLeNet's last 8.
         grid: each map is max-pooled to this size.
-        dim: the descriptor's length.
-        loss: None is a cosine classifier.
+        dim: the length of the descriptor.
+        loss: None takes a cosine classifier.
 
     Example:
         ```python

@@ -1,27 +1,25 @@
 """Descriptors that pool a feature map: SPoC and R-MAC; and the baselines that hash or quantise one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.sampling import run_seed
 from lookalike.errors import LookalikeError
 from lookalike.methods.descriptor import DescriptorModel, FittedModel
-from lookalike.methods.fitting import FittingImages, Learns
-from lookalike.methods.whitening import fit_within_class_whitening
 from lookalike.nn.aggregations import RegionSum
 from lookalike.nn.backbones.base import Backbone
-from lookalike.nn.encoder import Encoder, Extractor
+from lookalike.nn.encoder import Encoder, Extractor, Head
 from lookalike.nn.functional.projections import completed_axes, random_rotation
 from lookalike.nn.heads.descriptor import LAST_LAYERS, DescriptorHead, Pooling, pooled_encoder
 from lookalike.nn.heads.quantised import QuantisedHead
 from lookalike.nn.quantisers import ProductQuantiser, require_bytes
 from lookalike.nn.readouts import RegionMaxima
 from lookalike.nn.transforms import Projection, WithinClassWhitening
-from lookalike.parts import Unused
+from lookalike.training.images import FittingImages, Supervision
+from lookalike.training.whitening import whitening_statistics
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -34,11 +32,12 @@ class SPoC(DescriptorModel):
         pooling: `spoc`, `sum`, `max`, `gem`, `crow` or a registered function's name; `levels` for the last two
             layers, which HDSH reads; or a function or module from (batch, channels, height, width) to (batch, size).
         pooling_options: the named pooling's own arguments, such as GeM's `p`.
-        stage: whose map is pooled. -1 is the backbone's last, and a list joins several.
-        weights: one for each stage.
-        last_level_weight: above 0, fc7 or a transformer's class token joins the stages.
-        scales: the image's sizes, as shares of the backbone's.
-        turned_weight: above 0, the image turned a quarter left and right is added, for photos that lie on their side.
+        stage: the stage whose feature map is pooled. -1 is the backbone's last, and a list joins several.
+        weights: the weight of each of those stages.
+        last_level_weight: above 0, fc7 or a transformer's class token is joined to the stages with this weight.
+        scales: the features are averaged over the image at these shares of the backbone's size.
+        turned_weight: above 0, the image turned a quarter left and right is averaged in with this weight. That
+            helps with images that lie on their side.
 
     Example:
         ```python
@@ -54,14 +53,6 @@ class SPoC(DescriptorModel):
     last_level_weight: float = 0.0
     scales: Sequence[float] = (1,)
     turned_weight: float = 0.0
-
-    def unused_keys(self, dataset: RetrievalSet) -> Iterator[Unused]:
-        yield from super().unused_keys(dataset)
-        if self.pooling == LAST_LAYERS:
-            yield (
-                ["model.stage", "model.last_level_weight", "model.pooling_options"],
-                "model.pooling=levels reads no map",
-            )
 
     def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
         stages: Any = self.stage if isinstance(self.stage, list | tuple) else [self.stage]
@@ -84,7 +75,7 @@ class ITQ(SPoC):
     From (batch, 3, size, size) images, `forward` gives (batch, num_bits) values whose signs are the code.
 
     Attributes:
-        damping: as in HDSH, damp the directions in which images vary within their class. This needs labels.
+        damping: whether to damp the directions in which images vary within their class. This needs labels.
 
     Example:
         ```python
@@ -98,7 +89,7 @@ class ITQ(SPoC):
     num_bits: int | None = 64
     damping: bool = False
 
-    def learns_from(self, has_labels: bool) -> Learns:
+    def supervision(self, has_labels: bool) -> Supervision:
         return "labels" if self.damping else None
 
     def fit_descriptor(self, images: FittingImages) -> None:
@@ -107,14 +98,14 @@ class ITQ(SPoC):
                 raise LookalikeError(
                     "model.damping needs training images with labels, and there are none. Leave it out."
                 )
-            self.head.aggregation = reader = WithinClassWhitening(self.head.aggregation).to(images.device)
-            fit_within_class_whitening(reader, images)
+            self.head.aggregation = whitening = WithinClassWhitening(self.head.aggregation).to(images.device)
+            whitening.assign(*whitening_statistics(whitening, images))
         super().fit_descriptor(images)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LSH(ITQ):
-    """As `ITQ`, with random hyperplanes through the mean (Charikar, 2002).
+    """Locality-sensitive hashing (Charikar, 2002): like `ITQ`, but with random hyperplanes through the mean.
 
     Example:
         ```python
@@ -132,7 +123,7 @@ class RMac(DescriptorModel):
     From (batch, 3, size, size) images, `forward` gives (batch, dim) unit vectors.
 
     Attributes:
-        stage: whose map is pooled.
+        stage: the stage whose feature map is pooled.
         levels: how many sizes of square the regions have.
 
     Example:
@@ -151,25 +142,25 @@ class RMac(DescriptorModel):
         return Encoder(extractor, DescriptorHead(RegionSum(Projection(channels)), Projection(channels)))
 
     def fit_descriptor(self, images: FittingImages) -> None:
-        """It is the regions that are whitened, not their sum."""
+        """Whitens each region's vector, and not their sum."""
         if self.whiten:
             assert isinstance(self.head.aggregation, RegionSum)
-            whitening = self.head.aggregation.whitening
-            spectrum = images.spectrum(lambda regions: regions, whitening.size)
+            spectrum = images.spectrum(lambda regions: regions, self.head.aggregation.whitening.size)
             # One image's regions overlap, so they count as one when judging whether there are enough.
-            self.fit_whitening(whitening, replace(spectrum, count=len(images.ids)))
+            whitening = self.pca_whitening(replace(spectrum, count=len(images.ids)))
+            self.head.aggregation.whitening = whitening
             self.head.whitening = Projection(whitening.output_size).to(images.device)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PQ(FittedModel):
-    """The class token, PCA, a random rotation and a product quantiser (Jégou, Douze and Schmid, 2011).
+    """Product quantisation (Jégou, Douze and Schmid, 2011) of the last layer, after PCA and a random rotation.
 
     From (batch, 3, size, size) images, `forward` gives the (batch, 4 * bytes) unit vectors that are the queries.
 
     Attributes:
-        bytes: each holds two parts of two dimensions.
-        weights: of the last two layers. The last is a transformer's class token, or a network's pooled output.
+        bytes: the size of a signature. Each byte holds two parts, of two dimensions each.
+        weights: the weights of the last two layers. The last is a class token, or a network's pooled output.
 
     Example:
         ```python
@@ -196,5 +187,5 @@ class PQ(FittedModel):
             spectrum.mean, random_rotation(dim, generator) @ completed_axes(spectrum.axes, dim, generator)
         )
 
-    def quantised_head(self, size: int, num_bytes: int) -> QuantisedHead:
-        return QuantisedHead(self.own_head, ProductQuantiser(size, 2 * num_bytes))
+    def quantised_head(self, head: Head, size: int, num_bytes: int) -> QuantisedHead:
+        return QuantisedHead(head, ProductQuantiser(size, 2 * num_bytes))

@@ -1,7 +1,7 @@
-"""What the methods that learn share: the training step, the optimiser, and the model that results."""
+"""The base of the methods that learn by gradient: their training step, their optimiser and their callbacks."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,91 +9,103 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from pytorch_lightning import Callback
+from pytorch_lightning.callbacks import WeightAveraging
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.optim import Optimizer
 
-from lookalike.data.loading import Draws, Inputs
-from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.errors import LookalikeError, require_count, require_number
-from lookalike.methods import finishing
-from lookalike.methods.base import RetrievalModel, fitting
-from lookalike.methods.blend import choose_blend
-from lookalike.methods.fitting import Classes, DataImages, FittingImages, Learns, caveats_of
-from lookalike.methods.objective import meet_classes, nested_lengths
-from lookalike.methods.optimisation import (
-    Group,
-    backbone_groups,
-    cosine_schedule,
-    follow_new_length,
-    is_adam,
-    schedule_config,
-    split_by_decay,
-)
-from lookalike.methods.synced_norm import BatchNorms
-from lookalike.methods.teacher import Teacher
-from lookalike.methods.training import Training, starting_weights
-from lookalike.methods.training_batch import TrainingBatch
-from lookalike.nn.adapters import adapted_layers, add_lora
+from lookalike.data.loading import Inputs
+from lookalike.errors import LookalikeError
+from lookalike.methods.base import RetrievalModel
 from lookalike.nn.backbones.base import Backbone
-from lookalike.nn.encoder import Encoder, require_output
-from lookalike.nn.losses.criterion import Criterion
-from lookalike.nn.losses.distillation import distillation_loss
-from lookalike.nn.losses.nested import first_values
-from lookalike.parts import Unused, call, python_only
-from lookalike.processes import whole_batch
+from lookalike.nn.encoder import Encoder, Head, require_output
+from lookalike.parts import name_of, python_only
+from lookalike.training.batch import BatchContext, TrainingBatch
+from lookalike.training.blend import WeightBlend, changing_state, merged_copy, sharing_frozen, starting_weights
+from lookalike.training.callbacks import (
+    BackboneWarmup,
+    BatchCheck,
+    DivergenceGuard,
+    LogLoss,
+    StopAfter,
+    SyncBatchNormRepair,
+)
+from lookalike.training.checkpoint import (
+    StoredModel,
+    epochs_done,
+    require_same_model,
+    resumed_weights,
+    upgraded,
+    upgraded_optimizer,
+    without_encoder,
+)
+from lookalike.training.data_images import DataImages, caveats_of, merged_digests
+from lookalike.training.features import FeatureSource
+from lookalike.training.images import Classes, FittingImages, Supervision, fitting_mode
+from lookalike.training.objective import Criterion, Objective, build_criteria, stored_criterion_state
+from lookalike.training.optim import Group, cosine_schedule, optimizer_config, parameter_groups
+from lookalike.training.recipe import Recipe, nested_lengths
+from lookalike.training.refit import refitted_encoder
+from lookalike.training.resuming import KeepRandomState, ReplanSchedule
+from lookalike.training.run_log import RunLog
+from lookalike.training.stage import Blended
+from lookalike.training.teacher import Teacher, load_teacher
+from lookalike.training.trial import choose_blend
 
-SAMPLES_PER_CLASS = 4
-
-_LONGEST_GRADIENT = 1.0
-
-_TUNING_KEYS = ("backbone_learning_rate", "blend", "frozen_batch_norm", "layer_decay", "warmup_epochs")
+_MAX_GRADIENT_NORM = 1.0  # while the backbone learns, unless the Trainer has a setting of its own
+_CALLBACKS = (
+    *(SyncBatchNormRepair, KeepRandomState, ReplanSchedule, LogLoss),
+    *(DivergenceGuard, BatchCheck, StopAfter, WeightBlend),
+)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SupervisedModel(RetrievalModel):
-    """A method that learns is a head and a loss.
+    """The base class of the methods that learn by gradient. A subclass defines a head and a loss.
 
-    A part can be an object, or a class or partial. The latter is called with those of these arguments that it names:
-    for a loss `num_classes`, `num_images`, `in_features`, and `embedding_size` or `num_bits`; for a head `in_features`
-    and `out_features`; for an optimiser `lr` and `weight_decay`; for a scheduler `total_steps`.
+    The loss, the head, the optimiser and the scheduler can each be given as a class or a partial. It is then called
+    with those of these arguments that it names: for a loss `num_classes`, `num_images`, `in_features`, and
+    `embedding_size` or `num_bits`; for a head `in_features` and `out_features`; for an optimiser `lr` and
+    `weight_decay`; for a scheduler `total_steps`.
 
     Attributes:
-        loss: called as `loss(embeddings, labels)`. Its parameters are trained too. None is the method's own.
-        use_labels: false learns from all training images and those of `data.fit_path`, each as a class of its own.
-        views: each image comes so many times in its batch, augmented anew.
-        teacher: a checkpoint, or a backbone or its name, whose similarities the model learns too. It needs no labels.
-        teacher_weight: of that loss, beside the method's own.
-        nested: lengths to train at once. The longest is the model's, and its beginnings serve as the others.
-        trainable_stages: how many of the backbone's last stages learn: 0, a number, or `all`. Weights of the backbone
-            that you have set to `requires_grad`, such as your own adapters, learn too.
-        blend: the trained weights' share beside the pretrained ones, from 0 to 1. With `auto`, a trial run without
-            a third of the classes chooses it.
-        frozen_batch_norm: batch norm keeps its pretrained statistics. Set it to false to train from random weights.
-        layer_decay: each stage learns this many times as fast as the next.
-        lora_rank: only adapters of this rank learn in those stages, or in all. They are merged into the checkpoint.
-        warmup_epochs: in so many first epochs, only the head learns.
-        augment: None augments if all stages learn, or if the data has an `augmentation`. Without it, the frozen
-            stages' output comes from the cache.
-        choose_epochs: on a frozen backbone, `train.py` first lets held-out classes choose how long to train.
-            In Python, call `choose_epochs`.
-        learning_rate: of the head.
-        loss_learning_rate: of the loss's own parameters, such as proxies. None is `learning_rate`.
-        backbone_learning_rate: of the last stage. None is 2% of the learning weights' size with batch norm, 0.5%
-            without, and 0.001 for LoRA.
-        weight_decay: of all parameters but norms and biases.
+        loss: is called as `loss(embeddings, labels)`, and its parameters are trained too. None takes `own_loss`.
+        use_labels: False learns from all training images and those of `data.fit_path`, with each as its own class.
+        views: how many times each image comes in its batch, augmented anew each time.
+        teacher: a checkpoint, a backbone or a backbone's name. The model also learns which images it finds alike.
+        teacher_weight: the weight of the teacher's term beside the loss.
+        nested: several lengths to train at once. The model has the longest, and its prefixes serve as the others.
+        trainable_stages: how many of the backbone's last stages learn: 0, a number, or `all`. Any weight of the
+            backbone that you have set to `requires_grad`, such as an adapter's, learns too.
+        blend: the share of the trained weights beside the pretrained ones, from 0 to 1. With `auto`, a trial
+            without a third of the classes chooses it.
+        frozen_batch_norm: whether batch norm keeps its pretrained statistics. Use False for random weights.
+        layer_decay: each stage's learning rate, as a share of the next stage's.
+        lora_rank: trains low-rank adapters of this rank in place of the weights, in `trainable_stages` or else in
+            all stages. They are merged into the weights of a checkpoint.
+        warmup_epochs: the number of first epochs in which only the head learns.
+        augment: whether to augment the training images. None augments them if all stages learn, or if the data has
+            an `augmentation`. Without augmentation, the output of the frozen stages comes from the cache.
+        choose_epochs: whether `train.py` first lets held-out classes choose the number of epochs, on a frozen
+            backbone. In Python, call the function `choose_epochs`.
+        learning_rate: the rate of the head, and of any parameter that a subclass adds.
+        loss_learning_rate: the rate of the loss's parameters, such as proxies. None takes `learning_rate`.
+        backbone_learning_rate: the rate of the last stage. None takes 2% of the size of the trainable weights in a
+            network with batch norm, 0.5% in any other, and 0.001 for LoRA.
+        weight_decay: applies to all parameters but norms and biases.
         optimizer: a class or partial that takes the parameters.
-        scheduler: a class or partial that takes the optimiser, or None for a constant rate.
+        scheduler: a class or partial that takes the optimiser. None keeps the rate constant.
     """
 
-    learns = True
-    own_loss_keys: ClassVar[Sequence[str]] = ()
-    length_key: ClassVar[str] = "num_bits"
+    is_trainable = True
+    own_loss_keys: ClassVar[Sequence[str]] = ()  # the fields that only `own_loss` reads
+    length_key: ClassVar[str] = "num_bits"  # the field that holds the embedding's length
 
     loss: Any = None
     use_labels: bool = True
     views: int = 1
-    teacher: str | Path | Backbone | None = None
+    teacher: str | Path | Backbone | Teacher | None = None
     teacher_weight: float = 0.25
     nested: Sequence[int] | None = None
     trainable_stages: int | str = 0
@@ -116,293 +128,270 @@ class SupervisedModel(RetrievalModel):
             self.nested = nested_lengths(self.nested, self.bytes)
             setattr(self, self.length_key, self.nested[-1])
         super().__post_init__()
-        require_count("model.views", self.views, most=16)
-        require_number("model.teacher_weight", self.teacher_weight)
-        if self.views > 1 and self.augment is False:
-            raise LookalikeError(
-                f"model.views={self.views} needs augmentation to tell them apart. Leave model.augment out."
-            )
-        for key in ("learning_rate", "loss_learning_rate", "backbone_learning_rate", "weight_decay"):
-            require_number(f"model.{key}", 0 if getattr(self, key) is None else getattr(self, key))
-        require_number("model.blend", 1 if self.blend == "auto" else self.blend, most=1)
-        require_number("model.layer_decay", self.layer_decay, least=0.01, most=1)
-        require_count("model.lora_rank", 1 if self.lora_rank is None else self.lora_rank, most=1024)
-        require_count("model.warmup_epochs", self.warmup_epochs, least=0)
-        self.criterion: Criterion
+        self.recipe = Recipe.resolve(vars(self), self.backbone)
+        self.criterion: Objective
         self.classes: Classes
         self.chosen_epochs: int | None = None
+        self.chosen_blend: float | None = None  # stays None for a frozen backbone
+        self.head_moves_descriptors = True  # if so, a quantiser is fitted again before each validation
 
-    @property
-    def embedding_size(self) -> int:
-        return int(getattr(self, self.length_key))
-
-    @property
-    def shorter_lengths(self) -> Sequence[int]:
-        return (self.nested or ())[:-1]
-
-    def prefix(self) -> Callable[[Tensor, int], Tensor]:
-        """From the head's output and a length, to what the head gives once it is shortened to that."""
-        return first_values
-
-    def own_loss(self) -> Any:
-        """The method's loss, where the user gives none: an object, a class or a partial."""
-
-    def own_miner(self) -> Any:
-        return None
-
-    def own_augmentation(self, size: int) -> Any:
-        """From a PIL image to another, where the model augments and the data says not how. None is the light one."""
+    # What a method defines.
 
     def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
+        """Returns the backbone with the method's head, not yet fitted."""
         raise NotImplementedError
 
+    def own_loss(self) -> Any:
+        """Returns the loss to use where `loss` is None: an object, a class or a partial."""
+
+    def own_miner(self) -> Any:
+        """Returns the miner that picks the pairs for the loss, or None."""
+
+    def own_augmentation(self, size: int) -> Any:
+        """Returns a transform of PIL images, for data that has no `augmentation`. None takes a light one."""
+
     def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
-        """The terms of the loss, by name. They are logged, and added up."""
-        return self.terms_on(self.own_head(batch.features), batch)
+        """Returns the terms of the loss, by name. Each is logged as `train/NAME`, and the step minimises their sum."""
+        return self.criterion(self.own_head(batch.features), batch)
 
-    def terms_on(self, embeddings: Tensor, batch: TrainingBatch, whole: bool = False) -> dict[str, Tensor]:
-        """The criterion's and the teacher's. Embeddings that are `whole` are not cut to the nested lengths."""
-        criterion = self.criterion.at_full_length if whole else self.criterion
-        terms = criterion(embeddings, batch.labels, self.extras(batch)) if self.uses_loss else {}
-        if self.teacher is not None:
-            shorter = [self.prefix()(embeddings, length) for length in self.shorter_lengths if not whole]
-            terms["teacher"] = torch.stack([self.taught(each, batch) for each in (embeddings, *shorter)]).mean()
-        return terms
+    def objective(self, criterion: Criterion, shorter: Mapping[int, Criterion]) -> Objective:
+        """Joins the loss at its full length, the loss at each shorter length, and the teacher's term."""
+        teacher_weight = None if self.teacher is None else self.teacher_weight
+        # With one view and no labels, nothing is left for a loss to learn from, so a teacher teaches alone.
+        uses_loss = bool(self.classes.names) or self.teacher is None or self.views > 1
+        return Objective(criterion, shorter, teacher_weight=teacher_weight, uses_loss=uses_loss)
 
-    def extras(self, batch: TrainingBatch) -> dict[str, Callable[[], Tensor]]:
-        """What a loss may ask for."""
-        inputs = torch.no_grad()(lambda: self.own_head.inputs(batch.features.detach()))
-        return {"ids": lambda: batch.ids, "images": lambda: batch.images, "features": inputs}
-
-    def taught(self, embeddings: Tensor, batch: TrainingBatch) -> Tensor:
-        return self.teacher_weight * distillation_loss(whole_batch(embeddings), whole_batch(batch.teacher))
-
-    def learns_from(self, has_labels: bool) -> Learns:
-        return "labels" if self.use_labels and (has_labels or self.teacher is None) else "pictures"
-
-    @property
-    def has_labels(self) -> bool:
-        return bool(self.classes.names)
-
-    @property
-    def uses_loss(self) -> bool:
-        """With one view and no labels, a teacher teaches alone."""
-        return self.has_labels or self.teacher is None or self.views > 1
-
-    def head_groups(self) -> list[dict[str, Any]]:
+    def head_groups(self) -> list[Group]:
+        """The optimiser's parameter groups for the head."""
         return [{"name": "head", "params": list(self.encoder.head.parameters())}]
 
-    def refit(self, images: FittingImages) -> None:
-        """Fits again what depends on the features, after the backbone has changed them."""
-
-    def trains_descriptor(self) -> bool:
-        """Whether training moves what a quantiser was fitted on."""
-        return True
-
-    def fits_without_labels(self) -> bool:
-        """Whether its statistics also take in other photos."""
-        return False
-
-    def wants_pairs(self) -> bool:
-        return self.criterion.pairwise and (self.has_labels or self.views > 1)
-
-    @property
-    def tunes(self) -> bool:
-        """Whether any of the backbone learns."""
-        backbone = self.encoder.extractor.backbone if self.is_built else self.backbone
-        has_own = isinstance(backbone, Backbone) and not backbone.frozen
-        return bool(self.trainable_stages or self.lora_rank or has_own)
-
-    def suited_epochs(self, num_images: int) -> int:
-        """Without augmentation, stages soon overfit: they see about 6,000 images, in 2 to 4 epochs."""
-        if self.tunes and not self._augments:
-            return min(max(round(6000 / max(num_images, 1)), 2), 4)
-        return super().suited_epochs(num_images)
-
-    @property
-    def _augments(self) -> bool | None:
-        return True if self.augment is None and (self.trainable_stages == "all" or self.views > 1) else self.augment
-
-    def unused_keys(self, dataset: RetrievalSet) -> Iterator[Unused]:
-        yield from super().unused_keys(dataset)
-        if self.tunes:
-            yield ["model.choose_epochs"], "while stages learn, held-out classes choose model.blend"
-        else:
-            yield [f"model.{key}" for key in _TUNING_KEYS], "the backbone is frozen, as model.trainable_stages is 0"
-        if self.loss is not None:
-            yield [f"model.{key}" for key in self.own_loss_keys], "model.loss is another loss"
-        if self.teacher is None:
-            yield ["model.teacher_weight"], "there is no model.teacher"
-        if self.nested:
-            yield [f"model.{self.length_key}"], "the longest of model.nested takes its place"
-        if self.learns_from(bool(len(dataset.labelled_train))) == "pictures":
-            yield ["data.sampling", "data.samples_per_class"], "no labels are read"
-        elif not self.bytes and not self.fits_without_labels():
-            yield ["data.fit_path", "data.fit_on_gallery"], f"{type(self).__name__} learns from labelled images alone"
-        if self.augment is False:
-            yield ["augmentation"], "model.augment is false"
-        for own, theirs in {"model.learning_rate": "lr", "model.weight_decay": "weight_decay"}.items():
-            if theirs in getattr(self.optimizer, "keywords", {}):
-                yield [own], f"optimizer.{theirs} takes its place"
-
-    def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
-        backbone.require_maps(type(self).__name__)
-        meet_classes(self, images.classes, partial(self.build_encoder, backbone, images))
-        encoder = self.build_encoder(backbone, images)
-        require_output(encoder, self.embedding_size)
-        if self.shorter_lengths:  # a head of the user's may refuse
-            copy.deepcopy(encoder.head).shorten(self.shorter_lengths[0])
-        self._let_learn(encoder)
-        return encoder
-
     def fit_statistics(self, images: FittingImages) -> None:
-        if not self._augments:
+        if not self.recipe.augment:
             images.fill_cache()
 
-    def prepare_training(self, images: FittingImages) -> None:
-        meet_classes(self, images.classes, lambda: self.encoder)
-        if self.encoder.head.class_names not in ((), self.classes.names):
-            raise LookalikeError("This model was fitted on other classes. Train a new one, or go on with its own data.")
-        self._let_learn(self.encoder)
-        self.train()
-        self.stage_state.training = Training(images, starting_weights(self.encoder), BatchNorms(self))
+    def refitted_head(self, head: Head, images: FittingImages) -> Head:
+        """Returns the head with its statistics fitted again, now that the backbone gives other features."""
+        return head
 
-    def _let_learn(self, encoder: Encoder) -> None:
-        backbone = encoder.extractor.backbone
-        if not self.lora_rank:
-            backbone.unfreeze(self.trainable_stages, self.frozen_batch_norm)
-        elif not adapted_layers(backbone):
-            add_lora(backbone, self.trainable_stages or "all", self.lora_rank)
-        encoder.extractor.freeze_unused()
+    def supervision(self, has_labels: bool) -> Supervision:
+        return "labels" if self.use_labels and (has_labels or self.teacher is None) else "images"
 
-    @property
-    def progress(self) -> Training:
-        assert self.stage_state.training is not None
-        return self.stage_state.training
+    def stop_after(self, epochs: int, reason: str, images_encoded: int = 0) -> None:
+        """Makes `fit` stop after this many epochs. `images_encoded` is what it cost to choose them."""
+        self.chosen_epochs = epochs
+        self.run_log.note(reason)
+        self.run_log.images_encoded += images_encoded
 
-    @property
-    def inputs_wanted(self) -> Inputs:
-        inputs, training = super().inputs_wanted, self.stage_state.training
-        if training is None:
-            return inputs
-        in_a_row = SAMPLES_PER_CLASS if self.wants_pairs() else 1
-        wide = self.wants_pairs() and self.tunes and not self._augments
-        draws = Draws(self.has_labels, self.views, in_a_row, training.first_epoch, self._descriptors_to_mine, wide)
-        own = self.own_augmentation(inputs.preprocessing.image_size)
-        return replace(inputs, draws=draws, caches_pixels=self.cache, augment=self._augments, augmentation=own)
-
-    def _descriptors_to_mine(self, ids: np.ndarray) -> np.ndarray:
-        if not self.is_fitted:  # a loader with workers draws its first batches before training starts
-            RetrievalModel.on_fit_start(self)
-        with fitting(self.encoder, self.device):
-            return self.progress.images.through(self.source).rows(self.own_head.descriptors, ids).vectors.numpy()
-
-    def on_fit_start(self) -> None:
-        training = self.progress
-        training.batch_norms.repair(self)
-        with torch.random.fork_rng(devices=[]):  # first, so that a wrong name costs no pass over the images
-            training.teacher = None if self.teacher is None else Teacher(self.teacher)
-        super().on_fit_start()
-        if training.teacher:
-            self._consult(training.teacher)
-        if self.tunes and training.share is None:
-            training.share = choose_blend(self) if isinstance(self.blend, str) else self.blend
-        self.provenance |= {"blend": training.share, "chosen_epochs": self.chosen_epochs}
-
-    def _consult(self, teacher: Teacher) -> None:
-        with torch.random.fork_rng(devices=[]), torch.autocast(self.device.type, enabled=False):
-            teacher.study(self.progress.images, self.encoder.extractor.precision, self.cache, self.journal)
-        self.journal.teacher_seconds = teacher.seconds_per_image
-        self.remember(teacher.pictures)
-        if isinstance(images := self.progress.images, DataImages):
-            self.provenance["marks"] = caveats_of(self.pictures, images.dataset)
-
-    def on_train_start(self) -> None:
-        for config in self.trainer.lr_scheduler_configs if self.global_step else ():
-            if problem := follow_new_length(config.scheduler, self.trainer.estimated_stepping_batches):
-                self.journal.note(problem, urgent=True)
-        self._stop_if_done(self.current_epoch)
-
-    def on_train_epoch_start(self) -> None:
-        self.progress.epoch = self.current_epoch
+    # The training step.
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        return TrainingBatch(self, batch) if self.trainer.training else batch
+        context = self.stage_state.batch_context
+        return TrainingBatch(batch, context) if context and self.trainer.training else batch
 
     def training_step(self, batch: TrainingBatch, batch_idx: int = 0) -> Tensor:
-        with torch.autocast(self.device.type, enabled=False):  # the backbone has its own
+        with torch.autocast(self.device.type, enabled=False):  # the backbone has its own, and the rest needs float32
             terms = self.losses(batch)
-        loss = torch.stack(list(terms.values())).sum()
-        self.progress.observe(whole_batch(batch.labels), loss)
-        self.progress.watch(loss, self.encoder.extractor.precision)
-        logged = {f"train/{name}": term for name, term in (terms | {"loss": loss}).items()}
+        logged = {f"train/{name}": term for name, term in terms.items() if name != "loss"}  # `LogLoss` logs the sum
         self.log_dict(logged, on_step=False, on_epoch=True, batch_size=len(batch), sync_dist=True)
-        return loss
+        return torch.stack(list(terms.values())).sum()
 
     def configure_optimizers(self) -> Any:
-        return self.optimisation(lambda: self.trainer.estimated_stepping_batches)
-
-    def optimisation(self, count_steps: Callable[[], float]) -> dict[str, Any]:
-        # A fused optimiser unscales half precision's gradients itself, too late for clipping.
-        fused = self.device.type == "cuda" and self.trainer.precision != "16-mixed" and is_adam(self.optimizer)
-        known = {"lr": self.learning_rate, "weight_decay": self.weight_decay, **({"fused": True} if fused else {})}
-        optimizer = call(self.optimizer, self.parameter_groups(), **known)
-        self.progress.rates = {group["name"]: group["lr"] for group in optimizer.param_groups}
-        if self.scheduler is None:
-            return {"optimizer": optimizer}
-        return {"optimizer": optimizer, "lr_scheduler": schedule_config(self.scheduler, optimizer, count_steps)}
-
-    def parameter_groups(self) -> list[Group]:
-        loss = {"name": "loss", "params": list(self.criterion.parameters()), "lr": self.loss_learning_rate}
-        stages = backbone_groups(self.encoder.extractor.backbone, self.backbone_learning_rate, self.layer_decay)
-        return split_by_decay([*self.head_groups(), loss, *stages])
+        return optimizer_config(self.recipe, self._parameter_groups(), self.trainer)
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
-        """The Trainer's own setting holds, if it has one."""
-        if self.progress.share == 0 or self.progress.epoch < self.warmup_epochs:  # the head learns as if frozen
-            self.encoder.extractor.zero_grad()
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        limit = _LONGEST_GRADIENT * self.tunes if gradient_clip_val is None else gradient_clip_val
-        if limit:
-            (clip_grad_value_ if gradient_clip_algorithm == "value" else clip_grad_norm_)(weights, limit)
+        if gradient_clip_val is None and self.recipe.fine_tunes:
+            gradient_clip_val = _MAX_GRADIENT_NORM
+        if gradient_clip_val:
+            clip = clip_grad_value_ if gradient_clip_algorithm == "value" else clip_grad_norm_
+            clip([weight for group in optimizer.param_groups for weight in group["params"]], gradient_clip_val)
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
-            self.progress.require_finite(self)
-            if problem := self.progress.review(self.wants_pairs()):
-                self.journal.note(problem, urgent=True)
-            self._stop_if_done(self.current_epoch + 1)
+    def configure_callbacks(self) -> list[Callback]:
+        """The callbacks of `fit`. One of the same class that the Trainer has already takes the place of ours."""
+        if self.trainer.state.fn != "fit":
+            return []
+        callbacks: list[Callback] = [kind() for kind in _CALLBACKS]
+        callbacks += [BackboneWarmup(self.warmup_epochs, "encoder.extractor")] if self.warmup_epochs else []
+        return [callback for callback in callbacks if self._callback(type(callback)) is None]
 
-    def on_validation_epoch_start(self) -> None:
-        finishing.finish(self, self.state_dict())
+    # Before the first step.
 
-    on_train_end = on_validation_epoch_start
+    def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
+        backbone.require_maps(type(self).__name__)
+        self.recipe = Recipe.resolve(vars(self), backbone)
+        self._bind_classes(images.classes, partial(self.build_encoder, backbone, images))
+        encoder = self.build_encoder(backbone, images)
+        require_output(encoder, getattr(self, self.length_key))
+        if self.nested and len(self.nested) > 1:  # a head of the user's may refuse
+            copy.deepcopy(encoder.head).shorten(self.nested[0])
+        encoder.extractor.unfreeze(self.trainable_stages, self.frozen_batch_norm, self.lora_rank)
+        return encoder
+
+    def prepare_training(self, images: FittingImages) -> None:
+        self.recipe = Recipe.resolve(vars(self), self.encoder.extractor.backbone)
+        self._bind_classes(images.classes, lambda: self.encoder)
+        if self.encoder.head.class_names not in ((), self.classes.names):
+            raise LookalikeError("This model was fitted on other classes. Train a new one, or go on with its own data.")
+        self.encoder.extractor.unfreeze(self.trainable_stages, self.frozen_batch_norm, self.lora_rank)
+        self.train()
+        self.chosen_blend = None
+        # A subclass's own `configure_callbacks` may have left ours out.
+        self.trainer.callbacks = [*self.trainer.callbacks, *SupervisedModel.configure_callbacks(self)]  # type: ignore[attr-defined]
+        self._callback(SyncBatchNormRepair).remember(self)
+
+    def prepare_inputs(self) -> Inputs:
+        inputs = super().prepare_inputs()
+        if self.trainer.state.fn != "fit":
+            return inputs
+        draws = self.recipe.draws(bool(self.classes.names), self.needs_pairs)
+        draws = replace(draws, first_epoch=self.stage_state.first_epoch, embed=self._descriptors_to_mine)
+        own = self.own_augmentation(inputs.preprocessing.image_size)
+        return replace(inputs, draws=draws, caches_pixels=self.cache, augment=self.recipe.augment, augmentation=own)
+
+    @property
+    def needs_pairs(self) -> bool:
+        """Whether a loss compares images with each other, so that a batch needs several of one class."""
+        is_pairwise = any(part.pairwise for part in self.children() if isinstance(part, Objective))
+        return is_pairwise and (bool(self.classes.names) or self.views > 1)
+
+    def on_fit_start(self) -> None:
+        self.prepare_inputs()
+        state, blend = self.stage_state, self._callback(WeightBlend)
+        images, source = state.images, state.source
+        assert images is not None and source is not None
+        teacher = self.teacher  # first, so that a wrong name is refused before any pass over the images
+        if teacher is not None and not isinstance(teacher, Teacher):
+            teacher = load_teacher(teacher, images, source, self.cache)
+        super().on_fit_start()
+        state.batch_context = BatchContext(
+            images, source, self.own_head, self.views, teacher, self.global_rank, self.cache
+        )
+        if teacher:
+            self.run_log.teacher_seconds = teacher.seconds_per_image
+            self.seen_images = merged_digests(self.seen_images, teacher.seen_images)
+            if isinstance(images, DataImages):
+                self.provenance["marks"] = caveats_of(self.seen_images, images.dataset)
+        if blend.blended:  # from the checkpoint that is resumed
+            blend.blended.to(self.device).extractor.precision = source.extractor.precision
+            state.blended = Blended(blend.blended, source.memoised(blend.blended.extractor))
+
+        if self.recipe.fine_tunes and self.chosen_blend is None:
+            given = self.blend if blend.share is None else blend.share
+            self.chosen_blend = self._try_blends(images, source, teacher) if isinstance(given, str) else given
+        self.provenance |= {"blend": self.chosen_blend, "chosen_epochs": self.chosen_epochs}
+
+    def _bind_classes(self, classes: Classes, make_encoder: Callable[[], Encoder]) -> None:
+        """Builds the criterion for these classes, unless it is built for them already."""
+        if len(classes.names) < 2 and (classes.names or self.supervision(has_labels=False) == "labels"):
+            raise LookalikeError(
+                f"{type(self).__name__} needs labels: training images of two classes or more, and these have "
+                f"{len(classes.names)}. Put the photos in class sub-folders or give a manifest with labels. "
+                "Without labels, use model=spoc, model=itq or model=cibhash."
+            )
+        is_bound = hasattr(self, "criterion") and classes.names == self.classes.names
+        self.classes, self.provenance["nested"] = classes, self.nested
+        if is_bound:
+            return
+        loss = self.own_loss() if self.loss is None else self.loss
+        lengths = [getattr(self, self.length_key), *(self.nested or ())[:-1]]
+        criteria = build_criteria(loss, self.own_miner(), classes, lengths, make_encoder)
+        self.criterion = self.objective(criteria.pop(lengths[0]), criteria).to(self.device)
+        # A loaded model's head was trained towards the stored centres or proxies, so it goes on with them.
+        name, before = name_of(self.criterion.loss), self.provenance.get("loss")
+        stored = stored_criterion_state(self.criterion, self.loaded_tensors)
+        if stored is None or before not in (None, name):
+            self.run_log.warn(f"The model was trained by {before or name}, and goes on with a new {name}.")
+        else:
+            self.criterion.load_state_dict(stored, strict=False)
+        self.provenance["loss"] = name
+
+    def _parameter_groups(self) -> list[Group]:
+        backbone = self.encoder.extractor.backbone
+        return parameter_groups(self.recipe, self.head_groups(), self.criterion, backbone, self.parameters())
+
+    def _callback(self, kind: type[Callback]) -> Any:
+        return next((each for each in self.trainer.callbacks if isinstance(each, kind)), None)  # type: ignore[attr-defined]
+
+    def _descriptors_to_mine(self, ids: np.ndarray) -> np.ndarray:
+        if not self.is_fitted:  # a loader with workers draws its first batches before training starts
+            RetrievalModel.on_fit_start(self)
+        images, source = self.stage_state.images, self.stage_state.source
+        assert images is not None and source is not None
+        with fitting_mode(self.encoder, self.device):
+            return images.with_source(source).rows(self.own_head.descriptors, ids).vectors.numpy()
+
+    def _try_blends(self, images: FittingImages, source: FeatureSource, teacher: Teacher | None) -> float:
+        """Lets a trial choose the blend. Its model builds a new head on a copy of this backbone."""
+        memo = sharing_frozen(self, self.teacher, self.seen_images)
+        trial = copy.deepcopy(self, memo)
+        trial.backbone, trial.teacher = trial.encoder.extractor.backbone, teacher
+        trial.is_fitted, trial.loaded_tensors, trial.run_log = False, {}, RunLog(silent=True)
+        del trial.encoder
+        choice = choose_blend(self.trainer, trial, memo, images, replace(source, run_log=trial.run_log))
+        self.provenance |= choice.provenance
+        self.run_log.note(choice.summary)
+        self.run_log.images_encoded += trial.run_log.images_encoded
+        return choice.share
+
+    # From the weights that learn to the model that a user gets.
+
+    def refit_blend(self, encoder: Encoder, share: float) -> Encoder:
+        """Returns the blended encoder with its statistics fitted again. `WeightBlend` calls this."""
+        state = self.stage_state
+        assert state.images is not None and state.source is not None
+        # A trial's images know the pretrained backbone's features already.
+        source = (not share and state.images.source) or state.source.memoised(encoder.extractor)
+        refit_head, requantise = self.refitted_head if share else None, bool(share) or self.head_moves_descriptors
+        encoder = refitted_encoder(encoder, state.images.with_source(source), refit_head, requantise)
+        state.blended = Blended(encoder, source)
+        return encoder
+
+    def learnt_weights(self) -> dict[str, Tensor]:
+        """A copy of all that training has changed in the model that was last validated, for `adopt`."""
+        encoder = self.final_encoder()
+        weights = {f"encoder.{name}": tensor for name, tensor in changing_state(encoder).items()}
+        weights |= without_encoder(self.state_dict())
+        return {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+
+    def adopt(self, weights: Mapping[str, Tensor]) -> None:
+        """Takes over the `learnt_weights` of this or an earlier step."""
+        self.encoder.extractor.backbone.merge_adapters()
+        self.load_state_dict(weights, strict=False)
+        if averaging := self._callback(WeightAveraging):  # or a later validation would swap its old average in
+            averaging.setup(self.trainer, self, "fit")
 
     def on_fit_end(self) -> None:
-        self.progress.batch_norms.put_back(self)
-        if self.stage_state.finished:
-            finishing.adopt(self, finishing.learnt_weights(self))
+        if self.stage_state.blended:
+            self.adopt(self.learnt_weights())
 
-    def storable_encoder(self) -> Encoder:
-        return finishing.merged(self).encoder if adapted_layers(self.encoder) else self.encoder
+    # Checkpoints to resume from. Their encoder is the blend, so they also hold the unblended weights.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if self.stage_state.training is None:  # a running average may have put its own weights there
-            checkpoint["state_dict"] = self.state_dict()
-        elif self.is_fitted:
-            finishing.prepare_saving(self, checkpoint)
+        if self.stage_state.batch_context:
+            weights = checkpoint["state_dict"]  # under weight averaging, this is the average
+            with torch.random.fork_rng(devices=[]):  # saving must not change the rest of the training
+                self._callback(WeightBlend).update(self, weights)
+            if "optimizer_states" in checkpoint:
+                checkpoint["training"]["weights"] = {name: weights[name] for name in changing_state(self)}
         super().on_save_checkpoint(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if self.stage_state.training:
-            finishing.resume(self, checkpoint)
-        else:
-            finishing.merge(self)
+        if self.trainer.state.fn != "fit":
             super().on_load_checkpoint(checkpoint)
+            return
+        start = starting_weights(self.encoder)  # for a checkpoint before format 3, which does not hold them
+        header, content = upgraded(checkpoint, self.trainer.ckpt_path)
+        stored = StoredModel.from_contents(header, content, "The checkpoint", merged_copy(self.encoder), self.backbone)
+        require_same_model(stored.encoder, self.encoder)
+        self._callback(WeightBlend).resume(start, stored.encoder, checkpoint.get("global_step", 0))
 
-    def _stop_if_done(self, epochs: int) -> None:
-        """The schedule stays that of all the Trainer's epochs, as it was when the number was chosen."""
-        if self.chosen_epochs is not None and epochs >= self.chosen_epochs:
-            self.trainer.should_stop = True
+        self.is_fitted, self.seen_images = True, stored.seen_images
+        self.provenance |= stored.provenance
+        self.chosen_epochs = stored.provenance.get("chosen_epochs")
+        self.chosen_blend = stored.provenance.get("blend", 1.0) if self.recipe.fine_tunes else None
+        self.stage_state.first_epoch = epochs_done(checkpoint)
+        checkpoint["state_dict"] = resumed_weights(checkpoint, stored, self.state_dict())
+        heads = [weight for group in self.head_groups() for weight in group["params"]]
+        order = [*heads, *self.criterion.parameters(), *self.encoder.extractor.backbone.unfrozen_parameters()]
+        checkpoint |= upgraded_optimizer(checkpoint, stored, self._parameter_groups(), order)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
 from lookalike.errors import LookalikeError, first_line, require_number
+from lookalike.nn.adapters import adapted_layers
 from lookalike.nn.backbones.base import Activations, Backbone
 from lookalike.nn.readouts import LastLayers, Pooled, Readout
 from lookalike.search import Rule, Signatures
@@ -66,20 +67,27 @@ class Extractor(nn.Module):
         by_view = [self._read_in_chunks(view, readouts) for view in views]
         return [_mean(parts, weights) for parts in zip(*by_view, strict=True)]
 
-    def look_otherwise(self, image_size: int | None, resize: str | None, scales: Sequence[float] | None) -> None:
-        """A model that was trained small may be tested large. None keeps a setting."""
-        backbone = self.backbone
-        given: dict[str, Any] = {
-            name: value for name, value in {"image_size": image_size, "resize": resize}.items() if value is not None
-        }
-        backbone.look(replace(backbone.preprocessing, **given), self.scales if scales is None else scales)
-        self.scales = list(backbone.scales)
+    def change_preprocessing(self, image_size: int | None, resize: str | None, scales: Sequence[float] | None) -> None:
+        """Takes images in another way from now on, as when a model is tested at a larger size. None keeps a setting."""
+        given: dict[str, Any] = {"image_size": image_size, "resize": resize}
+        changes = {name: value for name, value in given.items() if value is not None}
+        preprocessing = replace(self.backbone.preprocessing, **changes)
+        self.backbone.set_preprocessing(preprocessing, self.scales if scales is None else scales)
+        self.scales = list(self.backbone.scales)
 
     def feature_shape(self) -> torch.Size:
         return self.readout(self.backbone.probe()).shape[1:]
 
-    def freeze_unused(self) -> None:
-        """DDP waits for a gradient of every weight that learns, and some, such as a mask token, never get one."""
+    def unfreeze(self, stages: int | str, frozen_batch_norm: bool = True, lora_rank: int | None = None) -> None:
+        """Lets the backbone's last stages learn or, with `lora_rank`, adapters in those stages or in all."""
+        if not lora_rank:
+            self.backbone.unfreeze(stages, frozen_batch_norm)
+        elif not adapted_layers(self.backbone):
+            self.backbone.add_adapters(stages or "all", lora_rank)
+        self._freeze_unused()
+
+    def _freeze_unused(self) -> None:
+        """Freezes the weights that the features do not depend on, such as a mask token. DDP would wait for them."""
         if learning := [weight for weight in self.backbone.parameters() if weight.requires_grad]:
             size, was_training = self.backbone.preprocessing.image_size, self.backbone.training
             with torch.enable_grad():
@@ -97,17 +105,18 @@ class Extractor(nn.Module):
 
     @contextmanager
     def autocast(self, device: torch.device) -> Iterator[None]:
-        """Float32 means float32: left alone, cuDNN keeps only 10 bits of it in convolutions."""
-        reduced, cudnn = (dtype := self.dtype_on(device)) != torch.float32, torch.backends.cudnn
-        allowed = device.type == "cuda" and cudnn.allow_tf32
+        """Computes in the extractor's precision. It turns off cuDNN's TF32, which keeps 10 bits of a float32."""
+        reduced = (dtype := self.dtype_on(device)) != torch.float32
+        convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+        uses_tf32 = device.type == "cuda" and convolutions.fp32_precision == "tf32"
         try:
-            if allowed:
-                cudnn.allow_tf32 = False
+            if uses_tf32:
+                convolutions.fp32_precision = "ieee"
             with torch.autocast(device.type, dtype if reduced else None, enabled=reduced):
                 yield
         finally:
-            if allowed:
-                cudnn.allow_tf32 = True
+            if uses_tf32:
+                convolutions.fp32_precision = "tf32"
 
     def chunks(self, batch: Tensor) -> Sequence[Tensor]:
         """What to pass through the backbone at once. In an export, chunks would fix the batch size.

@@ -126,4 +126,6 @@ def _trace(extractor: Extractor, images: Tensor) -> tuple[list[tuple[str, torch.
     with contextlib.ExitStack() as hooks, torch.inference_mode(False), torch.enable_grad():
         for module in names:
             hooks.enter_context(module.register_forward_hook(record))
-        return calls, extractor.readout(extractor.backbone.forward(images.clone())).detach()
+        with extractor.autocast(images.device):
+            activations = extractor.backbone.forward(images.clone())
+        return calls, extractor.readout(activations).detach()

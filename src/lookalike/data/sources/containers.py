@@ -11,6 +11,8 @@ from typing import Any, BinaryIO
 from lookalike.errors import LookalikeError, first_line
 from lookalike.images.formats import IMAGE_SUFFIXES
 
+EMBEDDED = "_lookalike.json"  # marks a folder that `lookalike embed` wrote
+ENCODER = "_encoder.ckpt"  # lies beside it
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 PLACE = "lookalike place"  # a column that says where in its shard a picture lies
 

@@ -12,11 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from lookalike.data.sources.containers import reading_container
+from lookalike.data.sources.containers import EMBEDDED, reading_container
 from lookalike.data.sources.photo_list import Photo, PhotoList
 from lookalike.data.sources.pictures import Pictures
-from lookalike.data.sources.remote import is_address
-from lookalike.data.sources.source import EMBEDDED, Source
 from lookalike.data.sources.table import SEVERAL, plain
 from lookalike.data.sources.typed_tables import texts
 from lookalike.errors import LookalikeError
@@ -166,11 +164,3 @@ class Embedded:
                     raise ValueError("an embedding is not finite")
                 self._held = (group, column), flat.reshape(len(cells), -1)
         return self._held[1]
-
-
-def open_embedded(title: str, folder: Pictures) -> Source:
-    embedded = Embedded(folder)
-    if not (about := embedded.about).is_finished:
-        raise LookalikeError(f"{title} is not finished. Run the same `lookalike embed` again: it goes on from there.")
-    pictures = Pictures(about.photos if is_address(about.photos) else Path(about.photos))
-    return Source(title, pictures, embedded.lists, lambda: PhotoList(Path(), []), {}, embedded=embedded)

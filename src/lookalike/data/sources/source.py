@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from lookalike.data.sources.containers import SHARD_SUFFIXES, reading_container
+from lookalike.data.sources.containers import EMBEDDED, SHARD_SUFFIXES, reading_container
 from lookalike.data.sources.folder import Listing, is_passed_over, list_folder, read_folder
 from lookalike.data.sources.manifest import list_table, local_name, read_table_of_photos
 from lookalike.data.sources.photo_list import PhotoList
@@ -25,9 +25,6 @@ from lookalike.images.formats import IMAGE_SUFFIXES
 
 if TYPE_CHECKING:
     from lookalike.data.sources.embedded import Embedded
-
-EMBEDDED = "_lookalike.json"  # marks a folder that `lookalike embed` wrote
-ENCODER = "_encoder.ckpt"  # lies beside it
 
 _TYPED = (SHARD_SUFFIXES, (".parquet",), (".jsonl", ".ndjson"))
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
@@ -65,6 +62,16 @@ def open_source(given: object, label_separator: str | None = None, allow: Iterab
         return _open(address.rstrip("/"), Remote((*allowed, "{}://{}".format(*urlsplit(address)))), label_separator)
 
 
+def _embedded(title: str, folder: Pictures) -> Source:
+    from lookalike.data.sources.embedded import Embedded  # which imports pyarrow
+
+    embedded = Embedded(folder)
+    if not (about := embedded.about).is_finished:
+        raise LookalikeError(f"{title} is not finished. Run the same `lookalike embed` again: it goes on from there.")
+    pictures = Pictures(about.photos if is_address(about.photos) else Path(about.photos))
+    return Source(title, pictures, embedded.lists, lambda: PhotoList(Path(), []), {}, embedded=embedded)
+
+
 def _open(place: Path | str, remote: Remote, separator: str | None) -> Source:
     title = str(place)
     folder, name = (place.parent, place.name) if isinstance(place, Path) else place.rsplit("/", 1)
@@ -86,9 +93,7 @@ def _open(place: Path | str, remote: Remote, separator: str | None) -> Source:
     states = {} if isinstance(place, Path) else dict(remote.walk(place))
     listing = list_folder(place) if isinstance(place, Path) else _listing(states)
     if EMBEDDED in states or (isinstance(place, Path) and (place / EMBEDDED).is_file()):
-        from lookalike.data.sources.embedded import open_embedded
-
-        return open_embedded(title, Pictures(place, remote))
+        return _embedded(title, Pictures(place, remote))
     if not listing.images and (files := _of_one_kind(listing.tables)):
         return _typed(title, files, Pictures(place, remote), separator)
     if separator is not None:

@@ -4,7 +4,6 @@ import heapq
 import io
 import os
 import tempfile
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -17,11 +16,11 @@ import pyarrow.parquet as parquet
 from filelock import FileLock, Timeout
 
 from lookalike.checkpoint.file import Checkpoint, read_checkpoint, write_checkpoint
-from lookalike.data.sources.containers import reading_container
+from lookalike.data.sources.containers import EMBEDDED, ENCODER, reading_container
 from lookalike.data.sources.embedded import About, part_names
 from lookalike.data.sources.pictures import Absent
 from lookalike.data.sources.remote import reaching
-from lookalike.data.sources.source import EMBEDDED, ENCODER, Source, open_source
+from lookalike.data.sources.source import Source, open_source
 from lookalike.data.sources.stream import Stream, stamps_of
 from lookalike.data.sources.table import plain
 from lookalike.errors import LookalikeError
@@ -39,11 +38,11 @@ from lookalike.index.update.encoding import SETTLED_AT, Encoding, Given, is_on
 from lookalike.index.update.plan import Found
 from lookalike.index.update.scan import as_found
 from lookalike.spool import Spool
-from lookalike.terminal import note, notes, progress_bar
+from lookalike.terminal import progress_bar
 from lookalike.threads import batches
 
 _FEWEST_PARTS, _PART_SIZES = 16, (16, 4096)
-_SECONDS_BETWEEN_LINES = 30  # of progress, where there is no terminal
+
 _LOCK = "_lock"
 
 
@@ -247,16 +246,13 @@ def _cut(todo: Spool[Found], signed: Mapping[str, str]) -> Iterator[Part]:
 
 
 def _followed(results: Iterable[Done], total: int) -> tuple[int, dict[str, str]]:
-    count, failures, said = 0, dict[str, str](), 0.0
+    count, failures = 0, dict[str, str]()
     with progress_bar() as bar:
         task = bar.add_task("Embedding", total=total)
         for done in results:
             count += done.num_rows
             failures.update(done.failures)
             bar.update(task, completed=count + len(failures))
-            if not notes.is_terminal and time.monotonic() > said + _SECONDS_BETWEEN_LINES:
-                note(f"Embedded {count:,} of {total:,}.")
-                said = time.monotonic()
     return count, failures
 
 

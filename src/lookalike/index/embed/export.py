@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
+from lookalike.data.sources.containers import EMBEDDED, ENCODER
 from lookalike.data.sources.embedded import About
-from lookalike.data.sources.source import EMBEDDED, ENCODER
 from lookalike.data.sources.table import plain
 from lookalike.errors import LookalikeError
 from lookalike.export.fits import marked_rows

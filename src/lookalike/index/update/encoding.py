@@ -46,7 +46,9 @@ def _default_encoder(name: str | None = None) -> Encoder:
     """
     backbone = create_backbone(name) if name else create_backbone()
     if isinstance(backbone, ImageTextBackbone):
-        backbone.look(replace(backbone.preprocessing, image_size=backbone.architecture["image_size"]), (1,))
+        backbone.set_preprocessing(
+            replace(backbone.preprocessing, image_size=backbone.architecture["image_size"]), (1,)
+        )
         return pooled_encoder(backbone, LAST_LAYERS, weights=(0, 1)).eval()
     middle = max(len(backbone.probe().maps) // 2 - 1, 0)
     return pooled_encoder(backbone, "gem", stages=(middle, -1), options={"p": 5.0}, last_level_weight=0.35).eval()

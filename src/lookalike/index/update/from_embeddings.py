@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from lookalike.checkpoint.file import Checkpoint
+from lookalike.data.sources.containers import ENCODER
 from lookalike.data.sources.embedded import Embedded
-from lookalike.data.sources.source import ENCODER
 from lookalike.errors import LookalikeError
 from lookalike.index.storage.vectors import pack
 from lookalike.index.update.cache import EmbeddingCache

@@ -1,77 +1,77 @@
-"""Hierarchical deep semantic hashing (Ou, Ling, Liu and Lei, 2017): its heads and their training.
+"""Hierarchical deep semantic hashing (Ou, Ling, Liu and Lei, 2017).
 
-Where the heads start from is this project's own, and stands in `start`. docs/methods.md has the reasons.
+The backbone gives fc6 and fc7, or the two layers that stand for them. Two heads read them:
+
+    class head    p = softmax(Wc fc7)               learns by cross-entropy
+    hash head     u = sigmoid(Wh [fc6; fc7])        learns by the hash loss
+    threshold     bit j is 1 where u_j > mean(u)
+
+`HDSH.paper_losses` is that training step, and `HdshHead` holds the two heads. What this project adds to the paper is
+in `additions.py`, and docs/methods.md gives the reasons.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.errors import LookalikeError, require_choice, require_count, require_number
-from lookalike.methods.fitting import FittingImages, Learns
-from lookalike.methods.hdsh.start import restart_inputs, start_heads
+from lookalike.methods.hdsh import additions
 from lookalike.methods.supervised import SupervisedModel
-from lookalike.methods.training_batch import TrainingBatch
 from lookalike.nn.backbones.base import Backbone
 from lookalike.nn.encoder import Encoder, Extractor
 from lookalike.nn.functional.projections import MAX_BITS
 from lookalike.nn.heads.descriptor import joined_layers
 from lookalike.nn.heads.hdsh import HdshHead
 from lookalike.nn.losses.classifiers import LinearClassifierLoss
-from lookalike.nn.losses.criterion import Criterion
-from lookalike.nn.losses.nested import first_margins, first_values
 from lookalike.nn.losses.similarity import SimilarityLoss
+from lookalike.nn.losses.targets import class_loss
 from lookalike.nn.readouts import LastLayers
 from lookalike.nn.transforms import WithinClassWhitening
-from lookalike.parts import Unused, call, name_of
-from lookalike.processes import mean_over_ranks
+from lookalike.parts import call, name_of
 from lookalike.search import Rule
 from lookalike.search.rules import class_similarity
+from lookalike.training.batch import TrainingBatch
+from lookalike.training.images import FittingImages, Supervision
+from lookalike.training.objective import Criterion, Objective, first_values
+from lookalike.training.optim import Group
 
 MAX_CLASSES = 2**20  # a quantised signature has 20 bits for its class
-# A label's own probability needs a gentler slope than a softmax. And a code says little of which labels are shared.
-_FOR_SEVERAL_LABELS = {"several_labels": True, "class_scale": 20.0, "class_trust": 4.0}
-_MEAN_MOMENTUM = 0.05
-# ITQ's planes are good already, and fast training on the labelled images alone would undo them.
-_HASH_LEARNING_RATES = {"random": 1e-2, "itq": 1e-3}
-_HAMMING_KEYS = (
-    *("num_bits", "max_classes", "max_labels", "scoring", "threshold", "bit_threshold", "weights", "hash_start"),
-    *("hash_learning_rate", "loss", "similarity_loss", "weighted_bits"),
-)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class HDSH(SupervisedModel):
     """Hierarchical deep semantic hashing (Ou, Ling, Liu and Lei, 2017).
 
-    One head gives class probabilities, and another a binary code. Search filters by class, and ranks by code.
-    From (batch, 3, size, size) images, `forward` gives (batch, num_bits) values whose signs are the code.
-    The last four switches are this project's additions; `experiment=hdsh_paper` turns them off.
+    One head gives class probabilities, and another gives a binary code. A search filters by class, and then ranks by
+    code. From (batch, 3, size, size) images, `forward` gives (batch, num_bits) values whose signs are the code.
+    The last four switches are this project's additions, and `experiment=hdsh_paper` turns them off.
 
     Attributes:
-        num_bits: the code's length.
-        bytes: in place of that code and its classes, a quantised descriptor and one class, in so many bytes in all.
-        max_classes: the likeliest classes that a signature keeps, at 4 bytes each, or 6 past 65,536 classes.
-        max_labels: the same, where an image can have several labels.
-        scoring: `adaptive`, `product`, `filter`, `hash` or `class`.
-        threshold: the least product of two probabilities that counts.
-        bit_threshold: `mean` sets a bit above the mean of the image's units, and `fixed` above 1/2.
-        weights: of fc6 and fc7, as the hash head reads them.
-        class_weights: as the class head reads them. The paper's is [0, 1].
-        descriptor_weights: as the descriptor of `bytes` reads them.
-        hierarchy_weight: how far related classes count, where the data has a hierarchy.
-        hash_start: `itq` or `random`. `auto` takes random planes for the adaptive rule, unless there are more photos.
-        hash_learning_rate: None is 0.01 from random planes, and 0.001 from ITQ.
+        num_bits: the length of the code.
+        bytes: stores a quantised descriptor and one class in this many bytes, in place of the code and its classes.
+        max_classes: how many of an image's likeliest classes its signature keeps. Each takes 4 bytes, or 6 where
+            there are over 65,536 classes.
+        max_labels: the same, for data in which an image can have several labels.
+        scoring: the rule that ranks: `adaptive`, `product`, `filter`, `hash` or `class`.
+        threshold: a class counts for a pair of images if the product of their probabilities is at least this.
+        bit_threshold: `mean` sets a bit where its unit is above the mean of the image's units, and `fixed` above 1/2.
+        weights: the weights of fc6 and fc7 in the hash head's input.
+        class_weights: their weights in the class head's input. The paper's are [0, 1].
+        descriptor_weights: their weights in the descriptor that `bytes` stores.
+        hierarchy_weight: how much related classes count, where the data has a hierarchy.
+        hash_start: how the hash layer is initialised: by `itq`, or with `random` planes. `auto` takes random planes
+            for the adaptive rule, unless there are unlabelled images to fit on.
+        hash_learning_rate: the rate of the hash layer. None takes 0.01 after a random start, and 0.001 after ITQ.
         head: a subclass of `HdshHead`, or a partial of one.
-        loss: the hash head's. The class head always learns by cross-entropy.
-        damping: damp the directions in which images vary within their class.
-        cosine_classifier: a class head of prototypes that start at the class means, in place of a linear layer.
-        similarity_loss: train codes to keep the features' cosines, in place of cross-entropy through the hash units.
-        weighted_bits: under the adaptive rule, a query's surer bits count more.
+        loss: the hash head's loss. The class head always learns by cross-entropy.
+        damping: whether to damp the directions in which images vary within their class.
+        cosine_classifier: whether the class head compares with prototypes that start at the class means. Otherwise
+            it is a linear layer.
+        similarity_loss: whether the codes learn to keep the features' cosines. Otherwise they learn by cross-entropy
+            through the hash units.
+        weighted_bits: whether a query's surer bits count more, under the adaptive rule.
 
     Example:
         ```python
@@ -81,7 +81,6 @@ class HDSH(SupervisedModel):
         ```
     """
 
-    reads_hierarchy = True
     own_loss_keys = ("similarity_loss",)
 
     num_bits: int = 64
@@ -104,7 +103,7 @@ class HDSH(SupervisedModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        Rule(self.scoring, self.threshold)  # refuses a wrong one before any work
+        Rule(self.scoring, self.threshold)  # refuses a wrong rule before any work
         require_count("model.num_bits", self.num_bits, least=2, most=MAX_BITS)
         require_count("model.max_classes", self.max_classes)
         require_count("model.max_labels", self.max_labels)
@@ -115,37 +114,42 @@ class HDSH(SupervisedModel):
         if not self.use_labels:
             raise LookalikeError("HDSH's class head needs labels. Without them, use model=cibhash or model=bihalf.")
 
-    def learns_from(self, has_labels: bool) -> Learns:
-        return "labels"
+    # The paper.
 
-    def prefix(self) -> Callable[[Tensor, int], Tensor]:
-        return first_margins if self.bit_threshold == "mean" else first_values
+    def paper_losses(self, features: Tensor, batch: TrainingBatch) -> dict[str, Tensor]:
+        """The two losses. `features` are fc6 and fc7, side by side."""
+        head: Any = self.own_head
+        terms = {"class": class_loss(head.class_logits(features), batch.labels)}
+        margins = head(features)  # each hash unit less the threshold, so that its sign is the bit
+        for name, term in self.criterion(margins, batch).items():
+            terms["hash" if name == "loss" else name] = term
+        return terms
 
     def own_loss(self) -> Any:
-        # The paper's loss is unknown. Cross-entropy through the hash units is our reading of it.
+        """The paper's hash loss is not known. Cross-entropy through the hash units is our reading of it."""
         return SimilarityLoss if self.similarity_loss else LinearClassifierLoss
 
     def build_encoder(self, backbone: Backbone, images: FittingImages) -> Encoder:
         classes = images.classes
         if len(classes.names) > MAX_CLASSES:
             raise LookalikeError(f"HDSH takes {MAX_CLASSES:,} classes at most, not {len(classes.names):,}. Merge some.")
-        has_hierarchy = bool(classes.parents and self.hierarchy_weight)
-        for_code = joined_layers(backbone, self.weights)
-        for_bytes = joined_layers(backbone, self.descriptor_weights, "model.descriptor_weights")
+        class_layers = joined_layers(backbone, self.class_weights, "model.class_weights")
+        hash_layers = joined_layers(backbone, self.weights)
+        descriptor_layers = joined_layers(backbone, self.descriptor_weights, "model.descriptor_weights")
         head = call(
             self.head or HdshHead,
-            class_input=WithinClassWhitening(joined_layers(backbone, self.class_weights, "model.class_weights")),
-            hash_input=WithinClassWhitening(for_bytes if self.bytes else for_code),
+            class_input=WithinClassWhitening(class_layers),
+            hash_input=WithinClassWhitening(descriptor_layers if self.bytes else hash_layers),
             num_bits=self.num_bits,
             bit_threshold=self.bit_threshold,
             class_names=classes.names,
-            max_classes=self.max_labels if classes.several else self.max_classes,
+            max_classes=self.max_labels if classes.multi_label else self.max_classes,
             scoring=self.scoring,
             threshold=self.threshold,
-            has_hierarchy=has_hierarchy,
+            has_hierarchy=bool(classes.parents and self.hierarchy_weight),
             cosine_classifier=self.cosine_classifier,
             weighted_bits=self.weighted_bits,
-            **(_FOR_SEVERAL_LABELS if classes.several else {}),
+            **(additions.MULTI_LABEL_SETTINGS if classes.multi_label else {}),
         )
         if not isinstance(head, HdshHead):
             raise LookalikeError(f"HDSH's head is a subclass of HdshHead. For {name_of(head)}, use DeepHashing.")
@@ -153,113 +157,60 @@ class HDSH(SupervisedModel):
             head.hierarchy.assign(class_similarity(classes.names, classes.parents, self.hierarchy_weight))
         return Encoder(Extractor(backbone, LastLayers()), head)
 
-    def fit_statistics(self, images: FittingImages) -> None:
-        planes = None if self._is_quantised else self._hash_start(images)
-        start_heads(self._head, images, self.damping, planes, self._feature_size)
+    def supervision(self, has_labels: bool) -> Supervision:
+        return "labels"
+
+    # This project's additions, and how they join the paper's step.
 
     def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
-        head, features, labels, terms = self._head, batch.features, batch.labels, {}
-        if self._tunes_descriptor:
-            descriptors = head.hash_input.undamped(features)
-            terms["descriptor"] = self._descriptor_loss(descriptors, labels, {})["loss"]
-            terms |= {} if self.teacher is None else {"teacher": self.taught(descriptors, batch)}
-            features = features.detach()  # a classifier's gradient would serve the seen classes alone
-        if self.tunes:  # the features move, and their mean with them
-            for reader in (head.class_input, head.hash_input):
-                self._update_mean(reader.mean, reader.layers(features))
-        if head.cosine_classifier:
-            self._update_mean(head.usual_cosine, head.class_cosines(features).amax(dim=1))
-        logits = head.class_logits(features)
-        if head.several_labels:
-            class_loss = binary_cross_entropy_with_logits(logits, labels.float(), reduction="sum") / len(labels)
-        else:
-            class_loss = cross_entropy(logits, labels)
-        if self._is_quantised:
-            return terms | {"class": class_loss}
-        if self._tunes_descriptor:
-            hashing = self.criterion(head(features), labels, self.extras(batch))
-        else:
-            hashing = self.terms_on(head(features), batch)
-        return terms | {"class": class_loss} | {"hash" if name == "loss" else name: hashing[name] for name in hashing}
+        head: Any = self.own_head
+        features, terms = batch.features, {}
+        if self._descriptor_loss:
+            terms = self._descriptor_loss(head, batch)
+            features = features.detach()  # the class head's gradient would fit the stages to the seen classes alone
+        head.update_running_means(features, features_move=self.recipe.fine_tunes)
+        return terms | self.paper_losses(features, batch)
+
+    def objective(self, criterion: Criterion, shorter: Mapping[int, Criterion]) -> Objective:
+        """The hash head's objective. With `bytes` there is no code to train, so it has no terms."""
+        teaches_code = self.teacher is not None and not self.bytes and not self._tunes_descriptor
+        prefix = additions.first_margins if self.bit_threshold == "mean" else first_values
+        return Objective(criterion, shorter, prefix, self.teacher_weight if teaches_code else None, not self.bytes)
 
     def prepare_training(self, images: FittingImages) -> None:
         super().prepare_training(images)
-        if self._is_quantised:  # no loss reaches these
-            self._head.hasher.requires_grad_(False)
-            self.criterion.requires_grad_(False)
-        if self._tunes_descriptor:
-            from pytorch_metric_learning.losses import MultiSimilarityLoss
+        head: Any = self.own_head
+        head.hasher.requires_grad_(not self.bytes)
+        # With several labels, the class probabilities are quantised too.
+        self.head_moves_descriptors = self.recipe.fine_tunes or head.several_labels
+        teacher_weight = None if self.teacher is None else self.teacher_weight
+        tunes = self._tunes_descriptor
+        self._descriptor_loss = additions.DescriptorLoss(images.classes.multi_label, teacher_weight) if tunes else None
 
-            self._descriptor_loss = Criterion(MultiSimilarityLoss(), None, images.classes.several)
+    def fit_statistics(self, images: FittingImages) -> None:
+        head: Any = self.own_head
+        planes = None if self.bytes else self._hash_start(images)
+        head.load_state_dict(additions.initialised(head, images, self.damping, planes).state_dict())
 
-    def refit(self, images: FittingImages) -> None:
-        if self._tunes_descriptor:
-            restart_inputs(self._head, images, self.damping, self._is_quantised, self._feature_size)
+    def refitted_head(self, head: Any, images: FittingImages) -> HdshHead:
+        return additions.refitted(head, images, self.damping, bool(self.bytes)) if self._tunes_descriptor else head
 
-    def wants_pairs(self) -> bool:
-        return self._tunes_descriptor or super().wants_pairs()
-
-    def fits_without_labels(self) -> bool:
-        return True
-
-    def unused_keys(self, dataset: RetrievalSet) -> Iterator[Unused]:
-        yield from super().unused_keys(dataset)
-        if self.bytes:
-            yield [f"model.{key}" for key in _HAMMING_KEYS], "model.bytes stores no Hamming code"
-        else:
-            yield ["model.descriptor_weights"], "it is for model.bytes"
-        if self.bytes and not self.tunes:
-            yield (
-                ["model.teacher", "model.teacher_weight"],
-                "nothing that model.bytes stores learns on a frozen backbone",
-            )
-        if not dataset.parents:
-            yield ["model.hierarchy_weight"], "the data has no hierarchy"
-        if dataset.records.labels.ndim > 1:
-            yield ["model.max_classes"], "these images have several labels, so model.max_labels counts"
-        else:
-            yield ["model.max_labels"], "each image has one class, so model.max_classes counts"
-        if self.scoring == "hash":
-            yield ["model.threshold", "model.hierarchy_weight", "data.hierarchy"], "model.scoring=hash reads no classes"
-        if self.scoring != "adaptive":
-            yield ["model.weighted_bits"], "only model.scoring=adaptive weighs bits"
+    def head_groups(self) -> list[Group]:
+        head: Any = self.own_head
+        assert self.stage_state.images is not None
+        rate = self.hash_learning_rate
+        if rate is None:
+            rate = additions.HASH_LEARNING_RATES[self._hash_start(self.stage_state.images)]
+        hashing = {"name": "hash head", "params": list(head.hasher.parameters()), "lr": rate}
+        others = [weight for name, weight in head.named_parameters() if not name.startswith("hasher.")]
+        return [{"name": "class head", "params": others}, *([] if self.bytes else [hashing])]
 
     @property
     def _tunes_descriptor(self) -> bool:
-        """Our code only keeps the descriptor's cosines, as a quantiser does. So it is those that stages must learn."""
-        return self.tunes and bool(self.bytes or (self.similarity_loss and self.loss is None))
-
-    @property
-    def _feature_size(self) -> int:
-        return self.encoder.extractor.feature_shape().numel()
-
-    def trains_descriptor(self) -> bool:
-        return self.tunes or self._head.several_labels  # whose probabilities are quantised too
-
-    def head_groups(self) -> list[dict[str, Any]]:
-        rate = self.hash_learning_rate
-        rate = _HASH_LEARNING_RATES[self._hash_start(self.progress.images)] if rate is None else rate
-        hashing = list(self._head.hasher.parameters())
-        others = [weight for weight in self._head.parameters() if not any(weight is other for other in hashing)]
-        class_head: dict[str, Any] = {"name": "class head", "params": others}
-        hash_head = {"name": "hash head", "params": hashing, "lr": rate}
-        return [class_head] if self._is_quantised else [class_head, hash_head]
-
-    @property
-    def _is_quantised(self) -> bool:
-        return self._head is not self.encoder.head
-
-    @property
-    def _head(self) -> HdshHead:
-        assert isinstance(self.own_head, HdshHead)
-        return self.own_head
+        """Whether the stages learn by `DescriptorLoss`: where the code only keeps the descriptor's cosines anyway."""
+        return self.recipe.fine_tunes and bool(self.bytes or (self.similarity_loss and self.loss is None))
 
     def _hash_start(self, images: FittingImages) -> str:
-        """ITQ spends every bit on what it was shown. Under the adaptive rule, the classes already serve that."""
-        suited = "itq" if self.scoring != "adaptive" or images.has_other_photos else "random"
-        return suited if self.hash_start == "auto" else self.hash_start
-
-    def _update_mean(self, running_mean: Tensor, batch: Tensor) -> None:
-        """Moves it towards the mean of all processes' batches. A step that overflows leaves it alone."""
-        mean = mean_over_ranks(batch.detach().mean(dim=0))
-        running_mean.lerp_(mean.where(mean.isfinite(), running_mean), _MEAN_MOMENTUM)
+        """ITQ spends every bit on the classes that it sees. Under the adaptive rule, the class head covers those."""
+        default = "itq" if self.scoring != "adaptive" or images.has_unlabelled else "random"
+        return default if self.hash_start == "auto" else self.hash_start

@@ -70,7 +70,7 @@ def create_backbone(
     else:
         backbone = _load(full_name(str(name)), str(weights), image_size, before_relu)
         backbone.freeze()
-    backbone.look(replace(backbone.preprocessing, resize=resize), scales)
+    backbone.set_preprocessing(replace(backbone.preprocessing, resize=resize), scales)
     return backbone.eval()
 
 

@@ -1,6 +1,7 @@
 """What every backbone offers: the map of any stage, and its last two layers."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from lookalike.errors import LookalikeError, first_line, require_number
 from lookalike.images.preprocess import LEAST_SIDE, Preprocessing
+from lookalike.nn.adapters import adapted_layers, adapter_for, merged_layer
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 READING = 3  # the checkpoint format since which networks are read as today
@@ -64,7 +66,8 @@ class Backbone(nn.Module):
         self._grids: dict[int, list[torch.Size]] = {}
         # Names, as synchronised batch norm swaps modules out.
         self._in_training_mode: list[str] = []
-        self._thawed: set[str] = set()
+        self._unfrozen: set[str] = set()
+        self._merges_adapters = True
 
     def activations(self, pixels: Tensor) -> Activations:
         """Run the network on normalised (batch, 3, height, width) pixels."""
@@ -90,7 +93,7 @@ class Backbone(nn.Module):
         """`images` are (batch, 3, height, width), with values from 0 to 255."""
         return self.activations(self.preprocessing.normalise(images).contiguous(memory_format=torch.channels_last))
 
-    def look(self, preprocessing: Preprocessing, scales: Sequence[float]) -> None:
+    def set_preprocessing(self, preprocessing: Preprocessing, scales: Sequence[float]) -> None:
         """Take pictures in this way from now on. Refuses shapes that the network cannot take."""
         require_scales(scales)
         self.preprocessing, self.scales, size = preprocessing, tuple(scales), preprocessing.image_size
@@ -151,18 +154,49 @@ class Backbone(nn.Module):
             )
         wanted = count if isinstance(stages, str) else stages
         learning = [name for name, depth in self.depths().items() if depth < wanted] if wanted else []
-        own = {name for name, weight in self.named_parameters() if weight.requires_grad} - self._thawed
-        self._thawed = {name for name, _ in self.named_parameters() if name.rpartition(".")[0] in learning} - own
+        own = {name for name, weight in self.named_parameters() if weight.requires_grad} - self._unfrozen
+        self._unfrozen = {name for name, _ in self.named_parameters() if name.rpartition(".")[0] in learning} - own
         for name, weight in self.named_parameters():
-            weight.requires_grad_(name in own or name in self._thawed)
+            weight.requires_grad_(name in own or name in self._unfrozen)
         self._in_training_mode = [
             name for name in learning if not (frozen_batch_norm and isinstance(self.get_submodule(name), BATCH_NORMS))
         ]
         self.train(self.training)
 
-    def thawed_parameters(self) -> list[nn.Parameter]:
+    def unfrozen_parameters(self) -> list[nn.Parameter]:
         """Those of the stages that `unfreeze` has named."""
-        return [weight for name, weight in self.named_parameters() if name in self._thawed]
+        return [weight for name, weight in self.named_parameters() if name in self._unfrozen]
+
+    def add_adapters(self, stages: int | str, rank: int) -> None:
+        """Puts a low-rank adapter on each linear layer and ungrouped convolution of the last stages."""
+        self.unfreeze(stages)
+        layers = {
+            name: layer
+            for name, layer in self.network.named_modules()
+            if isinstance(layer, nn.Linear | nn.Conv2d)
+            and layer.weight.requires_grad
+            and getattr(layer, "groups", 1) == 1
+        }
+        if not layers:
+            raise LookalikeError(
+                f"These stages of {self.name} have no layer for an adapter. Leave model.lora_rank out."
+            )
+        self.freeze()
+        called: set[nn.Module] = set()
+        with ExitStack() as hooks:
+            for layer in layers.values():
+                hooks.enter_context(layer.register_forward_hook(lambda layer, *_: called.add(layer)))
+            self.probe()
+        for name, layer in layers.items():
+            self.network.set_submodule(name, adapter_for(layer, rank, is_called=layer in called))
+        self._merges_adapters = True
+
+    def merge_adapters(self) -> None:
+        """Replaces each layer that has an adapter by a plain one with the same output."""
+        if self._merges_adapters and (names := adapted_layers(self)):
+            for name in names:
+                self.set_submodule(name, merged_layer(self.get_submodule(name)))
+            vars(self.network).pop("peft_config", None)
 
     def depths(self) -> dict[str, int]:
         """For each module, how many stages follow its own. What follows the last stage belongs to it."""
@@ -188,6 +222,7 @@ class OwnNetwork(Backbone):
     def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__(type(network).__name__, preprocessing)
         self.network = network
+        self._merges_adapters = False  # a checkpoint opens with the user's network, which will have them again
         if all(weight.requires_grad for weight in network.parameters()):  # as torch makes them: nobody has chosen
             self.freeze()
 

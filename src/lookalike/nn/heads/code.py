@@ -1,20 +1,25 @@
 """The head of deep hashing: the signs of a learnt network are the code."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from lookalike.nn.encoder import Head
-from lookalike.nn.transforms import WeightedParts, WithinClassWhitening
 
 
 class CodeHead(Head):
-    """`network` maps (batch, layers.dim) to (batch, num_bits). Without one, that is a linear layer.
+    """A network whose outputs' signs are the code.
 
-    With `kept_bits`, the code is only so many of its first values.
+    Args:
+        layers: turns the features into a unit vector of `layers.dim` numbers. With None, the features are a feature
+            map, and the network reads them as they are.
+        network: gives (batch, num_bits). None takes a linear layer.
+        kept_bits: the code is cut to this many first bits. None keeps all.
     """
 
     def __init__(
         self,
-        layers: WeightedParts | WithinClassWhitening,
+        layers: Any,
         num_bits: int,
         batch_norm: bool,
         network: nn.Module | None = None,
@@ -36,11 +41,12 @@ class CodeHead(Head):
         return self.hasher if self._has_network else None
 
     def forward(self, features: Tensor) -> Tensor:
-        # Inputs of about unit size, as a linear layer's start and its learning rate assume.
-        return self.balance(self.hasher(self.layers(features) * self.layers.dim**0.5))[:, : self.kept_bits]
+        if self.layers is not None:  # scaled to numbers of about 1, which a linear layer's initialisation assumes
+            features = self.layers(features) * self.layers.dim**0.5
+        return self.balance(self.hasher(features))[:, : self.kept_bits]
 
     def inputs(self, features: Tensor) -> Tensor:
-        return self.layers(features)
+        return features.mean(dim=(2, 3)) if self.layers is None else self.layers(features)
 
     def shorten(self, length: int) -> None:
         self.kept_bits = length

@@ -98,6 +98,12 @@ def pooled_encoder(
     return Encoder(Extractor(backbone, readout, scales, turned_weight), DescriptorHead(parts, Projection(parts.dim)))
 
 
+def pooled_features(backbone: Backbone, pooling: Pooling, layer_weights: Sequence[float]) -> tuple[Readout, Any]:
+    """What a trainable head reads: a readout, and the module that makes a unit vector of its output."""
+    encoder: Any = pooled_encoder(backbone, pooling, weights=layer_weights if pooling == LAST_LAYERS else None)
+    return encoder.extractor.readout, encoder.head.aggregation
+
+
 def joined_layers(backbone: Backbone, weights: Sequence[float], key: str = "model.weights") -> WeightedParts:
     return _joined([layer.shape[1] for layer in backbone.probe().layers], weights, key)
 

@@ -10,10 +10,12 @@ from torch.nn.functional import normalize
 
 from lookalike.nn.encoder import Head
 from lookalike.nn.transforms import WithinClassWhitening
+from lookalike.processes import mean_over_ranks
 from lookalike.search import Rule
 from lookalike.search.rules import ClassSimilarity
 
 CLASS_SCALE = 30.0
+_MEAN_MOMENTUM = 0.05
 
 
 class Hierarchy(nn.Module):
@@ -64,6 +66,12 @@ def _not_tuned_unless_said(head: nn.Module, state: dict[str, Tensor], prefix: st
     """Heads from before `is_tuned` rank as they did."""
     if f"{prefix}usual_cosine" in state:
         state.setdefault(f"{prefix}is_tuned", torch.zeros(()))
+
+
+def _moved_mean(running_mean: Tensor, batch: Tensor) -> Tensor:
+    """One step towards the mean of all processes' batches. A batch that has overflowed changes nothing."""
+    mean = mean_over_ranks(batch.mean(dim=0))
+    return running_mean.lerp(mean.where(mean.isfinite(), running_mean), _MEAN_MOMENTUM)
 
 
 class HdshHead(Head):
@@ -160,6 +168,14 @@ class HdshHead(Head):
         else:  # on inputs of about unit size, as a linear layer's learning rate assumes
             logits = self.class_input(features) @ self.prototypes.T * self.class_input.dim**0.5
         return logits if self.class_bias is None else logits + self.class_bias
+
+    @torch.no_grad()
+    def update_running_means(self, features: Tensor, features_move: bool) -> None:
+        """Follows a training batch, as batch norm does: with `usual_cosine` and, if stages learn, the inputs' means."""
+        for whitening in (self.class_input, self.hash_input) if features_move else ():
+            whitening.mean.copy_(_moved_mean(whitening.mean, whitening.layers(features)))
+        if self.cosine_classifier:
+            self.usual_cosine.copy_(_moved_mean(self.usual_cosine, self.class_cosines(features).amax(dim=1)))
 
     def class_probabilities(self, features: Tensor) -> Tensor:
         logits = self.class_logits(features)

@@ -42,7 +42,7 @@ class QuantisedHead(Head):
     @torch.no_grad()
     def fitted(head: Head, features: Tensor, num_bytes: int) -> "QuantisedHead":
         """`head`, compressed by a quantiser that is fitted on these images. One that it has already is replaced."""
-        head = head.head if isinstance(head, QuantisedHead) else head
+        head = unquantised(head)
         quantised = QuantisedHead.around(head, head.descriptors(features[:1]).shape[1], num_bytes).to(features.device)
         quantised.fit(torch.cat([quantised.to_compress(batch) for batch in features.split(256)]))
         return quantised.eval()
@@ -180,6 +180,11 @@ class WithLabels(QuantisedHead):
     def _centres(self, features: Tensor, descriptors: Tensor) -> Tensor:
         labels = self.labels.encode(self.head.class_probabilities(features))
         return torch.cat([super()._centres(features, descriptors), labels], dim=1)
+
+
+def unquantised(head: Head) -> Head:
+    """The head inside a quantiser, or the head itself if it has none."""
+    return head.head if isinstance(head, QuantisedHead) else head
 
 
 def _related(head: HdshHead, probabilities: Tensor) -> Tensor:

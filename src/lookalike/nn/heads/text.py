@@ -4,14 +4,13 @@ from lookalike.errors import LookalikeError
 from lookalike.nn.backbones.image_text import ImageTextBackbone, TextTower
 from lookalike.nn.encoder import Encoder
 from lookalike.nn.heads.descriptor import DescriptorHead
-from lookalike.nn.heads.quantised import QuantisedHead
+from lookalike.nn.heads.quantised import unquantised
 from lookalike.nn.readouts import LastLayers
 from lookalike.nn.transforms import WeightedParts
 
 
 def text_tower(encoder: Encoder) -> TextTower:
-    backbone, head = encoder.extractor.backbone, encoder.head
-    head = head.head if isinstance(head, QuantisedHead) else head
+    backbone, head = encoder.extractor.backbone, unquantised(encoder.head)
     is_own_output = (
         isinstance(encoder.extractor.readout, LastLayers)
         and isinstance(head, DescriptorHead)

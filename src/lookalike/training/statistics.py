@@ -1,4 +1,4 @@
-"""Statistics of features that are streamed over all images and all processes."""
+"""Statistics that are accumulated batch by batch."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torchmetrics import Metric
 
 
 class Moments(Metric):
-    """Count, sum and outer products in float64: all that PCA needs, in memory that does not grow."""
+    """The count, sum and summed outer products of vectors, in float64. That is all that PCA needs."""
 
     full_state_update = False
     count: Tensor
@@ -50,3 +50,23 @@ class ClassMeans(Metric):
 
     def compute(self) -> Tensor:
         return self.totals / self.counts.clamp(min=1)[:, None]
+
+
+class Streak:
+    """Counts the longest run of steps in which a condition held, without ever waiting for the device.
+
+    On a GPU the count is copied to the host in the background, so it may lag a few steps behind.
+    """
+
+    def __init__(self) -> None:
+        self._current: Tensor | int = 0
+        self._longest: Tensor | None = None
+        self._on_host = torch.zeros((), dtype=torch.int64)
+
+    def count(self, holds: Tensor) -> int:
+        """Adds a step, and returns the longest run so far."""
+        self._current = current = holds * (self._current + 1)
+        if self._longest is None:
+            self._longest, self._on_host = current, torch.zeros((), dtype=torch.int64, pin_memory=holds.is_cuda)
+        self._longest = self._longest.maximum(current)
+        return int(self._on_host.copy_(self._longest, non_blocking=holds.is_cuda))

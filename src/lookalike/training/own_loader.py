@@ -1,4 +1,4 @@
-"""A user's own DataLoader, as the images to fit on."""
+"""The images to fit on, where they come from a user's own DataLoader."""
 
 import copy
 from collections.abc import Iterable, Iterator, Sized
@@ -19,13 +19,20 @@ from lookalike.data.records import id_array
 from lookalike.data.sampling import run_seed
 from lookalike.data.splits import FEWEST_TO_HOLD_OUT, FOLDS
 from lookalike.errors import LookalikeError
-from lookalike.methods.fitting import Classes, FittingImages, Rows, Trial
 from lookalike.processes import from_all_ranks
 from lookalike.relevance import is_labelled
+from lookalike.training.images import Classes, FittingImages, HeldOut, Rows
 
 
 class LoaderImages(FittingImages):
-    """An image's id is its place in a pass. The loader is read as it is, as its sampler may leave images out."""
+    """The images that a loader gives. It is read through its own sampler, as that may leave images out.
+
+    An image's id is its position in a pass.
+
+    Args:
+        labelled: False drops the loader's labels.
+        held_out: the images of these classes are left out.
+    """
 
     def __init__(
         self, loader: Any, device: torch.device, labelled: bool = True, held_out: Tensor | None = None
@@ -34,9 +41,9 @@ class LoaderImages(FittingImages):
             raise LookalikeError(
                 "Fitting reads the training images more than once. Give a DataLoader, not an iterator."
             )
-        self._loader: Any = () if loader is None else beside_lightning(loader)
+        self._loader: Any = () if loader is None else _independent_copy(loader)
         self.device, self._labelled, self._held_out = device, labelled, held_out
-        self.shared_out = isinstance(getattr(loader, "sampler", None), DistributedSampler)
+        self.is_sharded = isinstance(getattr(loader, "sampler", None), DistributedSampler)
 
     def __iter__(self) -> Iterator[OwnBatch]:
         for batch in map(unpack, self._loader):
@@ -45,11 +52,11 @@ class LoaderImages(FittingImages):
                 batch = batch.only(kept)
             yield batch if self._labelled else batch._replace(labels=None)
 
-    def trial(self) -> Trial | None:
-        if len(labels := self.classes.labels) < FEWEST_TO_HOLD_OUT or self.classes.several:
+    def hold_out(self) -> HeldOut | None:
+        if len(labels := self.classes.labels) < FEWEST_TO_HOLD_OUT or self.classes.multi_label:
             return None
         held_out = torch.from_numpy(np.random.default_rng(0).permutation(labels)[::FOLDS])
-        return Trial(LoaderImages(self._loader, self.device, True, held_out), self, id_array())
+        return HeldOut(LoaderImages(self._loader, self.device, True, held_out), self, id_array())
 
     def training_loader(self, inputs: Inputs) -> Any:
         return _EvenBatches(self, self._loader)
@@ -68,31 +75,30 @@ class LoaderImages(FittingImages):
     @cached_property
     def ids(self) -> np.ndarray:  # type: ignore[override]
         count = len(self._labels)
-        if self.shared_out:  # the sampler evens out the processes' shares with repeats, which come last
+        if self.is_sharded:  # the sampler evens out the processes' shares with repeats, which come last
             sampler = self._loader.sampler
             count = min(count, len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas)))
         return np.arange(count)
 
     @cached_property
     def classes(self) -> Classes:  # type: ignore[override]
-        labels = torch.cat(from_all_ranks(self._labels)) if self.shared_out else self._labels
-        present = (
-            labels[is_labelled(labels)].unique() if labels.ndim == 1 else labels.any(dim=0).nonzero()[:, 0]
-        ).numpy()
+        labels = torch.cat(from_all_ranks(self._labels)) if self.is_sharded else self._labels
+        multi_label = labels.ndim == 2
+        present = (labels.any(dim=0).nonzero()[:, 0] if multi_label else labels[is_labelled(labels)].unique()).numpy()
         dataset = getattr(self._loader, "dataset", ())
         given = getattr(dataset, "classes", ())  # as torchvision's data sets name them
         names = [str(given[label] if len(given) > present.max(initial=0) else label) for label in present]
         whole = getattr(dataset, "dataset", dataset)  # the ids of a Subset's images are those of the whole
-        return Classes(
-            names, present, labels.ndim == 2, max(len(labels), len(whole) if hasattr(whole, "__len__") else 0)
-        )
+        num_images = max(len(labels), len(whole) if hasattr(whole, "__len__") else 0)
+        return Classes(names, present, multi_label, num_images)
 
     def read(self, ids: np.ndarray) -> Iterator[Rows]:
+        assert self.source is not None
         start = 0
         for batch in self:
             places = np.arange(start, start := start + len(batch.images))
             if chosen := np.flatnonzero(np.isin(places, ids)).tolist():
-                labels = self.classes.number(_labels_of(batch)[chosen]).to(self.device)
+                labels = self.classes.renumber(_labels_of(batch)[chosen]).to(self.device)
                 yield Rows(places[chosen], self.source.of_images(batch.images[chosen].to(self.device)), labels)
 
     def in_sampling_order(self) -> np.ndarray:
@@ -101,7 +107,10 @@ class LoaderImages(FittingImages):
 
 @dataclass
 class _EvenBatches:
-    """Leaving classes out shortens each process's batch by another number, and a loss needs them equally long."""
+    """Cuts each step's batches to one length on all processes.
+
+    Leaving classes out shortens each process's batch by a different number, and a loss gathers equally long ones.
+    """
 
     batches: Iterable[OwnBatch]
     loader: Any
@@ -116,8 +125,8 @@ class _EvenBatches:
                 yield batch.only((torch.arange(each) < count).repeat(batch.views))
 
 
-def beside_lightning(loader: Any) -> Any:
-    """A copy for a pass of our own: the loader's persistent workers and its batch sampler are serving Lightning's."""
+def _independent_copy(loader: Any) -> Any:
+    """A copy of the loader that can be read while Lightning is using its persistent workers and its batch sampler."""
     if isinstance(loader := copy.copy(loader), DataLoader):
         vars(loader).update(persistent_workers=False, batch_sampler=copy.copy(loader.batch_sampler))
     return loader
@@ -127,10 +136,10 @@ def _labels_of(batch: OwnBatch) -> Tensor:
     return torch.full((len(batch.images),), -1) if batch.labels is None else batch.labels
 
 
-def own_range(trainer: Trainer) -> str | None:
-    """That of the floats which the Trainer's loaders give now. The first of them speaks for all."""
+def pixel_range_of(trainer: Trainer) -> str | None:
+    """The range of the float images that the Trainer's current loaders give, judged by the first loader."""
     stages = {"fit": "train_dataloader", "validate": "val_dataloaders", "test": "test_dataloaders"}
     loaders = getattr(trainer, stages.get(trainer.state.fn or "", "predict_dataloaders"))
     first = next(iter(CombinedLoader(loaders, "sequential").flattened), None)
     with torch.random.fork_rng(devices=[]):
-        return range_of_loader(beside_lightning(first)) if isinstance(first, DataLoader) else None
+        return range_of_loader(_independent_copy(first)) if isinstance(first, DataLoader) else None

@@ -1,0 +1,1 @@
+"""How any method is trained: plain values and Lightning callbacks. Nothing here imports a method."""
