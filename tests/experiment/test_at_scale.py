@@ -39,6 +39,11 @@ def test_the_trainers_own_keys(monkeypatch):
     assert not torch.backends.cudnn.allow_tf32
 
 
+def test_cudnn_is_not_tuned_anew_for_each_shape(lookalike, photos):
+    lookalike.train("run", *folder_data(photos), "model=sum", "backbone.resize=keep")
+    assert not torch.backends.cudnn.benchmark
+
+
 def test_a_compiled_backbone_is_called_and_stored_as_any_other(lookalike, photos, monkeypatch):
     batches = []
     monkeypatch.setattr(torch, "compile", lambda call: lambda images: batches.append(len(images)) or call(images))

@@ -47,6 +47,7 @@ def test_two_processes_give_the_same_result(lookalike, photos, other_photos, tmp
     # With tests/methods/test_ddp.py, this covers every class of method and every way of fitting.
     models = [
         "hdsh_product",
+        "hdsh_tuned",
         "csq",
         "orthohash",
         "hashnet",
@@ -61,6 +62,8 @@ def test_two_processes_give_the_same_result(lookalike, photos, other_photos, tmp
         "-m",
         f"model={','.join(models)}",
         *SMALL_CODEBOOK,
+        # Batch norm on the code takes each process's own batch, as in any network, and only GPUs can synchronise it.
+        "model.batch_norm=false",
         *TINY,
         *QUICK,
         *folder_data(photos),
@@ -75,10 +78,7 @@ def test_two_processes_give_the_same_result(lookalike, photos, other_photos, tmp
     for model in models:
         one, two = metrics(f"one/model-{model}"), metrics(f"two/model-{model}")
         assert two["provenance"]["processes"] == 2
-        # OrthoHash's batch norm sees other batches, and only GPUs can synchronise that.
-        # Proxy-Anchor and the quantiser start from principal axes, and on so few photos rounding turns the weakest.
-        allowed = {"orthohash": 0.04, "proxy_anchor": 0.01, "pq": 0.03}.get(model, 1e-4)
-        assert two["map"] == pytest.approx(one["map"], abs=allowed), model
+        assert two["map"] == pytest.approx(one["map"], abs=1e-4), model
 
 
 @pytest.mark.parametrize("model", [*LEARNT, "spoc", "rmac", "itq"])

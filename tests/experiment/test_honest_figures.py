@@ -78,16 +78,23 @@ def test_a_resumed_schedule_follows_the_new_length_and_the_last_epoch_competes(l
     assert [float(rate) for rate in rates if rate] == pytest.approx([0.01, 0.001, 0.0001, 0.0001])
 
 
-def test_a_save_that_breaks_off_leaves_the_earlier_checkpoint(tmp_path, monkeypatch):
-    def half(content, file):
-        file.write(b"half")
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("writes", [1, 4, 9])
+def test_ctrl_c_during_a_save_is_just_that_and_leaves_the_earlier_checkpoint(tmp_path, monkeypatch, writes):
+    class Interrupted:
+        def __init__(self, file):
+            self.file, self.flush, self.left = file, file.flush, writes
+
+        def write(self, content):
+            self.left -= 1
+            if self.left == 0:
+                raise KeyboardInterrupt
+            return self.file.write(content)
 
     saver, path = make_trainer({"accelerator": "cpu"}).strategy.checkpoint_io, tmp_path / "last.ckpt"
     saver.save_checkpoint({"epoch": 1}, path)
-    monkeypatch.setattr(torch, "save", half)
+    monkeypatch.setattr(torch, "save", lambda content, file, save=torch.save: save(content, Interrupted(file)))
     with pytest.raises(KeyboardInterrupt):
-        saver.save_checkpoint({"epoch": 2}, path)
+        saver.save_checkpoint({"epoch": 2, "weights": torch.ones(1000)}, path)
     assert (torch.load(path), os.listdir(tmp_path)) == ({"epoch": 1}, ["last.ckpt"])
 
 

@@ -1,6 +1,7 @@
 """Run by test_ddp.py, as a user's script under a plain Trainer. Each process runs all of it."""
 
 import json
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -27,7 +28,7 @@ METHODS = {
 
 
 class Own(pl.LightningModule):
-    def test_step(self, batch, batch_idx):
+    def test_step(self, batch, batch_idx, dataloader_idx=0):
         return {"embeddings": batch[0], "labels": batch[1]}
 
 
@@ -51,10 +52,19 @@ def results(photos, devices):
         (trainer := make(gradient)).fit(model, datamodule=data)
         found[name] = [trainer.test(model, datamodule=data, verbose=False)[0]["test/map"], *gradient.values]
 
+    pl.seed_everything(0, verbose=False)
+    model = lookalike.CSQ(tiny_backbone(), trainable_stages=1)
+    (trainer := make()).fit(model, datamodule=lookalike.Folder(photos, batch_size=16 // devices, val_fraction=0.4))
+    found["trial"] = model.provenance["blend_curves"]["map_seen"]
+    assert trainer.world_size == int(os.environ.get("WORLD_SIZE", devices))
+
     random = torch.Generator().manual_seed(0)
     odd = TensorDataset(torch.randn(7, 4, generator=random), torch.arange(7) % 2)
     (tested,) = make().test(Own(), DataLoader(odd, batch_size=2), verbose=False)
     found["own module"] = [tested["test/map"], tested["test/gallery_size"]]
+    pair = {"gallery": DataLoader(odd, batch_size=2), "query": DataLoader(TensorDataset(*odd[:3]), batch_size=2)}
+    tested, *_ = make().test(Own(), pair, verbose=False)
+    found["two loaders"] = [tested["test/map"], tested["test/num_queries"], tested["test/gallery_size"]]
 
     # A backbone with a weight that its features never use, and a loader of the user's own.
     backbone = tiny_backbone()

@@ -15,6 +15,7 @@ def test_plain_ddp_gives_the_gradients_and_the_figures_of_one_process(photos, tm
     finish(process)
     two = json.loads(Path("two/two.json").read_text())
     assert one["own module"][1] == 7
+    assert one["two loaders"][1:] == [3, 7]
     assert max(map(abs, one["DeepHashing"][1:])) > 0.01
     for name in one:
         assert two[name] == pytest.approx(one[name], abs=1e-4), name

@@ -4,7 +4,7 @@ import torch
 from sklearn.decomposition import PCA
 from torch.nn.functional import normalize
 
-from lookalike.nn.functional.projections import Spectrum
+from lookalike.nn.functional.projections import Spectrum, completed_axes
 from lookalike.nn.transforms import Projection
 from lookalike.training.statistics import Moments
 
@@ -68,3 +68,11 @@ def test_damping_by_hand():
     points = torch.tensor([[8**0.5, 0, 0], [-(8**0.5), 0, 0], [0, 1, 0], [0, -1, 0]])
     damping = Spectrum.from_vectors(points).damping(knee=1 / 3)
     assert torch.allclose(torch.eye(3) - damping.T @ damping, torch.tensor([1 / 3, 0.5**0.5, 1]).diag().double())
+
+
+def test_completed_axes_do_not_follow_the_rounding_errors_of_a_dead_channel():
+    vectors = torch.randn(10, 20, generator=torch.Generator().manual_seed(0))
+    vectors[:, ::3] = 0
+    axes = Spectrum.from_vectors(vectors).axes
+    first, second = (completed_axes(axes + error, 16, torch.Generator().manual_seed(0)) for error in (1e-15, -1e-15))
+    torch.testing.assert_close(first, second)

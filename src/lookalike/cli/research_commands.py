@@ -36,16 +36,17 @@ def evaluate(arguments: AsTyped = None) -> None:
 
 @app.command(epilog="Example: lookalike demo runs/demo")
 def demo(folder: Annotated[Path, Argument()] = Path("runs/demo")) -> None:
-    """Train HDSH and SPoC on bundled photographs."""
+    """Fine-tune HDSH and fit SPoC on bundled photographs."""
     from lookalike.data.datasets.demo import demo_folder
     from lookalike.experiment.launch import run
     from lookalike.index.update.command import update_index
 
-    if status := run("train", ["-m", "model=hdsh_bytes,hdsh,spoc", "data=demo", f"output_dir={folder}"]):
+    sweep = ["-m", "model=hdsh_tuned,spoc", "data=demo", "backbone.image_size=112", f"output_dir={folder}"]
+    if status := run("train", sweep):
         raise typer.Exit(status)
     index = folder / "demo.index"
     note("Indexing the demo's photos with HDSH in 16 bytes.")
-    update_index(demo_folder(), index, checkpoint=folder / "model-hdsh_bytes/model.ckpt", force=True)
+    update_index(demo_folder(), index, checkpoint=folder / "model-hdsh_tuned/model.ckpt", force=True)
     program = "lookalike" if shutil.which("lookalike") else sys.argv[0]  # `make demo` activates no environment
     say(f"\nTo search the demo's photos in your browser:\n{shlex.join([program, 'serve', str(index)])}")
 

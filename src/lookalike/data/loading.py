@@ -144,7 +144,7 @@ class Loading:
         return max(3 * inputs.preprocessing.image_size**2, inputs.known.bytes_per_image if inputs.known else 0)
 
     def _loader(self, batches: Dataset[Any], sampler: Any, batch_bytes: int, persistent: bool) -> DataLoader[Any]:
-        """Only the training loader is `persistent`. The workers of any other end with its pass, and free their files."""
+        """Only the training loader is `persistent`. Any other's workers end with its pass, and close their files."""
         batches_ahead = max(_PREFETCH_BYTES // batch_bytes, 2)
         workers = min(self.workers, len(sampler), batches_ahead if self.limits_workers else self.workers)
         return DataLoader(

@@ -240,9 +240,9 @@ class _Pass:
             labels = None if self._signatures.task else torch.as_tensor(outputs["labels"]).cpu().numpy()
             self._signatures.update(ids, rows if "signatures" in outputs else as_signatures(rows), labels, loader.role)
         else:
-            is_query, is_gallery = (
-                loader.role == role if loader.role else outputs.get(f"is_{role}") for role in _ROLES
-            )
+            is_query, is_gallery = outputs.get("is_query"), outputs.get("is_gallery")
+            if loader.role:
+                is_query, is_gallery = loader.role == "query", loader.role == "gallery"
             self._embeddings.update(rows, outputs["labels"], is_query, is_gallery, torch.from_numpy(ids))
 
     def score(self, reranker: Reranker | None) -> tuple[dict[str, float], Evaluation | None]:

@@ -29,20 +29,22 @@ class PlainProgress(ProgressBar):
     def enable(self) -> None:
         self._is_enabled = True
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._start(f"{self.title}, epoch {trainer.current_epoch + 1}", trainer.num_training_batches)
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if not self._bar:
+            self._start(f"{self.title}, epoch {trainer.current_epoch + 1}", trainer.num_training_batches, batch_idx)
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._start("Validating", sum(trainer.num_val_batches))
+    def on_validation_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if not self._bar:
+            self._start("Validating", sum(trainer.num_val_batches))
 
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._start("Testing", sum(trainer.num_test_batches))
+    def on_test_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if not self._bar:
+            self._start("Testing", sum(trainer.num_test_batches))
 
-    def _start(self, description: str, total: float) -> None:
-        self._close()
+    def _start(self, description: str, total: float, done: int = 0) -> None:
         if self._is_enabled:
             self._bar = self._open.enter_context(progress_bar())
-            self._task = self._bar.add_task(description, total=None if total == float("inf") else total)
+            self._task = self._bar.add_task(description, total=None if total == float("inf") else total, completed=done)
 
     def _advance(self, *_: Any, **__: Any) -> None:
         if self._bar:
@@ -53,4 +55,4 @@ class PlainProgress(ProgressBar):
         self._bar = None
 
     on_train_batch_end = on_validation_batch_end = on_test_batch_end = _advance
-    on_train_epoch_end = on_validation_end = on_test_end = on_exception = _close
+    on_train_epoch_end = on_validation_start = on_validation_end = on_test_end = on_exception = _close

@@ -21,6 +21,7 @@ class KeepRandomState(Callback):
 
     def __init__(self) -> None:
         self._stored: list[dict[str, Any]] = []
+        self._resumed_epoch: int | None = None
 
     def state_dict(self) -> dict[str, Any]:
         name, keys, *numpy_rest = np.random.get_state()
@@ -43,6 +44,13 @@ class KeepRandomState(Callback):
             torch.cuda.set_rng_state_all(own["cuda"][: torch.cuda.device_count()])
             np.random.set_state(own["numpy"])
             random.setstate(own["python"])
+            self._resumed_epoch = trainer.current_epoch
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Starts the epoch's pass anew. Lightning began it before the state was restored, so it drew another order."""
+        if self._resumed_epoch == trainer.current_epoch > 0:
+            iter(trainer.fit_loop._data_fetcher)  # type: ignore[arg-type]
+        self._resumed_epoch = None
 
 
 class ReplanSchedule(Callback):

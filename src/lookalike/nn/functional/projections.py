@@ -74,7 +74,9 @@ def completed_axes(axes: Tensor, count: int, generator: torch.Generator) -> Tens
     """
     size = axes.shape[1]
     random = torch.randn(max(min(count, size) - len(axes), 0), size, generator=generator, dtype=axes.dtype)
-    rows = torch.linalg.qr(torch.cat([axes[:count], random]).T).Q.T
+    # QR gives each row the sign of one entry. For a channel that is always 0, rounding errors would decide that.
+    axes = axes[:count].where(axes[:count].abs() > _NOISE, 0)
+    rows = torch.linalg.qr(torch.cat([axes, random]).T).Q.T
     return torch.cat([rows, rows.new_zeros(count - len(rows), size)])
 
 
