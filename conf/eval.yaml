@@ -17,6 +17,7 @@ model: # null keeps what the checkpoint was trained with
 backbone: # likewise
   image_size: null
   resize: null
+  crop_share: null
   scales: null
 
 hydra:

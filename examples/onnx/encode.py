@@ -14,13 +14,14 @@ import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
-CROP_SHARE, LEAST_SIDE = 0.875, 64
+LEAST_SIDE = 64
 
 
 def prepared(path: str, recipe: dict) -> np.ndarray:
     """uint8 (3, height, width), as the model takes it."""
     size, method = recipe["image_size"], Image.Resampling[recipe["interpolation"].upper()]
-    least = round(size / CROP_SHARE) if recipe["resize"] == "crop" else size
+    crop_share = recipe.get("crop_share", 0.875)
+    least = round(size / crop_share) if recipe["resize"] == "crop" else size
     photo = Image.open(path)
     photo.draft(None, (least, least))  # a large JPEG is decoded smaller
     photo = ImageOps.exif_transpose(photo).convert("RGB")
@@ -28,7 +29,7 @@ def prepared(path: str, recipe: dict) -> np.ndarray:
     if recipe["resize"] == "keep":
         photo = photo.resize([max(length, min(LEAST_SIDE, size)) for length in inside], method)
     elif recipe["resize"] == "crop":
-        side = CROP_SHARE * min(photo.size)
+        side = crop_share * min(photo.size)
         left, top = ((length - side) / 2 for length in photo.size)
         photo = photo.resize((size, size), method, box=(left, top, left + side, top + side))
     elif recipe["resize"] == "pad":

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lookalike.errors import LookalikeError
-from lookalike.images.preprocess import Preprocessing
+from lookalike.images.preprocess import CROP_SHARE, Preprocessing
 from lookalike.nn import aggregations, readouts, transforms
 from lookalike.nn.backbones import BACKBONE_CLASSES
 from lookalike.nn.encoder import Encoder, Extractor
@@ -43,6 +43,8 @@ _PARTS = (
 _OWN, _TORCH = "lookalike.", "torch.nn."
 _STORED_NAMES = {"WithinClassWhitening": "Damping"}
 _NOT_ARGUMENTS = ("device", "dtype")
+# Arguments that came after format 3 are stored only where they differ from this, so that descriptions stay equal.
+_LATER_ARGUMENTS = {Preprocessing: {"crop_share": CROP_SHARE}}
 
 
 class AllocationLimit(TorchFunctionMode):
@@ -163,4 +165,5 @@ def _arguments(part: Any) -> dict[str, Any] | None:
             arguments[name] = given[name] if name in given else getattr(part, name)
         else:
             return None
-    return arguments
+    implied = _LATER_ARGUMENTS.get(type(part), {})
+    return {name: value for name, value in arguments.items() if name not in implied or value != implied[name]}

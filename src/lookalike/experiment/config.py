@@ -72,7 +72,7 @@ def brought_up_to_date(stored: Mapping[str, Any], config: Mapping[str, Any]) -> 
     """An earlier release's config lacks the keys that came later. It ran as their defaults do."""
     updated: dict[str, Any] = {key: value for key, value in _LATER_KEYS.items() if key in config} | dict(stored)
     if "checkpoint" in config:
-        updated.setdefault("backbone", dict.fromkeys(config["backbone"]))
+        updated["backbone"] = dict.fromkeys(config["backbone"]) | updated.get("backbone", {})
     if "optimizer" in config and "optimizer" not in stored:
         schedule = {"_target_": _SCHEDULE, **defaults_of(_SCHEDULE)}
         updated |= {"optimizer": {"_target_": "torch.optim.AdamW"}, "scheduler": schedule}
@@ -150,7 +150,9 @@ def explain_config_error(error: HydraException, program: str, overrides: Sequenc
     for key in (item.key_or_group for item in typed if not item.is_add() and not item.is_force_add()):
         if known and not key.startswith("hydra") and not any(f"{name}.".startswith(f"{key}.") for name in known):
             if program == "eval" and key.startswith(("model", "backbone")):
-                changeable = "model.scoring, threshold, num_bits and dim, and backbone.image_size, resize and scales"
+                changeable = (
+                    "model.scoring, threshold, num_bits and dim, and backbone.image_size, resize, crop_share and scales"
+                )
                 return f"eval takes {key} from the checkpoint. Only {changeable} can change."
             return f"There is no key {key}.{suggestion(key, known)} `--cfg job` lists the keys."
     return f"{first_line(error.__cause__ or error)}."

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image, ImageOps
 
-from lookalike.errors import require_choice, require_count
+from lookalike.errors import require_choice, require_count, require_number
 from lookalike.files import bytes_digest, file_digest
 from lookalike.images.decode import (
     ImageSource,
@@ -25,7 +25,7 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MAX_IMAGE_SIZE = 4096
 
 LEAST_SIDE = 64  # under `keep`: networks fail on less
-_CROP_SHARE = 0.875  # of the shorter side, as in 224 of 256 pixels
+CROP_SHARE = 0.875  # as in 224 of 256 pixels
 
 Values = TypeVar("Values")
 
@@ -36,17 +36,22 @@ _MOST_BYTES_HELD = 50_000_000  # a larger file's pixels need the memory
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """What a set of weights expects, and how a picture gets its size: `squash`, `crop`, `zoom`, `pad` or `keep`."""
+    """What a set of weights expects, and how a picture gets its size: `squash`, `crop`, `zoom`, `pad` or `keep`.
+
+    `crop` and `zoom` keep the middle `crop_share` of a side.
+    """
 
     image_size: int
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
     interpolation: str = "bilinear"
     resize: str = "squash"
+    crop_share: float = CROP_SHARE
 
     def __post_init__(self) -> None:
         require_count("backbone.image_size", self.image_size, least=16, most=MAX_IMAGE_SIZE)
         require_choice("backbone.resize", self.resize, ("squash", "crop", "zoom", "pad", "keep"))
+        require_number("backbone.crop_share", self.crop_share, least=0.1, most=1)
         require_choice("the interpolation", self.interpolation, ("nearest", "bilinear", "bicubic", "lanczos"))
 
     @property
@@ -111,8 +116,8 @@ def decode(source: ImageSource, preprocessing: Preprocessing, *, to_augment: boo
     def load(source: ImageSource) -> Image.Image:
         if to_augment:
             return source.load(_AUGMENTATION_HEADROOM * preprocessing.image_size)
-        least = preprocessing.image_size / (_CROP_SHARE if preprocessing.resize in ("crop", "zoom") else 1)
-        return resized(source.load(round(least)), preprocessing, crop_share=_CROP_SHARE)
+        least = preprocessing.image_size / (preprocessing.crop_share if preprocessing.resize in ("crop", "zoom") else 1)
+        return resized(source.load(round(least)), preprocessing, preprocessing.crop_share)
 
     if not isinstance(path := source.content, Path):
         return Decoded(load(source), bytes_digest(path) if isinstance(path, bytes) else "")

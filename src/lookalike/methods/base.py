@@ -285,22 +285,22 @@ class RetrievalModel(LightningModule):
 
         The encoder always loads strictly, and no code from the file is run. `arguments` give what is not stored,
         such as a loss to train on with, or a `backbone` of your own that is not registered. `num_bits` or `dim`
-        chooses among the lengths of a `nested` model. `image_size`, `resize` and `scales` change how the backbone
-        takes images.
+        chooses among the lengths of a `nested` model. `image_size`, `resize`, `crop_share` and `scales` change how
+        the backbone takes images.
         """
         path = Path(checkpoint_path).expanduser()
         header, content = read_contents(path)
         scoring = [arguments.pop(key, None) for key in ("scoring", "threshold")]
         num_bits, dim = (arguments.pop(key, None) for key in ("num_bits", "dim"))
-        preprocessing = [arguments.pop(key, None) for key in ("image_size", "resize", "scales")]
+        preprocessing = {key: arguments.pop(key, None) for key in ("image_size", "resize", "crop_share", "scales")}
 
         stored = content.get(cls.CHECKPOINT_HYPER_PARAMS_KEY) or header["provenance"].get("config", {}).get("model", {})
         keys = {key.name for key in fields(cls) if key.metadata.get("key", True)}
         model = cls(**{key: value for key, value in stored.items() if key in keys} | arguments)
         model._restore(StoredModel.from_contents(header, content, str(path), backbone=model.backbone))
         model.eval().encoder.head.rescore(*scoring)
-        if any(setting is not None for setting in preprocessing):
-            model.encoder.extractor.change_preprocessing(*preprocessing)
+        if any(setting is not None for setting in preprocessing.values()):
+            model.encoder.extractor.change_preprocessing(**preprocessing)
         if (length := num_bits or dim) and length != model.encoder(model.encoder.blank_image()).shape[1]:
             model = model.shortened(length)
         return model.to(map_location or "cpu")

@@ -67,9 +67,8 @@ class Extractor(nn.Module):
         by_view = [self._read_in_chunks(view, readouts) for view in views]
         return [_mean(parts, weights) for parts in zip(*by_view, strict=True)]
 
-    def change_preprocessing(self, image_size: int | None, resize: str | None, scales: Sequence[float] | None) -> None:
+    def change_preprocessing(self, scales: Sequence[float] | None = None, **given: Any) -> None:
         """Takes images in another way from now on, as when a model is tested at a larger size. None keeps a setting."""
-        given: dict[str, Any] = {"image_size": image_size, "resize": resize}
         changes = {name: value for name, value in given.items() if value is not None}
         preprocessing = replace(self.backbone.preprocessing, **changes)
         self.backbone.set_preprocessing(preprocessing, self.scales if scales is None else scales)

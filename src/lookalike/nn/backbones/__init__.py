@@ -7,12 +7,12 @@ from pathlib import Path
 from torch import nn
 
 from lookalike.errors import LookalikeError, require_switch
-from lookalike.images.preprocess import Preprocessing
+from lookalike.images.preprocess import CROP_SHARE, Preprocessing
 from lookalike.nn.backbones.base import Backbone, OwnNetwork, require_scales
 from lookalike.nn.backbones.image_text import ImageTextBackbone, has_two_towers
 from lookalike.nn.backbones.sift import SiftBackbone
 from lookalike.nn.backbones.timm_models import TimmBackbone
-from lookalike.nn.backbones.torchvision_models import GoogLeNetBackbone, TorchvisionBackbone
+from lookalike.nn.backbones.torchvision_models import TIMM_TAG, GoogLeNetBackbone, TorchvisionBackbone
 from lookalike.nn.backbones.transformers_models import TransformersBackbone
 from lookalike.nn.backbones.weights import PRETRAINED
 
@@ -41,20 +41,23 @@ def create_backbone(
     before_relu: bool = False,
     resize: str = "squash",
     scales: Sequence[float] = (1,),
+    crop_share: float = CROP_SHARE,
 ) -> Backbone:
     """A frozen network without its classifier, with the preprocessing that its weights expect.
 
     Args:
         name: a timm name; a Hugging Face `owner/name` or folder; `dinov2_small`, `dinov2_base`, `siglip2_base`,
-            `alexnet`, `vgg16`, `vgg19` or `googlenet`. Or a module of your own, from (batch, 3, size, size) images,
-            normalised as for ImageNet, to (batch, channels) vectors or (batch, channels, height, width) maps.
+            `alexnet`, `googlenet`, or a VGG such as `vgg16`. It can also be a module of your own, which takes
+            (batch, 3, size, size) images, normalised as for ImageNet, and gives (batch, channels) vectors or
+            (batch, channels, height, width) maps.
         weights: "pretrained", "random", or a local file.
         image_size: the side of the network's square input, in pixels.
-        before_relu: take AlexNet's and VGG's maps before their ReLU.
-        resize: how a picture is made square. `squash` scales all of it, `crop` takes the middle seven eighths of its
-            shorter side, `zoom` those of each side, and `pad` keeps its shape and fills the rest. `keep` makes no
-            square: the longer side becomes `image_size`.
-        scales: the features are the mean of the picture's at these shares of its size.
+        before_relu: whether to take AlexNet's or VGG's feature maps before their ReLU.
+        resize: how an image is made square. `squash` scales all of it. `crop` takes a square from its middle, and
+            `zoom` takes the middle of each side. `pad` keeps its shape and fills the rest. `keep` makes no square:
+            the longer side becomes `image_size`.
+        scales: the features are averaged over the image at these shares of its size.
+        crop_share: how much of the shorter side `crop` keeps, and how much of each side `zoom` keeps.
 
     Example:
         ```python
@@ -62,7 +65,7 @@ def create_backbone(
         model = HDSH(backbone=backbone, trainable_stages=1)
         ```
     """
-    Preprocessing(image_size, resize=resize)  # refuses wrong ones before any download
+    Preprocessing(image_size, resize=resize, crop_share=crop_share)  # refuses wrong ones before any download
     require_scales(scales)
     require_switch("backbone.before_relu", before_relu)
     if isinstance(name, nn.Module):
@@ -70,7 +73,7 @@ def create_backbone(
     else:
         backbone = _load(full_name(str(name)), str(weights), image_size, before_relu)
         backbone.freeze()
-    backbone.set_preprocessing(replace(backbone.preprocessing, resize=resize), scales)
+    backbone.set_preprocessing(replace(backbone.preprocessing, resize=resize, crop_share=crop_share), scales)
     return backbone.eval()
 
 
@@ -79,8 +82,8 @@ def full_name(name: str) -> str:
 
 
 def _load(name: str, weights: str, image_size: int, before_relu: bool) -> Backbone:
-    if name in TorchvisionBackbone.NAMES:
-        return TorchvisionBackbone.load(name, weights, image_size, before_relu)
+    if (architecture := name.removesuffix(TIMM_TAG)) in TorchvisionBackbone.NAMES:
+        return TorchvisionBackbone.load(architecture, weights, image_size, before_relu)
     if before_relu:
         raise LookalikeError(f"backbone.before_relu works with AlexNet and VGG only, not with {name}.")
     if name == "googlenet":

@@ -1,5 +1,6 @@
 """The papers' own networks, from torchvision: AlexNet and VGG with real fc6 and fc7, and GoogLeNet."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from torch import Tensor, nn
@@ -10,11 +11,16 @@ from lookalike.nn.backbones.base import Activations, Backbone
 from lookalike.nn.backbones.weights import PRETRAINED, RANDOM, fetching, load_strictly, read_weights
 from lookalike.nn.functional.pooling import pool_adaptively
 
+TIMM_TAG = ".tv_in1k"  # timm's copies of torchvision's weights
+_VGGS = [f"vgg{depth}{norm}" for depth in (11, 13, 16, 19) for norm in ("", "_bn")]
+# timm holds VGG's fc6 and fc7 as convolutions, under other names.
+_TIMM_LAYERS = {"pre_logits.fc1": "classifier.0", "pre_logits.fc2": "classifier.3"}
+
 
 class TorchvisionBackbone(Backbone):
     """AlexNet or VGG. A stage ends at the last convolution before each max-pooling."""
 
-    NAMES = ("alexnet", "vgg16", "vgg19")
+    NAMES = ("alexnet", *_VGGS)
     network: Any
 
     def __init__(self, name: str, preprocessing: Preprocessing, before_relu: bool = False) -> None:
@@ -32,8 +38,18 @@ class TorchvisionBackbone(Backbone):
     @classmethod
     def load(cls, name: str, weights: str, image_size: int, before_relu: bool) -> Self:
         backbone = cls(name, Preprocessing(image_size), before_relu)
-        _load_weights(backbone, weights, unused=("classifier.6.",))
+        _load_weights(backbone, weights, unused=("classifier.6.", "head.fc."))
         return backbone
+
+    def import_file(self, weights: Mapping[str, Tensor]) -> None:
+        """Takes the weights in torchvision's form, or in timm's."""
+        converted = {}
+        for name, tensor in weights.items():
+            layer, _, kind = name.rpartition(".")
+            if layer in _TIMM_LAYERS:
+                name, tensor = f"{_TIMM_LAYERS[layer]}.{kind}", tensor.flatten(1) if kind == "weight" else tensor
+            converted[name] = tensor
+        self.import_weights(converted)
 
     def activations(self, pixels: Tensor) -> Activations:
         maps, layers = [], []
@@ -85,11 +101,17 @@ class GoogLeNetBackbone(Backbone):
 
 
 def _load_weights(backbone: Backbone, weights: str, unused: tuple[str, ...]) -> None:
+    if weights != RANDOM:
+        state = _download(backbone.name) if weights == PRETRAINED else read_weights(weights)
+        load_strictly(backbone, state, weights, unused)
+
+
+def _download(name: str) -> Mapping[str, Tensor]:
+    """torchvision's ImageNet weights. VGG's come from Hugging Face, as those of most other backbones do."""
+    from timm.models import load_state_dict_from_hf
     from torchvision.models import get_model_weights
 
-    if weights == PRETRAINED:
-        with fetching(backbone.name):
-            state = get_model_weights(backbone.name).IMAGENET1K_V1.get_state_dict(check_hash=True)
-        load_strictly(backbone, state, weights, unused)
-    elif weights != RANDOM:
-        load_strictly(backbone, read_weights(weights), weights, unused)
+    with fetching(name):
+        if name in _VGGS:
+            return load_state_dict_from_hf(f"timm/{name}{TIMM_TAG}")
+        return get_model_weights(name).IMAGENET1K_V1.get_state_dict(check_hash=True)
