@@ -8,21 +8,22 @@ import csv
 from collections import defaultdict
 from pathlib import Path
 
-from lookalike.experiment.reports.plots import Line, Panel, line_plot
+from lookalike.experiment.reports.plots import Line, Plot, draw
 
 QUANTISED = {"hdsh": "HDSH, quantised", "pq": "product quantiser"}
 CODES = {"hdsh": "HDSH, Hamming code", "csq": "CSQ", "orthohash": "OrthoHash", "itq": "ITQ", "lsh": "LSH"}
 FIGURES = {"map_seen": "seen", "map_unseen": "unseen"}
 
 
-def panel(title: str, rows: list[dict[str, str]], figure: str) -> Panel:
+def panel(title: str, rows: list[dict[str, str]], figure: str) -> Plot:
     points = defaultdict(list)
     for row in rows:
         name = (CODES if row["bits"] else QUANTISED).get(row["method"])
         points[name].append([float(row[column] or 0) for column in ("bytes", figure, f"{figure}_std")])
     names = [name for name in (*QUANTISED.values(), *CODES.values()) if name in points]
     floats = {f"floats, {int(row['bytes']):,} bytes": float(row[figure]) for row in rows if row["method"] == "sum"}
-    return Panel(title, {name: Line(*zip(*sorted(points[name]), strict=True)) for name in names}, floats)
+    lines = {name: Line.through(points[name]) for name in names}
+    return Plot(title, "bytes for each image", title, lines, floats, log_x=True)
 
 
 def main() -> None:
@@ -37,7 +38,7 @@ def main() -> None:
         for figure, kind in FIGURES.items():
             if rows[0].get(figure):
                 panels.append(panel(f"mAP: {report.resolve().parent.name}, {kind} classes", rows, figure))
-    options.plot.write_bytes(line_plot("bytes for each image", panels, log_x=True))
+    options.plot.write_bytes(draw(panels)["svg"])
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ defaults:
 # A stopped run goes on by itself. `true` also lets trainer.* change, as for more epochs;
 # a path names another run's last.ckpt to go on from.
 resume: false
+save_model: true # false writes no model.ckpt, for runs that are only wanted for their figures
 
 hydra:
   help:

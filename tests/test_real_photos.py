@@ -34,10 +34,10 @@ def test_the_demo_learns_and_its_summary_fits_a_terminal(lookalike):
     assert "demonstration, not a benchmark" in outcome.out
     assert outcome.out.endswith(" serve runs/demo/demo.index\n")
     assert max(map(len, outcome.out.splitlines()[:-1])) <= 100
-    assert "changes nothing" not in outcome.err + str(metrics("runs/demo/model-hdsh_tuned")["notes"])
-    assert len(PhotoIndex("runs/demo/demo.index")) == 440
+    assert "changes nothing" not in outcome.err + str(metrics("runs/demo/hdsh")["notes"])
+    assert len(PhotoIndex("runs/demo/demo.index")) == 280
     assert [row["method"] for row in read_csv("runs/demo/report.csv")] == ["hdsh_tuned", "spoc"]
-    tuned, spoc = (metrics(f"runs/demo/model-{model}") for model in ("hdsh_tuned", "spoc"))
+    tuned, spoc = (metrics(f"runs/demo/{model}") for model in ("hdsh", "spoc"))
     assert tuned["curves"][-1]["train/loss"] < 0.8 * tuned["curves"][0]["train/loss"]
     assert tuned["val_map"] > tuned["untrained_val_map"] + 0.05
     assert tuned["map"] > spoc["map"] > 3 * spoc["chance"]

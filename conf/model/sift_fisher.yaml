@@ -2,4 +2,5 @@
 # model=fisher backbone=sift in one word, for a sweep over deep and SIFT methods together.
 defaults:
   - fisher@model
+  - /lookalike.nn.backbones.sift.SiftBackbone.create@backbone # also under an experiment that chooses a network
   - override /backbone: sift

@@ -2,5 +2,7 @@
 
 import lazy_loader
 
+__version__ = "0.3.0"
+
 # Each is imported on first use, as most bring torch with them.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -81,3 +81,5 @@ from .training.callbacks import StopAfter as StopAfter
 from .training.callbacks import SyncBatchNormRepair as SyncBatchNormRepair
 from .training.resuming import KeepRandomState as KeepRandomState
 from .training.resuming import ReplanSchedule as ReplanSchedule
+
+__version__: str

@@ -1,5 +1,6 @@
 """Results go to standard output, notes and progress to standard error. Users' text is never markup."""
 
+import textwrap
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,6 +25,18 @@ def printable(text: str) -> str:
 
 def say(text: str) -> None:
     results.print(printable(text), soft_wrap=True)
+
+
+def say_wrapped(text: str) -> None:
+    """Prose in lines of 100 columns at most, also in a pipe. Paths are not broken."""
+    say(
+        textwrap.fill(
+            text,
+            min(results.width, 100) if results.is_terminal else 100,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    )
 
 
 def note(text: str) -> None:
@@ -70,6 +83,7 @@ def progress_bar(*, in_bytes: bool = False) -> Progress:
         TimeRemainingColumn(),
         console=notes,
         transient=True,
+        auto_refresh=notes.is_terminal,  # otherwise `track` leaves the counting to a thread of the display
     )
 
 

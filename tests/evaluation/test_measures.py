@@ -10,7 +10,7 @@ from lookalike.data.retrieval_set import RetrievalSet
 from lookalike.data.truth import ScoringRules
 from lookalike.evaluation.measures import Outcome, summarise
 from lookalike.evaluation.scoring import Evaluation
-from lookalike.experiment.reports.examples import confused_classes, worst_classes
+from lookalike.experiment.reports.classes import class_scores, worst_classes, write_class_files
 from lookalike.search import Codes, Descriptors, Gallery, Placement
 from lookalike.search.ranking import Ranking
 
@@ -79,7 +79,7 @@ def test_precision_within_radius_2_agrees_with_brute_force_on_several_labels(num
 
 
 @pytest.mark.parametrize("of_all", [[], ["photo"]], ids=["one label", "several labels"])
-def test_the_worst_and_the_most_confused_classes(of_all):
+def test_each_class_has_its_figure_and_its_confusions(of_all, tmp_path):
     # Each query lies on one gallery image. With `of_all`, an image that no one finds makes the labels multi-hot.
     gallery, queries = ["cat", "dog", "fox", "owl"], [("cat", 1), ("dog", 0), ("dog", 1), ("fox", 1), ("owl", 3)]
     labels = [[name] for name in gallery] + [[name] for name, _ in queries] + [["zebra", *of_all]]
@@ -87,11 +87,21 @@ def test_the_worst_and_the_most_confused_classes(of_all):
     vectors[4:9] += np.float32([0.3, 0.2, 0.1, 0])
     evaluation, records = evaluate(Descriptors(vectors), labels, range(4, 9), range(4))
     unseen = "" if of_all else ", unseen"
-    assert [strip.heading for strip in worst_classes(evaluation, records)] == [
+    scores = class_scores(evaluation, records)
+    strips = worst_classes(scores, records)
+    assert [strip.heading for strip in strips] == [
         f"fox: mAP 0.333 over 1 query{unseen}",
         f"cat: mAP 0.500 over 1 query{unseen}",
         f"dog: mAP 0.750 over 2 queries{unseen}",
     ]
-    first, second = confused_classes(evaluation, records)
-    assert (first.heading, second.heading) == ("cat and dog: 2 queries", "dog and fox: 1 query")
-    assert [tile.name for tile in (first.query, *first.hits)] == ["4.jpg", "1.jpg", "5.jpg", "0.jpg"]
+    assert strips[2].text == "Of its first hits, 50% are right, 50% are cat."
+    assert [tile.name for tile in (strips[2].query, *strips[2].hits)] == ["5.jpg", "0.jpg"]
+    write_class_files(tmp_path, scores)
+    assert (tmp_path / "confusions.csv").read_text().splitlines()[1:] == [
+        "fox,dog,1,1.0",
+        "cat,dog,1,1.0",
+        "dog,cat,1,0.5",
+    ]
+    assert (tmp_path / "classes.csv").read_text().splitlines()[-1] == f"owl,1,{'' if of_all else 0},1.0,1.0,"
+    # The five queries find their one positive at ranks 2, 2, 1, 3 and 1.
+    assert evaluation.summary.precisions_at_depths[:3] == pytest.approx([2 / 5, 4 / 10, 5 / 25])

@@ -37,7 +37,7 @@ def scores(num_queries, kind, rank=0, ranks=1):
     summary = metric.compute(
         partial(reranked, QueryExpansion(num_hits=2), ENCODER, records) if kind == "expanded" else None
     ).summary
-    return summary.metrics, summary.average_precisions, summary.precisions, summary.misled
+    return summary.metrics, summary.average_precisions, summary.precisions, summary.precisions_at_depths
 
 
 def work(rank, folder, paths):

@@ -4,14 +4,18 @@ import subprocess
 
 import numpy as np
 import pytest
-from scipy.stats import bootstrap
 from support import QUICK, ROOT, TINY, read_csv
 
+from lookalike.errors import LookalikeError
 from lookalike.experiment.folder import find_runs
-from lookalike.experiment.reports.comparison import RunSummary, compare, paired_difference
+from lookalike.experiment.reports.across import across_data
+from lookalike.experiment.reports.answer import answer
+from lookalike.experiment.reports.comparison import compare
 from lookalike.experiment.reports.latex import latex_tables
+from lookalike.experiment.reports.names import read_names
 from lookalike.experiment.reports.run_report import RunReport
 from lookalike.experiment.reports.side_by_side import side_by_side
+from lookalike.experiment.reports.summary import RunSummary
 from lookalike.experiment.reports.sweep_report import write_sweep_report
 
 
@@ -43,16 +47,6 @@ def test_a_choice_that_is_blind_to_unseen_classes_says_so(tmp_path, validated, w
 
 def test_other_definitions_of_ap_are_never_compared():
     assert len(compare([run("a", 0.5, 0.5), run("b", 0.5, 0.5, definition="trapezoid")])) == 2
-
-
-def test_the_paired_interval_agrees_with_scipy():
-    random = np.random.default_rng(0)
-    these = random.uniform(size=300)
-    those = these - random.normal(0.02, 0.05, 300)
-    expected = bootstrap([these, those], lambda a, b, axis: (a - b).mean(axis), paired=True, method="percentile", rng=0)
-    assert paired_difference(these, those) == pytest.approx(
-        [(these - those).mean(), *expected.confidence_interval], abs=6e-4
-    )
 
 
 def test_users_text_stays_text_in_every_form(tmp_path, capsys):
@@ -110,10 +104,75 @@ def test_the_csv_has_methods_whole_lengths_and_differences_at_equal_length(paper
 def test_the_page_leads_with_the_best_row_and_its_command(paper):
     lead, table = (paper / "report.html").read_text().replace("&#39;", "'").split("<table>")
     assert "Best by validation: model=my_loss model.num_bits=32" in lead
-    assert "<b>0.900</b>precision at 1" in lead
+    assert "<b>0.700</b>mAP" in lead  # seed 0's own, where the mean is 0.710
+    assert "it trails model=csq model.num_bits=32 by 0.100 (0.039 to 0.161), which is more than noise" in lead
     assert f"photos.index --checkpoint {shlex.quote(str(paper / 'my_loss 32-0/model.ckpt'))}" in lead
-    assert '<tr class="best"><td>model=my_loss model.num_bits=32 ★' in table
-    assert table.count("image/svg+xml") == 2
+    assert '<tr class="best"><td class="words">model=my_loss model.num_bits=32 ★' in table
+    assert table.count("image/svg+xml") == len(list(paper.glob("plots/*.pdf"))) == 2
+
+
+def test_the_answer_says_when_a_lead_is_noise_or_another_row_is_higher_on_every_test_figure(tmp_path):
+    def remarks(*runs):
+        return " ".join(answer(compare(runs)[0], tmp_path).remarks)
+
+    close = [
+        run("", test, val, x=val, seed=seed) for val in (0.5, 0.6) for seed, test in enumerate([0.4, 0.5 + val / 50])
+    ]
+    assert "which is within noise" in remarks(*close)
+    said = remarks(run("a", 0.9, 0.5, x=1), run("b", 0.1, 0.6, x=2))
+    assert "one seed cannot tell from noise" in said
+    assert "x=1 is higher on every test figure" in said
+
+
+def test_a_sweep_of_seeds_alone_is_named_by_its_method():
+    (comparison,) = compare([hashing("csq", 16, 0.5, 0.5, seed) for seed in (0, 1, 1)])
+    assert [(variant.title, len(variant.runs)) for variant in comparison.variants] == [("csq", 2)]
+
+
+def test_a_reference_and_names(tmp_path):
+    figures = [("mine", 16, 0.5), ("mine", 32, 0.9), ("csq", 16, 0.4), ("csq", 32, 0.6)]
+    runs = [hashing(method, bits, figure, figure) for method, bits, figure in figures]
+    write_sweep_report(tmp_path, runs, reference="csq", names={"mine": "Ours", "model=csq": "CSQ"})
+    rows = read_csv(tmp_path / "report.csv")
+    assert [row["run"] for row in rows[1:3]] == ["Ours model.num_bits=32", "CSQ model.num_bits=16"]
+    assert [float(row["difference"] or 0) for row in rows] == pytest.approx([-0.1, 0.3, -0.2, 0])
+    assert [float(row["difference_at_equal_length"] or 0) for row in rows] == pytest.approx([0.1, 0.3, 0, 0])
+    assert r"Ours & \textbf{0.500} & \textbf{0.900}" in (tmp_path / "report.tex").read_text()
+    with pytest.raises(LookalikeError, match="No row is called dsh"):
+        write_sweep_report(tmp_path, runs, reference="dsh")
+    with pytest.raises(LookalikeError, match="calls two rows Same"):
+        write_sweep_report(tmp_path, runs, names={"csq 16-0": "Same", "csq 32-0": "Same"})
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("a.csv", "run,name\ncsq,No 1\n"),
+        ("a.txt", "My names\n\nName;Run\nNo 1;csq\n;\n"),
+        ("a.YML", "csq: No 1"),
+        ("a.json", '{"csq": "No 1"}'),
+    ],
+)
+def test_names_are_read_from_a_table_or_a_mapping(tmp_path, file, text):
+    (tmp_path / file).write_text(text, "utf-8-sig")
+    assert read_names(tmp_path / file) == {"csq": "No 1"}
+
+
+def test_a_method_has_one_row_across_data_sets_whatever_their_experiments():
+    runs = []
+    for number, place in enumerate(["shop", "zoo"]):
+        for bits in (16, 32):
+            runs.append(hashing("csq", bits, 0.5, 0.5))
+            runs[-1].config.update(
+                {"choices.experiment": place, "data.path": f"{place}/set", "trainer.max_epochs": number + 2}
+            )
+            runs[-1].metrics["provenance"]["split_digest"] = place
+    across = across_data(runs)
+    assert across.columns == ["shop/set", "zoo/set"]
+    assert {name: len(row) for name, row in across.rows.items()} == {
+        "csq model.num_bits=16": 2,
+        "csq model.num_bits=32": 2,
+    }
 
 
 def test_nothing_is_plotted_at_a_single_length_or_a_single_epoch(tmp_path):
@@ -151,14 +210,17 @@ def test_the_page_of_a_real_sweep_has_curves_hits_side_by_side_and_intervals_for
 
     runs = find_runs(tmp_path / "sweep")
     (comparison,) = compare(runs)
-    strips = side_by_side(comparison, tmp_path / "sweep")
-    assert strips
-    for one, twin in zip(strips[::2], strips[1::2], strict=True):
-        assert (one.query.name, one.heading == twin.heading) == (twin.query.name, False)
+    rows, queries = side_by_side(comparison, tmp_path / "sweep")
+    for one, twin in queries:
+        assert (one.query.name, [one.heading, twin.heading]) == (twin.query.name, rows)
         assert all(tile.picture for tile in (one.query, *one.hits))
     page = (tmp_path / "sweep/report.html").read_text()
-    assert all(text in page for text in ("Training", "on unseen classes", strips[0].query.label))
-    assert ", unseen" in (tmp_path / "sweep/num_bits-8/report.html").read_text()
+    assert all(text in page for text in ("Training", "on unseen classes", queries[0][0].query.label))
+    page = (tmp_path / "sweep/num_bits-8/report.html").read_text()
+    assert all(
+        text in page for text in (", unseen", "<title>num_bits-8: ", 'href="./../report.html"', "Precision at N")
+    )
+    assert len(read_csv("sweep/num_bits-8/classes.csv")) == 8
 
 
 def test_an_untrained_row_has_no_learning_rate_and_counts_each_seed_once():

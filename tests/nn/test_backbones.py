@@ -1,10 +1,15 @@
+import numpy as np
 import pytest
+import timm
 import torch
 from safetensors.torch import save_file
+from support import crop
 from torchvision.models import get_model
+from torchvision.transforms.functional import InterpolationMode, center_crop, resize
 
 from lookalike.checkpoint.schema import describe, own_parts, rebuild
 from lookalike.errors import LookalikeError
+from lookalike.images.preprocess import resized
 from lookalike.nn.backbones import create_backbone
 
 IMAGES = torch.randint(256, (2, 3, 64, 64), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
@@ -77,6 +82,40 @@ def test_alexnet_from_a_local_file_gives_the_real_fc6_and_fc7(tmp_path):
     torch.testing.assert_close(
         backbone.activations(pixels).layers, (original.classifier[:3](flat), original.classifier[:6](flat))
     )
+
+
+def test_timms_vgg_gives_the_real_fc6_and_fc7(tmp_path):
+    original = timm.create_model("vgg11").eval()
+    save_file(original.state_dict(), tmp_path / "vgg.safetensors")
+    backbone = create_backbone("timm/vgg11.tv_in1k", str(tmp_path / "vgg.safetensors"), before_relu=True)
+    pixels = torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        ours, maps = backbone.activations(pixels), original.forward_features(pixels)
+        fc6 = original.pre_logits.fc1(maps).relu().flatten(1)
+        torch.testing.assert_close(ours.layers, (fc6, original.forward_head(maps, pre_logits=True)))
+    assert ours.maps[-1].min() < 0
+
+
+@pytest.mark.parametrize(
+    ("key", "prefix"),
+    [("model_state_dict", ""), (None, "module."), ("state_dict", "model."), ("net", "_orig_mod.module.")],
+)
+def test_weights_load_as_training_scripts_save_them(tmp_path, key, prefix):
+    source = create_backbone("test_resnet", "random", 64)
+    weights = {prefix + name: tensor for name, tensor in source.export_weights().items()}
+    optimizer = {"state": {0: {"step": torch.tensor(1)}}, "param_groups": []}
+    torch.save({"epoch": 3, "optimizer": optimizer, key: weights} if key else weights, tmp_path / "saved.pt")
+    loaded = create_backbone("test_resnet", str(tmp_path / "saved.pt"), 64)
+    torch.testing.assert_close(loaded(IMAGES).layers, source(IMAGES).layers)
+
+
+@pytest.mark.parametrize(("share", "shorter_side"), [(1, 64), (0.5, 128)])
+def test_the_crops_share_is_torchvisions_resize_and_centre_crop(share, shorter_side):
+    picture = crop("astronaut", 0, size=(384, 256))
+    backbone = create_backbone("test_resnet", "random", 64, resize="crop", crop_share=share)
+    preprocessing = rebuild(describe(backbone), own_parts()).preprocessing
+    expected = center_crop(resize(picture, shorter_side, InterpolationMode.BICUBIC), 64)
+    assert np.abs(np.asarray(resized(picture, preprocessing), float) - np.asarray(expected)).mean() < 1
 
 
 def test_googlenet_scales_its_input_as_its_weights_expect(tmp_path):

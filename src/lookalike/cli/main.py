@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Annotated, NoReturn
 
 import typer
 from typer import Option
 
+from lookalike import __version__
 from lookalike.cli import operating_commands, photo_commands, research_commands
 from lookalike.guard import INTERRUPTED, exit_after
 
@@ -33,7 +33,7 @@ app.add_typer(operating_commands.app)
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(version("lookalike"))
+        print(__version__)
         raise typer.Exit
 
 

@@ -14,6 +14,8 @@ from lookalike.terminal import note, say
 
 AsTyped = Annotated[list[str] | None, Argument(metavar="KEY=VALUE...")]
 _FOR_HYDRA = {"ignore_unknown_options": True, "allow_interspersed_args": False}
+# The demo's hundred training images are soon learnt by heart, so its stages learn more slowly than by default.
+_DEMO_RUNS = {"hdsh": ["model=hdsh_tuned", "model.backbone_learning_rate=4e-5"], "spoc": ["model=spoc"]}
 
 app = typer.Typer()
 
@@ -38,25 +40,47 @@ def evaluate(arguments: AsTyped = None) -> None:
 def demo(folder: Annotated[Path, Argument()] = Path("runs/demo")) -> None:
     """Fine-tune HDSH and fit SPoC on bundled photographs."""
     from lookalike.data.datasets.demo import demo_folder
-    from lookalike.experiment.launch import run
+    from lookalike.experiment import launch
     from lookalike.index.update.command import update_index
 
-    sweep = ["-m", "model=hdsh_tuned,spoc", "data=demo", "backbone.image_size=112", f"output_dir={folder}"]
-    if status := run("train", sweep):
-        raise typer.Exit(status)
+    for name, keys in _DEMO_RUNS.items():
+        note(f"Run: {name}")
+        launch.run("train", [*keys, "backbone.image_size=112", f"output_dir={folder / name}"], summarise=False)
+    launch.report(folder)
     index = folder / "demo.index"
     note("Indexing the demo's photos with HDSH in 16 bytes.")
-    update_index(demo_folder(), index, checkpoint=folder / "model-hdsh_tuned/model.ckpt", force=True)
+    update_index(demo_folder(), index, checkpoint=folder / "hdsh/model.ckpt", force=True)
     program = "lookalike" if shutil.which("lookalike") else sys.argv[0]  # `make demo` activates no environment
     say(f"\nTo search the demo's photos in your browser:\n{shlex.join([program, 'serve', str(index)])}")
 
 
 @app.command(epilog="Example: lookalike report runs/sweep")
-def report(folder: Path) -> None:
+def report(
+    folder: Path,
+    reference: Annotated[
+        str | None, Option(metavar="NAME", help="The row that the others are compared with, in place of the best one.")
+    ] = None,
+    names: Annotated[
+        Path | None, Option(metavar="FILE", help="Names to show: a table with the columns run and name, or YAML.")
+    ] = None,
+) -> None:
     """Compare the runs below a folder."""
-    from lookalike.experiment import launch as experiments
+    from lookalike.experiment import launch
 
-    experiments.report(folder)
+    launch.report(folder, reference, names)
+
+
+@app.command(epilog="Example: lookalike reproduce spoc data runs/spoc backbone=vgg16 seed=0,1,2")
+def reproduce(
+    paper: Literal["spoc", "hdsh"],
+    data: Annotated[Path, Argument(help="Holds a folder for each benchmark, named as its data= config.")],
+    output: Annotated[Path, Argument(help="For the runs and the report. The same command goes on from them.")],
+    arguments: AsTyped = None,
+) -> None:
+    """Run a paper's experiments, and judge its claims."""
+    from lookalike.experiment.reproduce import command
+
+    raise typer.Exit(command.reproduce(paper, data.expanduser(), output.expanduser(), arguments or []))
 
 
 @app.command(epilog="Example: lookalike download oxford5k data/oxford5k")

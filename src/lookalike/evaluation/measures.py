@@ -22,6 +22,7 @@ _QUERIES_AT_ONCE = 256
 DEPTHS = (1, 5, 10)
 DEFAULT_CUTOFF = 1000
 RECALLS = np.linspace(0.05, 1, 20)
+CURVE_DEPTHS = np.array([1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000])
 
 
 def step_ap(ranks: np.ndarray, num_positives: int) -> float:
@@ -125,7 +126,7 @@ class Summary:
     metrics: dict[str, float]
     average_precisions: np.ndarray  # for each query; NaN where it has no positive
     precisions: np.ndarray  # the mean precision at each of RECALLS
-    misled: np.ndarray  # the rows of the queries that have a positive, and a wrong first hit
+    precisions_at_depths: np.ndarray  # the mean precision of the first hits, for each of CURVE_DEPTHS
 
 
 def summarise(
@@ -147,14 +148,16 @@ def summarise(
             if ties:
                 tie_groups = outcome.found.tie_starts[order], outcome.found.tie_sizes[order]
                 rows[-1]["map_tie_aware"] = tie_aware_ap(*tie_groups, outcome.num_positives)
-            curves.append(_precisions_at_recalls(ranks, outcome.num_positives))
+            at_depths = np.searchsorted(ranks, CURVE_DEPTHS) / CURVE_DEPTHS
+            curves.append(np.concatenate([_precisions_at_recalls(ranks, outcome.num_positives), at_depths]))
 
     if not any(from_all_ranks(has_negatives) if shared else [has_negatives]):
         rows, curves, has_positives = [], [], [False] * len(has_positives)
     names, join = list(rows[0] if rows else ()), joined_arrays if shared else np.concatenate
     names = max(from_all_ranks(names), key=len) if shared else names
     columns = {name: join([np.array([row[name] for row in rows], float)]) for name in names}
-    scored, precisions = join([np.array(has_positives, bool)]), join([np.reshape(curves, (-1, len(RECALLS)))])
+    scored = join([np.array(has_positives, bool)])
+    precisions = join([np.reshape(curves, (-1, len(RECALLS) + len(CURVE_DEPTHS)))])
     metrics, count = {name: float(column.mean()) for name, column in columns.items()}, len(precisions)
     average_precisions = np.full(len(scored), np.nan)
     average_precisions[scored] = columns.get("map", [])
@@ -165,8 +168,8 @@ def summarise(
     if 0 < count < len(scored):
         metrics["map_all_queries"] = metrics["map"] * count / len(scored)
     metrics |= {"num_queries": count, "queries_without_positives": len(scored) - count}
-    misled = np.flatnonzero(scored)[np.equal(columns.get("precision_at_1", []), 0)]
-    return Summary(metrics, average_precisions, precisions.sum(axis=0) / max(count, 1), misled)
+    at_recalls, at_depths = np.split(precisions.sum(axis=0) / max(count, 1), [len(RECALLS)])
+    return Summary(metrics, average_precisions, at_recalls, at_depths)
 
 
 def _measure(ranks: np.ndarray, outcome: Outcome, rules: ScoringRules) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Ranking a task's gallery for each of its queries, and scoring that by the task's rules."""
 
 import itertools
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from lookalike.search.ranking import Ranking
 
 _BY_SETTING = ("map", *(f"precision_at_{depth}" for depth in DEPTHS))
 _HITS_AT_ONCE = 1_000_000
+_TIMED_HITS, _TIMED_QUERIES, _TIMED_SECONDS = 10, 100, 1.0
 
 
 class Evaluation:
@@ -32,6 +34,18 @@ class Evaluation:
                 ids = self.task.gallery[positions]
                 shown = (ids != query) | self.task.rules.finds_itself
                 yield ids[shown][:depth], scores[shown][:depth]
+
+    def search_milliseconds(self) -> float:
+        """The median time that one query takes to find ten hits, without its encoding or any re-ranking."""
+        gallery, queries, times = self.ranking.gallery, self.ranking.queries, list[float]()
+        gallery.search(queries[:1], _TIMED_HITS)  # the first search compiles its kernel
+        for row in np.linspace(0, len(queries) - 1, _TIMED_QUERIES).astype(int).tolist():
+            query, started = queries[row : row + 1], time.perf_counter()
+            gallery.search(query, _TIMED_HITS)
+            times.append(time.perf_counter() - started)
+            if sum(times) > _TIMED_SECONDS:
+                break
+        return 1000 * float(np.median(times))
 
 
 def _summary(task: Task, ranking: Ranking, shared: bool) -> Summary:

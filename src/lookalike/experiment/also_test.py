@@ -24,7 +24,7 @@ def further_data(config: Mapping[str, Any]) -> dict[str, RetrievalDataModule]:
     loading, found = {key: config["data"][key] for key in _LOADING_KEYS if key in config["data"]}, {}
     for number, entry in enumerate(entries, 1):
         try:
-            data = build(loading | _settings(entry))
+            data = build(loading | data_settings(entry))
             if data.dataset.test is None:
                 raise LookalikeError("It has no queries to score. Give labelled photos, or query and gallery rows.")
         except LookalikeError as error:
@@ -34,7 +34,8 @@ def further_data(config: Mapping[str, Any]) -> dict[str, RetrievalDataModule]:
     return found
 
 
-def _settings(entry: Any) -> dict[str, Any]:
+def data_settings(entry: Any) -> dict[str, Any]:
+    """The `data` config that an entry stands for."""
     choices = {file.stem: file for file in Path(str(files(CONFIG_MODULE))).glob("data/[!_]*.yaml")}
     if isinstance(entry, str):
         name, _, path = entry.partition(":")

@@ -9,33 +9,15 @@ from hydra.utils import get_object, instantiate
 from pytorch_lightning import LightningModule, seed_everything
 
 from lookalike.data.module import RetrievalDataModule
-from lookalike.errors import LookalikeError, first_line, suggestion
-from lookalike.experiment.config import defaults_of, packaged_targets
+from lookalike.errors import LookalikeError, first_line
 from lookalike.experiment.own_module import complete
 from lookalike.experiment.reports.tables import flattened
 from lookalike.methods.base import RetrievalModel
 from lookalike.parts import call, takes
+from lookalike.training.starting import EarlierModel
 
 # These are finished by the model, which knows the number of classes and the features' size.
 _MODEL_PARTS = ("loss", "head")
-
-
-def without_others_keys(config: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """Drops the keys that only another choice of their group has, with a note each, and refuses those that none has."""
-    kept, notes = dict(config), []
-    for group in ("model", "data", "backbone"):
-        target = str((config.get(group) or {}).get("_target_"))
-        if not target.startswith("lookalike."):
-            continue
-        own = inspect.signature(get_object(target)).parameters
-        known = {key for other in packaged_targets()[group] for key in defaults_of(other)}
-        for key in [key for key in config[group] if key not in own and not key.startswith("_")]:
-            if key not in known:
-                close = suggestion(f"{group}.{key}", [f"{group}.{name}" for name in known])
-                raise LookalikeError(f"There is no key {group}.{key}.{close} `--cfg job` lists the keys.")
-            kept[group] = {name: value for name, value in kept[group].items() if name != key}
-            notes.append(f"{group}.{key} has no effect: {group}={config['choices'][group]} has no such key.")
-    return kept, notes
 
 
 def build(settings: Mapping[str, Any], **more: Any) -> Any:
@@ -87,7 +69,10 @@ def build_model(
         elif settings.get(key) is not None:
             raise LookalikeError(f"Name the {key} by its import path, as model.{key}._target_=my_module.MyClass.")
     parts = {group: factory(config, group) for group in ("optimizer", "scheduler") if maker.is_trainable}
-    return build(settings, backbone=build(config["backbone"]), fast_backbone=fast, **parts)
+    backbone = (
+        EarlierModel.read(str(start)).backbone if (start := settings.get("start_from")) else build(config["backbone"])
+    )
+    return build(settings, backbone=backbone, fast_backbone=fast, **parts)
 
 
 def _require_importable(target: str) -> None:

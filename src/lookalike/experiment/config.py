@@ -23,7 +23,7 @@ from lookalike.errors import first_line, suggestion
 CONFIG_MODULE = "lookalike.conf"
 OWN_MODEL = "_own"
 _SCHEDULE = "lookalike.training.optim.cosine_schedule"
-_LATER_KEYS = {"text_queries": None, "text_template": "a photo of a {}"}
+_LATER_KEYS = {"save_model": True, "text_queries": None, "text_template": "a photo of a {}"}
 _EARLIER_BATCH_SIZE = 32  # the default before the device chose it
 
 GROUPS = (
@@ -31,7 +31,7 @@ GROUPS = (
     *("trainer", "callbacks", "logger", "rerank", "experiment"),
 )
 _PATH_KEYS = (
-    *("output_dir", "checkpoint", "resume", "backbone.weights", "model.teacher", "text_queries"),
+    *("output_dir", "checkpoint", "resume", "backbone.weights", "model.teacher", "model.start_from", "text_queries"),
     *("data.path", "data.fit_path", "data.distractors", "data.hierarchy"),
 )
 _OPEN_IN_TRAINING = ("model.", "optimizer.", "scheduler.", "augmentation.")
@@ -116,12 +116,10 @@ def _quoted(path: str) -> str:
     return path if path.lower() in ("", "true", "false", "null") else QuotedString(path, Quote.single).with_quotes()
 
 
-def swept_keys(overrides: Sequence[str]) -> list[str]:
-    return [
-        item.key_or_group
-        for item in OverridesParser.create().parse_overrides(list(overrides))
-        if item.is_sweep_override()
-    ]
+def swept_values(overrides: Sequence[str]) -> dict[str, list[str]]:
+    """Each key that has several values, with those values. A range to sample from has none."""
+    swept = [item for item in OverridesParser.create().parse_overrides(list(overrides)) if item.is_sweep_override()]
+    return {item.key_or_group: list(item.sweep_string_iterator()) if item.is_choice_sweep() else [] for item in swept}
 
 
 def job_name(overrides: Sequence[str], swept: Collection[str]) -> str:

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,22 +12,12 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lookalike.errors import LookalikeError
-from lookalike.experiment.reports.comparison import RunSummary
+from lookalike.experiment.identity import Identity
+from lookalike.experiment.reports.summary import RunSummary
 from lookalike.experiment.reports.tables import flattened
 from lookalike.files import remove_partial_files, write_json, write_text
 
-Config = Mapping[str, Any]
-
-_CHANGES_NO_RESULT = (
-    "model.cache",
-    "output_dir",
-    "resume",
-    "logger.",
-    "choices.",
-    "data.num_workers",
-    "data.encoding_batch_size",
-    "trainer.timeout_minutes",
-)
+MAY_CHANGE_ON_RESUME = ("trainer.", "save_rankings")
 
 
 class RunFolder:
@@ -65,49 +55,42 @@ class RunFolder:
     def read_metrics(self) -> dict[str, Any]:
         return _read_json(self.metrics)
 
-    def check_reuse(
-        self, config: Mapping[str, Any], inputs: str, content: str, update: Callable[[Config, Config], Config]
-    ) -> bool:
-        """Whether this very run has finished here. Refuses to let another one take over its results.
-
-        `inputs` is a digest of what the config only points to: the images' roles, and any checkpoint.
-        `content` is one of the pictures and the weights themselves, which an earlier release's run lacks.
-        `update` gives a stored config the keys that came after its release.
-        """
+    def identity(self) -> Identity:
         status = self.read_status()
-        if status["state"] is None:
+        return Identity(self.read_config(), status.get("inputs"), status.get("content"), status.get("code"))
+
+    def check_reuse(self, run: Identity) -> bool:
+        """Whether this very run has finished here. Refuses to let another one take over the folder's results."""
+        state = self.read_status()["state"]
+        if state is None:
             if clash := next((f for f in (self.config, self.model, self.metrics, self.report) if f.exists()), None):
                 raise LookalikeError(f"{clash} exists, and is not this run's. Choose another output_dir.")
             return False
         if not self.holds_results:
             return False
-        before, now = flattened(update(self.read_config(), config)), flattened(config)
-        changed = sorted(
-            key for key in before | now if before.get(key) != now.get(key) and not key.startswith(_CHANGES_NO_RESULT)
-        )
-        may_change = ("trainer.", "save_rankings") if config.get("resume") else ()
-        if blocking := [key for key in changed if not key.startswith(may_change)]:
-            key = blocking[0]
+        stored = self.identity()
+        if conflict := run.conflict(stored, self.path, MAY_CHANGE_ON_RESUME if run.config.get("resume") else ()):
+            could_resume = run.conflict(stored, self.path, MAY_CHANGE_ON_RESUME) is None
+            other_way = ", or go on from it with resume=true" if could_resume else ""
+            raise LookalikeError(f"{conflict} Choose another output_dir{other_way}.")
+        is_finished = state == "finished" and not run.changed_keys(stored)
+        if is_finished and stored.code is None and run.code and run.code["modules"]:
             raise LookalikeError(
-                f"{self.path} holds a run with {key}={before.get(key)}, not {now.get(key)}. Choose another output_dir"
-                + (", or go on from it with resume=true." if all(k.startswith("trainer.") for k in blocking) else ".")
+                f"The run in {self.path} may be of other code: its release kept no record of "
+                f"{', '.join(run.code['modules'])}. Choose another output_dir."
             )
-        if (status["inputs"], status.get("content", content)) != (inputs, content):
-            raise LookalikeError(
-                f"The images or the weights have changed since the run in {self.path}. Choose another output_dir."
-            )
-        return status["state"] == "finished" and not changed
+        return is_finished
 
     @property
     def holds_results(self) -> bool:
         return self.last.exists() or self.metrics.exists()
 
     @contextmanager
-    def running(self, config: Mapping[str, Any], inputs: str | None, content: str | None) -> Iterator[None]:
+    def running(self, run: Identity) -> Iterator[None]:
         """Keeps status.json true. Lightning ends a terminated run with exit status 0, so that cannot tell."""
-        status = {"state": "running", "inputs": inputs, "content": content}
+        status = {"state": "running", "inputs": run.inputs, "content": run.content, "code": run.code}
         write_json(self.status, status)
-        write_text(self.config, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
+        write_text(self.config, yaml.safe_dump(dict(run.config), sort_keys=False, allow_unicode=True))
         try:
             yield
             status["state"] = "finished"
@@ -136,11 +119,11 @@ class RunFolder:
         return RunSummary(name, "finished", config, None, self.read_metrics(), by_query, unseen, changed_at)
 
 
-def find_runs(folder: Path, finishing: Path | None = None) -> list[RunSummary]:
+def find_runs(folder: Path, finishing: Path | None = None, prefix: str = "") -> list[RunSummary]:
     """The runs below a folder, in natural order: 16 before 128. One that is `finishing` has written its results."""
     runs = [RunFolder(status.parent) for status in folder.glob("*/**/status.json")]
     names = {run.path.relative_to(folder).as_posix(): run for run in runs if run.config.exists()}
-    return [names[name].summary(name, names[name].path == finishing) for name in sorted(names, key=_natural)]
+    return [names[name].summary(prefix + name, names[name].path == finishing) for name in sorted(names, key=_natural)]
 
 
 def _natural(name: str) -> str:

@@ -1,6 +1,6 @@
 """One job: claiming its folder, and getting it onto as many processes as it asks for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -9,14 +9,16 @@ from typing import Any
 from pytorch_lightning import LightningModule
 
 from lookalike.cache.features import weights_digest
-from lookalike.checkpoint.file import DamagedCheckpoint, read_contents, read_file
 from lookalike.data.module import RetrievalDataModule
 from lookalike.data.sources.checking import checking_together
-from lookalike.errors import LookalikeError, require_count
+from lookalike.errors import LookalikeError, require_count, require_switch
 from lookalike.experiment.also_test import further_data
-from lookalike.experiment.build import build_data, build_model, without_others_keys
-from lookalike.experiment.config import brought_up_to_date
+from lookalike.experiment.build import build_data, build_model
+from lookalike.experiment.code import code_of
 from lookalike.experiment.folder import RunFolder
+from lookalike.experiment.foreign_keys import without_foreign_keys
+from lookalike.experiment.identity import Identity
+from lookalike.experiment.resuming import resume_point
 from lookalike.experiment.run import RunPlan, run
 from lookalike.experiment.trainer import join_cluster, make_trainer, quieten_lightning
 from lookalike.experiment.unused_keys import notes_on_unused
@@ -28,19 +30,29 @@ from lookalike.nn.backbones.base import Backbone
 from lookalike.processes import from_all_ranks
 from lookalike.terminal import note, say
 from lookalike.training.recipe import DEFAULT_EPOCHS
+from lookalike.training.starting import model_file
 from lookalike.training.teacher import checkpoint_of
 
 
 def run_job(
-    config: Mapping[str, Any], typed: Sequence[str], needs_validation: bool = False, sweep: Path | None = None
+    config: Mapping[str, Any],
+    typed: Sequence[str],
+    needs_validation: bool = False,
+    sweep: Path | None = None,
+    siblings: Callable[[], Sequence[Mapping[str, Any]]] = tuple,
 ) -> dict[str, Any]:
-    """Returns the run's metrics; on a cluster, only in its first process. `typed` are the keys that the user set."""
+    """Returns the run's metrics; on a cluster, only in its first process.
+
+    Args:
+        typed: the keys that the user has set.
+        siblings: returns the `model` configs of the sweep's other methods.
+    """
     quieten_lightning()
     cluster = join_cluster(config["trainer"])
     if cluster and not cluster.is_global_zero:
         own = None
         with suppress(LookalikeError):  # the first process reports it
-            own = _read_data(without_others_keys(config)[0])
+            own = _read_data(without_foreign_keys(config, typed, siblings)[0])
         if plan := cluster.broadcast(None):  # the first process decides for all
             data, further = own or (build_data(plan.config), further_data(plan.config))
             run(plan, build_model(plan.config, lambda: data), data, further)
@@ -49,7 +61,7 @@ def run_job(
     folder = RunFolder(Path(config["output_dir"]))
     with folder.locked():
         with _marking_failure(config, folder):
-            config, notes = without_others_keys(config)
+            config, notes = without_foreign_keys(config, typed, siblings)
             _check_own_keys(config)
             read_data = cache(partial(_read_data, config))
             model, (data, further) = build_model(config, lambda: read_data()[0]), read_data()
@@ -61,17 +73,19 @@ def run_job(
         config, inputs = _settled(config, model, data), data.dataset.split_digest + _checkpoint_digest(config)
         content = data.dataset.content_digest + _weights_digest(model)
         content += "".join(each.dataset.split_digest + each.dataset.content_digest for each in further.values())
-        if folder.check_reuse(config, inputs, content, brought_up_to_date):
+        identity = Identity(config, inputs, content, code_of(config, model))
+        if folder.check_reuse(identity):
             note(f"{folder.path} has finished already, with these settings.")
             if cluster:
                 cluster.broadcast(None)
             return folder.read_metrics()
-        with folder.running(config, inputs, content):
+        with _marking_failure(config, folder):
+            resume = resume_point(identity, folder, model)
+        with folder.running(identity):
             say("\n".join(data.dataset.overview))
             for text in notes:
                 note(text)
-            resume = _resume_point(config.get("resume"), folder, model)
-            plan = RunPlan(config, resume, notes, str(sweep) if sweep else None)
+            plan = RunPlan(config, resume, notes, identity.code, str(sweep) if sweep else None)
             if cluster:
                 cluster.broadcast(plan)
             if cluster or make_trainer(config["trainer"]).world_size == 1:
@@ -83,6 +97,7 @@ def run_job(
 
 def _check_own_keys(config: Mapping[str, Any]) -> None:
     require_count("seed", config["seed"], least=0, most=2**32 - 1)
+    require_switch("save_model", config.get("save_model", True))
     if config["save_rankings"] not in (None, "all"):
         require_count("save_rankings", config["save_rankings"])
 
@@ -99,10 +114,12 @@ def _settled(config: Mapping[str, Any], model: LightningModule, data: RetrievalD
 
 
 def _weights_digest(model: LightningModule) -> str:
-    """Of the backbone, and of a teacher's checkpoint."""
-    backbone, teacher = getattr(model, "backbone", None), checkpoint_of(getattr(model, "teacher", None))
+    """Of the backbone, and of the checkpoints that the model learns from or starts from."""
+    backbone = getattr(model, "backbone", None)
+    start = model.start_from if isinstance(model, RetrievalModel) and not model.is_fitted else None
+    files = [checkpoint_of(getattr(model, "teacher", None)), model_file(start) if start else None]
     own = weights_digest(backbone) if isinstance(backbone, Backbone) else ""
-    return own + (file_digest(teacher)[:16] if teacher else "")
+    return own + "".join(file_digest(file)[:16] for file in files if file)
 
 
 def _checkpoint_digest(config: Mapping[str, Any]) -> str:
@@ -129,26 +146,5 @@ def _marking_failure(config: Mapping[str, Any], folder: RunFolder) -> Iterator[N
         # A sweep's table should show the gap, but results that are there must not be marked as failed.
         if folder.holds_results or (folder.config.exists() and not folder.status.exists()):
             raise
-        with folder.running(config, None, None):
+        with folder.running(Identity(config)):
             raise
-
-
-def _resume_point(resume: bool | str | None, folder: RunFolder, model: LightningModule) -> str | None:
-    """A stopped run goes on from its own last checkpoint, asked or not: starting again would lose it."""
-    path = folder.last if folder.last.exists() else None
-    read = (lambda file: read_contents(file)[1]) if isinstance(model, RetrievalModel) else read_file
-    try:
-        if path:
-            read(path)
-    except DamagedCheckpoint as error:
-        raise LookalikeError(f"{path} is damaged. Delete it, and the run starts again from the beginning.") from error
-    if path is None and isinstance(resume, str):
-        path = Path(resume).expanduser()
-        path = RunFolder(path).last if path.is_dir() else path
-        if "optimizer_states" not in read(path):
-            raise LookalikeError(f"{path} holds no training state. Resume from the last.ckpt beside it.")
-    if path:
-        note(f"Resuming from {path}.")
-    elif resume:
-        note(f"{folder.path} holds no checkpoint to resume from: starting from the beginning.")
-    return str(path) if path else None

@@ -1,6 +1,6 @@
 """The SPoC paper's experiment: are the closest local features of two photos true matches?"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,12 +55,16 @@ def match(first: Path, second: Path, output: Path, count: int, backbone: str | N
         raise LookalikeError(f"--output {output} must end in .png, .jpg, .svg or .pdf.")
     if output.resolve() in (first.resolve(), second.resolve()):
         raise LookalikeError(f"--output {output} is one of the two photos. Choose another name.")
-    pictures = [ImageSource(path).load(_PICTURE_SIZE) for path in (first, second)]
-    for picture in pictures:
-        picture.thumbnail((_PICTURE_SIZE, _PICTURE_SIZE))
+    pictures = [picture_to_match(ImageSource(path)) for path in (first, second)]
     network = create_backbone(backbone or DEFAULT_BACKBONE, weights, _NETWORK_SIZE)
     draw_matches(output, pictures[0], pictures[1], match_three_ways(pictures[0], pictures[1], network, count))
     say(f"Wrote {output}.")
+
+
+def picture_to_match(source: ImageSource) -> Image.Image:
+    picture = source.load(_PICTURE_SIZE)
+    picture.thumbnail((_PICTURE_SIZE, _PICTURE_SIZE))
+    return picture
 
 
 @dataclass(frozen=True)
@@ -69,18 +73,15 @@ class LocalFeatures:
     vectors: Tensor  # (count, size)
 
 
-Pair = tuple[LocalFeatures, LocalFeatures]
-
-
 def match_three_ways(first: Image.Image, second: Image.Image, backbone: Backbone, count: int) -> dict[str, np.ndarray]:
     """For each kind of feature, up to `count` matches as rows of x and y in the first, and x and y in the second."""
-    sift = _sift(first), _sift(second)
+    sift = [sift_of(first), sift_of(second)]
     pairs = {
-        f"cells of {backbone.name}": (_cells(first, backbone), _cells(second, backbone)),
+        f"cells of {backbone.name}": [cells_of(first, backbone), cells_of(second, backbone)],
         "SIFT": sift,
-        "Fisher-embedded SIFT": _fisher_embedded(sift),
+        "Fisher-embedded SIFT": fisher_embedded(sift),
     }
-    return {kind: closest_matches(*pair, count) for kind, pair in pairs.items()}
+    return {kind: closest_matches(pair[0], pair[1], count) for kind, pair in pairs.items()}
 
 
 def closest_matches(first: LocalFeatures, second: LocalFeatures, count: int) -> np.ndarray:
@@ -95,7 +96,7 @@ def closest_matches(first: LocalFeatures, second: LocalFeatures, count: int) -> 
 
 
 @torch.no_grad()
-def _cells(picture: Image.Image, backbone: Backbone) -> LocalFeatures:
+def cells_of(picture: Image.Image, backbone: Backbone) -> LocalFeatures:
     size = backbone.preprocessing.image_size
     activations = backbone(torch.from_numpy(stacked([picture.resize((size, size))])))
     height, width = activations.stage(-1).shape[2:]
@@ -104,21 +105,18 @@ def _cells(picture: Image.Image, backbone: Backbone) -> LocalFeatures:
     return LocalFeatures(places, Cells()(activations)[0])
 
 
-def _sift(picture: Image.Image) -> LocalFeatures:
+def sift_of(picture: Image.Image) -> LocalFeatures:
     places, descriptors = SiftBackbone.create(root_sift=False).detect(np.asarray(picture))
     return LocalFeatures(places, normalize(torch.from_numpy(descriptors)))
 
 
-def _fisher_embedded(pair: Pair) -> Pair:
-    """The mixture is fitted on the two photos' own keypoints."""
-    together = torch.cat([features.vectors for features in pair])
+def fisher_embedded(photos: Sequence[LocalFeatures]) -> list[LocalFeatures]:
+    """Each keypoint's Fisher vector, under a mixture that is fitted on these photos' own keypoints."""
+    together = torch.cat([features.vectors for features in photos])
     if len(together) < 2 * _COMPONENTS:
-        nothing = LocalFeatures(np.zeros((0, 2)), together[:0])
-        return nothing, nothing
+        return [LocalFeatures(np.zeros((0, 2)), together[:0]) for _ in photos]
     spectrum = Spectrum.from_vectors(together)
     reduced = ((together - spectrum.mean) @ spectrum.axes[:_FISHER_DIM].T).float()
     embedded = fisher_embeddings(reduced, *gaussian_mixture(reduced, _COMPONENTS, seed=0))
-    first, second = pair
-    return LocalFeatures(first.places, embedded[: len(first.places)]), LocalFeatures(
-        second.places, embedded[len(first.places) :]
-    )
+    parts = embedded.split([len(features.places) for features in photos])
+    return [LocalFeatures(features.places, vectors) for features, vectors in zip(photos, parts, strict=True)]

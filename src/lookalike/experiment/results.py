@@ -1,31 +1,34 @@
 """What a finished run leaves in its folder and shows in the terminal, with all that is needed to repeat it."""
 
+import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule, Trainer
 
+from lookalike import __version__
 from lookalike.cache.features import weights_digest
 from lookalike.checkpoint.provenance import method_name
 from lookalike.data.module import RetrievalDataModule
 from lookalike.data.records import Records
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.evaluation.measures import RECALLS
+from lookalike.evaluation.measures import CURVE_DEPTHS, RECALLS
 from lookalike.evaluation.scoring import Evaluation
 from lookalike.experiment.folder import RunFolder
-from lookalike.experiment.reports.examples import (
-    bit_shares,
-    code_metrics,
-    confused_classes,
-    example_strips,
+from lookalike.experiment.reports.classes import (
+    CLASSES_FILE,
+    CONFUSIONS_FILE,
+    class_scores,
     worst_classes,
+    write_class_files,
 )
-from lookalike.experiment.reports.plots import Line
+from lookalike.experiment.reports.examples import bit_shares, code_metrics, example_strips
 from lookalike.experiment.reports.run_report import RunReport
 from lookalike.experiment.reports.side_by_side import HITS_FILE, sampled_hits
 from lookalike.experiment.reports.tables import headline, inert_path, write_csv
@@ -38,7 +41,7 @@ from lookalike.training.stage import backbone_dtype
 
 PARTIAL = "Scored on a partial copy of the benchmark: not comparable with published figures"
 
-_PACKAGES = ("lookalike", "torch", "torchvision", "pytorch-lightning", "timm", "transformers", "numpy", "pillow")
+_PACKAGES = ("torch", "torchvision", "pytorch-lightning", "timm", "transformers", "numpy", "pillow")
 
 _NOTHING_SCORED = (
     "No test query has both an image of its class and one of another class to rank, so there is no test figure."
@@ -75,7 +78,7 @@ def provenance(
         backbone = backbone_of(model)
         preprocessing, dtype = backbone.preprocessing, backbone_dtype(trainer, model.fast_backbone)
         weights = {"backbone": backbone.name, "digest": weights_digest(backbone)}
-        about = {"weights": weights, "precision": str(dtype).removeprefix("torch.")}
+        about = {"weights": weights, "precision": str(dtype).removeprefix("torch."), "uses_seed": model.uses_seed}
     return {
         **data_provenance(data),
         "seed": config["seed"],
@@ -83,7 +86,11 @@ def provenance(
         "preprocessing": asdict(preprocessing) | {"as_viewed": data.dataset.records.as_viewed},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "processes": trainer.world_size,
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+        "versions": {
+            "python": platform.python_version(),
+            "lookalike": __version__,
+            **{name: version(name) for name in _PACKAGES},
+        },
         "config": dict(config),
     }
 
@@ -152,6 +159,7 @@ class Results:
         self, more_metrics: Mapping[str, float | None], provenance: Mapping[str, Any], notes: Sequence[str]
     ) -> dict[str, Any]:
         figures = self.test.summary.metrics | code_metrics(self.test) if self.test else {}
+        figures |= {"search_ms": self.test.search_milliseconds()} if self.test else {}
         figures |= {name: value for name, value in more_metrics.items() if value is not None}
         partial = self.dataset.rules.partial
         return {
@@ -169,30 +177,39 @@ class Results:
         }
 
     def write(
-        self,
-        folder: RunFolder,
-        metrics: Mapping[str, Any],
-        epochs: Sequence[Mapping[str, float]],
-        ranking_depth: int | str | None,
+        self, folder: RunFolder, metrics: Mapping[str, Any], epochs: Sequence[Mapping[str, float]], parent: Path | None
     ) -> RunReport:
+        """`parent` is the folder of the sweep or the run that this one is part of."""
+        test, records, about = self.test, self.dataset.records, metrics["provenance"]
         trained = sum(any(name.startswith("train/") for name in epoch) for epoch in epochs)
         stored = {**metrics, "epochs_trained": trained, "curves": list(epochs)}
-        report, test, records = RunReport(title(metrics), metrics, epochs), self.test, self.dataset.records
-        if test and ranking_depth:
-            write_rankings(folder, test, records, ranking_depth)
+        name = os.path.relpath(folder.path, parent or folder.path.resolve().parent)
+        report = RunReport(f"{name}: {title(metrics)}", stored, epochs)
+        files = [folder.metrics.name, folder.config.name]
+        if test and (depth := about["config"]["save_rankings"]):
+            write_rankings(folder, test, records, depth)
         if test and "map" in metrics:
+            stored |= _precision_curves(test)
             write_queries(folder, test, records)
             write_json(folder.path / HITS_FILE, sampled_hits(test, records))
-            recalls, precisions = RECALLS.round(2).tolist(), test.summary.precisions.tolist()
-            stored["precision_recall"] = {"recall": recalls, "precision": precisions}
-            report = replace(
-                report,
-                precision_recall=Line(recalls, precisions),
-                strips=example_strips(test, records),
-                bit_shares=bit_shares(test).tolist() if "num_bits" in metrics else [],
-                worst_classes=worst_classes(test, records),
-                confused_classes=confused_classes(test, records),
-            )
+            write_class_files(folder.path, classes := class_scores(test, records))
+            files += [folder.queries.name, CLASSES_FILE, CONFUSIONS_FILE]
+            shares = bit_shares(test).tolist() if "num_bits" in metrics else []
+            strips, worst = example_strips(test, records), worst_classes(classes, records)
+            report = replace(report, metrics=stored, strips=strips, bit_shares=shares, worst_classes=worst)
+        up = {"All runs": Path(os.path.relpath(parent, folder.path), "report.html").as_posix()} if parent else {}
+        report = replace(report, links=up | {file: file for file in files})
         report.write(folder.report)
         write_json(folder.metrics, stored)
         return report
+
+
+def _precision_curves(test: Evaluation) -> dict[str, dict[str, list[float]]]:
+    summary, within = test.summary, max(test.task.gallery.size - 1, 1) >= CURVE_DEPTHS
+    return {
+        "precision_recall": {"recall": RECALLS.round(2).tolist(), "precision": summary.precisions.tolist()},
+        "precision_by_n": {
+            "n": CURVE_DEPTHS[within].tolist(),
+            "precision": summary.precisions_at_depths[within].tolist(),
+        },
+    }

@@ -21,6 +21,7 @@ from lookalike.evaluation.callback import MONITOR, RetrievalEvaluation
 from lookalike.experiment.build import build, factory
 from lookalike.experiment.callbacks import History, KeepBest, Throughput
 from lookalike.experiment.folder import RunFolder, find_runs
+from lookalike.experiment.identity import Identity
 from lookalike.experiment.loggers import final_metrics, flat_config
 from lookalike.experiment.reports.run_report import RunReport
 from lookalike.experiment.results import Results, backbone_of, costs, data_provenance, provenance
@@ -43,6 +44,7 @@ class RunPlan(NamedTuple):
     config: Mapping[str, Any]  # resolved
     resume_from: str | None
     notes: Sequence[str]
+    code: Mapping[str, Any] | None
     sweep: str | None = None  # its folder
 
 
@@ -65,7 +67,7 @@ class _Run:
         data: RetrievalDataModule,
         further: Mapping[str, RetrievalDataModule],
     ) -> None:
-        self.config, self.resume_from, self.notes, self.sweep = plan
+        self.config, self.resume_from, self.notes, self.code, self.sweep = plan
         self.model, self.data, self.further = model, data, further
         self.folder, self.started = RunFolder(Path(self.config["output_dir"])), time.perf_counter()
         self.reranker = build(self.config["rerank"]) if self.config.get("rerank") else None
@@ -75,9 +77,7 @@ class _Run:
         self.scores = RetrievalEvaluation(self.reranker)
         self.history, self.best, self.throughput = History(), KeepBest(self.scores), Throughput()
         self.trainer: Trainer
-        # A method that is trained here shares its provenance with the run, so that its checkpoints hold the config.
-        shares = isinstance(model, RetrievalModel) and "checkpoint" not in self.config
-        self.provenance: dict[str, Any] = model.provenance if shares else {}  # type: ignore[assignment]
+        self._about: dict[str, Any] = {}  # what the run knows of itself, as against what the model knows
 
     def train(self, model: LightningModule) -> None:
         if isinstance(model, RetrievalModel) and not isinstance(model, SupervisedModel):
@@ -117,10 +117,15 @@ class _Run:
             same_benchmark = isinstance(self.data, Benchmark) and trained.get("data") == dataset.name
             same_images = same_benchmark or trained.get("split_digest") == dataset.split_digest
             by_name = trained["marks"] if same_images else []  # for a checkpoint that does not know its pictures
-            self.provenance |= {"training": trained, "marks": caveats_of(model.seen_images, dataset) or by_name}
+            self._about |= {"training": trained, "marks": caveats_of(model.seen_images, dataset) or by_name}
             # On other data, the validation images may have been this model's training images.
             same_validation = trained.get("validation_digest") == dataset.validation_digest
             self._score(self._validate(model) if same_validation else {})
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        is_trained_here = isinstance(self.model, RetrievalModel) and "checkpoint" not in self.config
+        return (self.model.provenance if is_trained_here else {}) | self._about  # type: ignore[operator]
 
     @property
     def seen_images(self) -> Mapping[str, Tensor]:
@@ -139,14 +144,16 @@ class _Run:
     def _session(self, callbacks: Sequence[Callback], *, resuming: bool) -> Iterator[None]:
         """Sets up the trainer and the logger, and closes the logger whatever happens."""
         self.trainer = trainer = self._make_trainer([self.scores, *callbacks])
-        self.provenance.update(provenance(self.config, self.data, self.model, trainer))
+        self._about = provenance(self.config, self.data, self.model, trainer) | {"code": self.code}
         if not isinstance(self.model, RetrievalModel):
-            self.provenance.update(self._own_images().provenance())
+            self._about |= self._own_images().provenance()
+        elif "checkpoint" not in self.config:
+            self.model.annotate(self._about)
         logger: Logger = DummyLogger()
         if trainer.is_global_zero:
             known = {"save_dir": str(self.folder.path), "resuming": resuming, "is_public": self.data.is_public}
             logger = call(factory(self.config, "logger"), **known)
-            logger.log_hyperparams(flat_config(self.config))
+            logger.log_hyperparams(flat_config({**self.config, "code": self.code}))
         trainer.logger, succeeded = logger, False
         try:
             yield
@@ -165,7 +172,8 @@ class _Run:
         return self.scores.figures
 
     def _save_and_score(self, validation: Mapping[str, float]) -> None:
-        self.trainer.save_checkpoint(self.folder.model, weights_only=True)
+        if self.config["save_model"]:
+            self.trainer.save_checkpoint(self.folder.model, weights_only=True)
         self._score(validation if validation and not self.reranker else self._validate(self.model))
 
     def _score(self, validation: Mapping[str, float]) -> None:
@@ -178,9 +186,8 @@ class _Run:
         more["seconds"] = round(time.perf_counter() - self.started, 2)
         metrics = self._metrics(results, validation, more, self.provenance) | ({"rows": rows} if rows else {})
         if self.trainer.is_global_zero and logger:
-            self._publish(
-                logger, results.write(self.folder, metrics, self.history.epochs, self.config["save_rankings"])
-            )
+            parent = Path(self.sweep) if self.sweep else None
+            self._publish(logger, results.write(self.folder, metrics, self.history.epochs, parent))
 
     def _publish(self, logger: Logger, report: RunReport) -> None:
         if publish := getattr(logger, "publish", None):
@@ -227,13 +234,13 @@ class _Run:
                 if name:
                     about |= data_provenance(data) | {"marks": caveats_of(self.seen_images, data.dataset)}
                     about |= {"validation_digest": self.provenance["validation_digest"], "checkpoint": "../model.ckpt"}
-                else:
+                elif self.config["save_model"]:
                     self.trainer.save_checkpoint(row.model, weights_only=True)
                 metrics = self._metrics(results, validation, {}, about)
                 if self.trainer.is_global_zero:
                     row.path.mkdir(parents=True, exist_ok=True)
-                    with row.running(config, None, None):
-                        results.write(row, metrics, [] if length else self.history.epochs, self.config["save_rankings"])
+                    with row.running(Identity(config)):
+                        results.write(row, metrics, [] if length else self.history.epochs, self.folder.path)
                 yield row.path.relative_to(self.folder.path).as_posix(), metrics.get("map")
 
 

@@ -60,6 +60,11 @@ def _optimizer_sets(model: SupervisedModel, argument: str) -> bool:
 _RULES = [
     Rule(RetrievalModel, "data.hierarchy", lambda model, _: not isinstance(model, HDSH),
          "only HDSH uses a hierarchy"),
+    Rule(RetrievalModel, "backbone", lambda model, _: model.start_from,
+         "model.start_from brings its own"),
+    Rule(RetrievalModel, "backbone.crop_share",
+         lambda model, _: model.backbone.preprocessing.resize not in ("crop", "zoom"),
+         "only backbone.resize=crop and zoom cut anything off"),
     Rule(RetrievalModel, "data.image_size", lambda *_: True,
          "it is for modules of your own. Set backbone.image_size"),
 

@@ -11,9 +11,10 @@ from pytorch_lightning.loggers import WandbLogger
 from lookalike.errors import LookalikeError, first_line, require_switch
 from lookalike.experiment.folder import RunFolder
 from lookalike.experiment.loggers import final_metrics
-from lookalike.experiment.reports.comparison import RunSummary, compare
+from lookalike.experiment.reports.comparison import compare
 from lookalike.experiment.reports.examples import Tile
-from lookalike.experiment.reports.run_report import RunReport
+from lookalike.experiment.reports.run_report import PRECISION_CURVES, RunReport
+from lookalike.experiment.reports.summary import RunSummary
 from lookalike.experiment.reports.sweep_plots import lines_by_length
 from lookalike.files import write_text
 from lookalike.terminal import note
@@ -71,9 +72,11 @@ class WandbRunLogger(WandbLogger):
     def publish(self, report: RunReport, step: int, sweep: Sequence[RunSummary] = ()) -> None:
         """Each job logs its `sweep` as far as it has come, so the last one has it whole."""
         media = _sweep_media(sweep)
-        if curve := report.precision_recall:
-            table = wandb.Table(["recall", "precision"], [list(point) for point in zip(curve.x, curve.y, strict=True)])
-            media["test/precision_recall"] = wandb.plot.line(table, "recall", "precision", title="Precision and recall")
+        for name, (title, x_name) in PRECISION_CURVES.items():
+            if curve := report.metrics.get(name):
+                points = [list(point) for point in zip(curve[x_name], curve["precision"], strict=True)]
+                table = wandb.Table([x_name, "precision"], points)
+                media[f"test/{name}"] = wandb.plot.line(table, x_name, "precision", title=title)
         if report.bit_shares:
             media["test/bit_shares"] = wandb.Histogram(report.bit_shares)
         if self.log_images and report.strips:

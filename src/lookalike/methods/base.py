@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -26,13 +27,14 @@ from lookalike.parts import python_only
 from lookalike.search.rules import Rule
 from lookalike.training.blend import merged_copy
 from lookalike.training.checkpoint import StoredModel, upgraded, without_encoder
-from lookalike.training.data_images import merged_digests
+from lookalike.training.data_images import DataImages, caveats_of, merged_digests
 from lookalike.training.features import FeatureSource
 from lookalike.training.images import FittingImages, Supervision, fitting_mode
 from lookalike.training.own_loader import LoaderImages
 from lookalike.training.refit import with_fitted_quantiser
 from lookalike.training.run_log import RunLog
 from lookalike.training.stage import StageState, backbone_dtype, fitting_images, open_source
+from lookalike.training.starting import EarlierModel
 
 # The encoder and the criterion are built from these arguments and hold their weights, so they are no submodules.
 _PARTS = ("backbone", "head", "pooling", "loss", "miner", "teacher")
@@ -50,6 +52,8 @@ class RetrievalModel(LightningModule):
     Attributes:
         backbone: the result of `create_backbone`, or any module from images to vectors or to a feature map.
             None takes DINOv2-small.
+        start_from: the checkpoint of an earlier model to begin from, also on other images and classes. Its backbone is
+            kept, and so is its head if that fits. What belongs to other classes starts anew.
         bytes: a number from 8 to 256 quantises each image's signature to that many bytes. Queries stay floats.
         cache: whether to keep decoded training images and the output of frozen layers on disk. Results are the same.
         fast_backbone: whether to run the backbone in bfloat16 on a device that is fast at it, whatever the Trainer's
@@ -59,6 +63,7 @@ class RetrievalModel(LightningModule):
     is_trainable: ClassVar[bool] = False
 
     backbone: nn.Module | None = python_only(kw_only=False)
+    start_from: str | Path | None = None
     bytes: int | None = None
     cache: bool = True
     fast_backbone: bool = python_only(False)
@@ -74,8 +79,10 @@ class RetrievalModel(LightningModule):
         self.encoder: Encoder
         self.is_fitted = False
         self.provenance: dict[str, Any] = {"method": type(self).__name__}
+        self.annotations: dict[str, Any] = {}
         self.seen_images: dict[str, Tensor] = {}  # as `FittingImages.digests` gives them
         self.loaded_tensors: dict[str, Tensor] = {}  # a checkpoint's tensors outside its encoder
+        self.earlier: EarlierModel | None = None  # what `start_from` names, once it is read
         self.run_log = RunLog()
         self.stage_state = StageState()
         # The head is initialised from this state, as if it were made here. DDP reseeds torch before `setup`, and one
@@ -142,6 +149,15 @@ class RetrievalModel(LightningModule):
         """What the model has told its user so far."""
         return self.run_log.notes
 
+    @property
+    def uses_seed(self) -> bool:
+        """Whether another seed gives another model. A report then asks for several."""
+        return True
+
+    def annotate(self, about: Mapping[str, Any]) -> None:
+        """Adds to the provenance that the model's checkpoints hold, as a run does with its config."""
+        self.annotations = dict(about)
+
     # Lightning's hooks.
 
     def setup(self, stage: str) -> None:
@@ -179,12 +195,16 @@ class RetrievalModel(LightningModule):
             fitted_on = images if images.source else images.with_source(source.memoised())
             with fitting_mode(self.encoder, self.device):
                 self.fit_statistics(fitted_on)
+                if self.earlier:
+                    self._take_over(self.earlier, images)
                 if not self.is_trainable:  # only now is the length of its descriptor known
                     self._add_quantiser()
                 self.encoder.head.load_state_dict(with_fitted_quantiser(self.encoder.head, fitted_on).state_dict())
             self.is_fitted = True
             self.provenance |= images.provenance()
         self.seen_images = merged_digests(self.seen_images, images.digests())
+        if self.earlier and isinstance(images, DataImages):  # it may have been trained on these test images
+            self.provenance["marks"] = caveats_of(self.seen_images, images.dataset)
 
     on_validation_start = on_test_start = on_predict_start = on_fit_start
 
@@ -222,7 +242,9 @@ class RetrievalModel(LightningModule):
             )
         with torch.inference_mode(False):
             if not hasattr(self, "encoder"):
-                backbone = _as_backbone(self.backbone, images)
+                if self.start_from is not None and self.earlier is None:
+                    self.earlier = EarlierModel.read(self.start_from, self.backbone)
+                backbone = _as_backbone(self.backbone, self.earlier, images)
                 with torch.random.fork_rng(devices=[]):
                     torch.set_rng_state(self._random_state)
                     self.encoder = self.build(backbone, images).to(self.device)
@@ -234,6 +256,13 @@ class RetrievalModel(LightningModule):
             if self.trainer.state.fn == "fit":
                 self.prepare_training(images)
         self.stage_state.images = images
+
+    def _take_over(self, earlier: EarlierModel, images: FittingImages) -> None:
+        takeover = earlier.takeover(self, self.encoder, images.classes.names if self.is_trainable else None)
+        self.load_state_dict(takeover.tensors, strict=False)
+        self.seen_images = merged_digests(self.seen_images, earlier.stored.seen_images)
+        self.provenance["start_from"] = {"digest": earlier.digest, "kept": takeover.kept, "new": takeover.new}
+        self.run_log.note(takeover.summary(self.start_from))
 
     @torch.no_grad()
     def _add_quantiser(self) -> None:
@@ -259,7 +288,7 @@ class RetrievalModel(LightningModule):
             state.exported_backbone = encoder.extractor.backbone.export_weights()
         # After `fit`, Lightning's weight averaging still puts its old average into the checkpoint.
         others = without_encoder(checkpoint["state_dict"] if state.images else self.state_dict())
-        stored = StoredModel(encoder, self.provenance, self.seen_images, others)
+        stored = StoredModel(encoder, self.provenance | self.annotations, self.seen_images, others)
         checkpoint |= stored.to_contents(state.exported_backbone)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -310,7 +339,7 @@ class RetrievalModel(LightningModule):
         if length not in (lengths := self.provenance.get("nested") or []):
             trained = f"only the lengths {lengths}" if lengths else "one length. Train it with model.nested"
             raise LookalikeError(f"This model cannot be cut to {length}: it was trained for {trained}.")
-        shared = self.encoder.extractor, self.backbone, self.run_log, self.seen_images
+        shared = self.encoder.extractor, self.backbone, self.run_log, self.seen_images, self.earlier
         short = copy.deepcopy(self, {id(part): part for part in shared})
         short.encoder.head.shorten(length)
         short.provenance["nested"] = kept = [each for each in lengths if each <= length]
@@ -330,10 +359,12 @@ class RetrievalModel(LightningModule):
         self.load_state_dict(fitting, strict=False)
 
 
-def _as_backbone(given: nn.Module | None, images: FittingImages) -> Backbone:
+def _as_backbone(given: nn.Module | None, earlier: EarlierModel | None, images: FittingImages) -> Backbone:
     """A module of the user's takes images at the size that their own loader gives."""
     if isinstance(given, Backbone):
         return given
+    if earlier:
+        return earlier.backbone
     if given is None:
         return create_backbone()
     if isinstance(given, nn.Module) and isinstance(images, LoaderImages):

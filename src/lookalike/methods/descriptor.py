@@ -85,6 +85,10 @@ class DescriptorModel(FittedModel):
         if self.whiten:
             self.head.whitening = self.pca_whitening(images.spectrum(self.head.aggregation, self.head.whitening.size))
 
+    @property
+    def uses_seed(self) -> bool:
+        return bool(self.num_bits or self.bytes)
+
     def pca_whitening(self, spectrum: Spectrum) -> Projection:
         """The whitening of vectors with this spectrum, by `dim` and `shrinkage`."""
         shrinkage = max(self.shrinkage, 1.0) if self.bytes else self.shrinkage

@@ -59,6 +59,10 @@ class LocalEncoding(DescriptorModel):
                 f"For triangulation, model.num_centres times model.local_dim can be {_LONGEST_TRIANGULATION} at most."
             )
 
+    @property
+    def uses_seed(self) -> bool:
+        return True
+
     def build(self, backbone: Backbone, images: FittingImages) -> Encoder:
         extractor = Extractor(backbone, Cells(self.stage))
         aggregation = ENCODINGS[self.encoding](Projection(extractor.feature_shape()[-1]), num_centres=1)

@@ -17,6 +17,7 @@ from torch.optim import Optimizer
 
 from lookalike.data.loading import Inputs
 from lookalike.errors import LookalikeError
+from lookalike.files import json_digest
 from lookalike.methods.base import RetrievalModel
 from lookalike.nn.backbones.base import Backbone
 from lookalike.nn.encoder import Encoder, Head, require_output
@@ -232,7 +233,7 @@ class SupervisedModel(RetrievalModel):
         self.recipe = Recipe.resolve(vars(self), self.encoder.extractor.backbone)
         self._bind_classes(images.classes, lambda: self.encoder)
         if self.encoder.head.class_names not in ((), self.classes.names):
-            raise LookalikeError("This model was fitted on other classes. Train a new one, or go on with its own data.")
+            raise LookalikeError("This model was fitted on other classes. Begin a new one from it, with start_from.")
         self.encoder.extractor.unfreeze(self.trainable_stages, self.frozen_batch_norm, self.lora_rank)
         self.train()
         self.chosen_blend = None
@@ -290,7 +291,8 @@ class SupervisedModel(RetrievalModel):
                 "Without labels, use model=spoc, model=itq or model=cibhash."
             )
         is_bound = hasattr(self, "criterion") and classes.names == self.classes.names
-        self.classes, self.provenance["nested"] = classes, self.nested
+        self.classes = classes
+        self.provenance |= {"nested": self.nested, "classes_digest": json_digest(list(classes.names))[:16]}
         if is_bound:
             return
         loss = self.own_loss() if self.loss is None else self.loss
@@ -323,7 +325,7 @@ class SupervisedModel(RetrievalModel):
 
     def _try_blends(self, images: FittingImages, source: FeatureSource, teacher: Teacher | None) -> float:
         """Lets a trial choose the blend. Its model builds a new head on a copy of this backbone."""
-        memo = sharing_frozen(self, self.teacher, self.seen_images)
+        memo = sharing_frozen(self, self.teacher, self.seen_images, self.earlier)
         trial = copy.deepcopy(self, memo)
         trial.backbone, trial.teacher = trial.encoder.extractor.backbone, teacher
         trial.is_fitted, trial.loaded_tensors, trial.run_log = False, {}, RunLog(silent=True)

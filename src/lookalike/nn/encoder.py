@@ -193,6 +193,7 @@ class Head(nn.Module):
     """The second half of an encoder: from features to signatures. It holds all that was fitted."""
 
     class_names: Sequence[str] = ()
+    class_tensors: tuple[str, ...] = ()  # how the names of the tensors that belong to the training classes start
     weighted_bits = False  # whether a query's surer bits count more
 
     def forward(self, features: Tensor) -> Tensor:

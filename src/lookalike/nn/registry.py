@@ -51,8 +51,13 @@ def register(part: Part) -> Part:
 
 def registered() -> Mapping[str, Callable[..., Any]]:
     """By the user's own code, by the modules in LOOKALIKE_PARTS, and by installed packages."""
-    _load_plugins(os.environ.get(_VARIABLE, ""))
+    _load_plugins(named_modules())
     return _parts
+
+
+def named_modules() -> tuple[str, ...]:
+    """The modules that LOOKALIKE_PARTS lists."""
+    return tuple(os.environ.get(_VARIABLE, "").replace(",", " ").split())
 
 
 def how_to_register(name: str) -> str:
@@ -78,9 +83,9 @@ def _record_arguments(cls: Any) -> None:
 
 
 @functools.cache
-def _load_plugins(modules: str) -> None:
+def _load_plugins(modules: tuple[str, ...]) -> None:
     loaders = {point.value: point.load for point in entry_points(group=_ENTRY_POINTS)}
-    loaders |= {name: functools.partial(importlib.import_module, name) for name in modules.replace(",", " ").split()}
+    loaders |= {name: functools.partial(importlib.import_module, name) for name in modules}
     for name, load in loaders.items():
         try:
             loaded = load()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import PurePath
@@ -15,6 +14,7 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException as StarletteError
 
+from lookalike import __version__
 from lookalike.errors import LookalikeError
 from lookalike.guard import explain
 from lookalike.images.decode import UnreadableImage
@@ -48,7 +48,7 @@ _STATUSES = {UnknownItem: 404, OtherFit: 409, Damaged: 500, ModuleNotFoundError:
 def create_app(index: IndexWatcher, access: Access, *, has_access_log: bool = False) -> FastAPI:
     app = FastAPI(
         title="Lookalike",
-        version=version("lookalike"),
+        version=__version__,
         summary="Search an index of photos. If the server has a key, send it as Authorization: Bearer KEY.",
         docs_url=None,
         redoc_url=None,

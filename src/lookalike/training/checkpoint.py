@@ -18,6 +18,10 @@ from lookalike.nn.encoder import Encoder
 from lookalike.training.optim import OTHER_PARAMETERS, Group
 
 _ENCODER = "encoder."
+_ANOTHER_MODEL = (
+    "The checkpoint is of another model, backbone or data. Resume with its own settings, or begin a new model from it "
+    "with start_from."
+)
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ def require_same_model(stored: Encoder, own: Encoder) -> None:
         return backbone.name, backbone.preprocessing.image_size, describe(encoder.head)
 
     if identity(stored) != identity(own):
-        raise LookalikeError("The checkpoint is of another model, backbone or data. Resume with its own settings.")
+        raise LookalikeError(_ANOTHER_MODEL)
 
 
 def epochs_done(checkpoint: Mapping[str, Any]) -> int:
@@ -91,6 +95,8 @@ def resumed_weights(checkpoint: Mapping[str, Any], stored: StoredModel, own: Map
     """The state dict to go on training from. It has the keys of `own`, and the unblended weights."""
     weights = stored.encoder.state_dict(prefix=_ENCODER) | stored.other_tensors
     weights |= checkpoint.get("training", {}).get("weights", {})
+    if any(weights.get(name, tensor).shape != tensor.shape for name, tensor in own.items()):
+        raise LookalikeError(_ANOTHER_MODEL)
     return {name: weights.get(name, tensor) for name, tensor in own.items()}
 
 
@@ -128,7 +134,7 @@ def _with_groups(checkpoint: Mapping[str, Any], stored_order: Sequence[Tensor], 
     old_groups = stored["param_groups"]
     old_numbers = [(number, index) for index, group in enumerate(old_groups) for number in group["params"]]
     if len(old_numbers) != len(stored_order):
-        raise LookalikeError("Other weights were learning when the checkpoint was saved. Resume with its own settings.")
+        raise LookalikeError(_ANOTHER_MODEL)
     places = dict(zip(stored_order, old_numbers, strict=True))
     origins = [places.get(group["params"][0], (None, 0))[1] for group in groups]
 

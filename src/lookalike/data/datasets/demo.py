@@ -18,12 +18,12 @@ from lookalike.parts import Unused
 SEEN = ("astronaut.png", "coffee.png", "rocket.jpg", "camera.png", "coins.png", "page.png", "retina.jpg", "ihc.png")
 UNSEEN = ("chelsea.png", "motorcycle_left.png", "text.png", "hubble_deep_field.jpg")
 GROUNDS = ("brick.png", "grass.png", "gravel.png", "moon.png")  # what labels teach a model to overlook
-TRAINING_VIEWS, TEST_VIEWS = 40, 10
+TRAINING_VIEWS, TEST_VIEWS = 20, 10
 NOTE = "This is a demonstration, not a benchmark: each class is one photograph, cropped at random and laid on a ground."
 
 
 def demo_folder() -> Path:
-    return part_folder("demo-3")
+    return part_folder("demo-2")
 
 
 class Demo(RetrievalDataModule):

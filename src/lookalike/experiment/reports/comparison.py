@@ -1,160 +1,68 @@
-"""Runs side by side: which can be compared, their mean over seeds, and how sure a difference is."""
+"""Runs side by side: which can be compared, their mean over seeds, and how they differ."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from pathlib import Path
 
 import numpy as np
 
-from lookalike.checkpoint.provenance import method_name
-from lookalike.experiment.reports.tables import flattened
+from lookalike.experiment.reports.intervals import Difference, contrast
+from lookalike.experiment.reports.settings import LENGTH_KEYS, labels, settings_of
+from lookalike.experiment.reports.summary import RunSummary
 
-LENGTH_KEYS = ("model.num_bits", "model.dim", "model.bytes")
-
-_RELEASE = "release"
-# These change where or how fast a run happens, not what it finds.
-_NO_SETTING = re.compile(
-    r"(seed|output_dir|resume|also_test|save_rankings|(choices\.)?logger|data\.(num_workers|encoding_batch_size))(\..*)?"
-)
-_TRAINING = re.compile(
-    r".*(learning_rate|weight_decay)|(choices\.)?(optimizer|scheduler|augmentation|callbacks)(\..*)?"
-    r"|model\.(augment|trainable_stages|blend"
-    r"|frozen_batch_norm|layer_decay|lora_rank|warmup_epochs|refit_head|loss|miner)(\..*)?"
-    r"|data\.(sampling|samples_per_class|batch_size)"
-    r"|trainer\.(limit_train_batches|accumulate_grad_batches|gradient_clip_val)"
-)
-_EPOCHS = "trainer.max_epochs"
-
-BOOTSTRAP_DRAWS = 2000
-
-
-@dataclass(frozen=True)
-class Settings:
-    values: Mapping[str, str]
-    untrained: bool
-
-    def differs(self, key: str, other: "Settings") -> bool:
-        """A key that the other lacks is no difference if its release had none, or if it did not train."""
-        if key in other.values:
-            return self.values[key] != other.values[key]
-        unused = other.untrained and (_TRAINING.fullmatch(key) or key == _EPOCHS)
-        return not unused and self.values[_RELEASE] == other.values[_RELEASE]
-
-
-def settings_of(config: Mapping[str, Any], release: str, untrained: bool) -> Settings:
-    """What decides a run's figures, but for its seed. Without training, no key of the training does."""
-    values = {key: str(value) for key, value in config.items() if not _NO_SETTING.fullmatch(key)}
-    if untrained:
-        values = {key: value for key, value in values.items() if not _TRAINING.fullmatch(key)}
-        if values.get(_EPOCHS) != "0" or "model.trainable_stages" not in config:  # or the method never trains
-            values.pop(_EPOCHS, None)
-    return Settings(values | {_RELEASE: release}, untrained)
-
-
-def labels(everyone: Sequence[Settings]) -> list[dict[str, str]]:
-    """The release is named only where nothing else sets two rows apart."""
-    named = [_label(own, everyone) for own in everyone]
-    short = [{key: value for key, value in label.items() if key != _RELEASE} for label in named]
-    return [label if short.count(label) == 1 else whole for label, whole in zip(short, named, strict=True)]
-
-
-def _label(own: Settings, everyone: Sequence[Settings]) -> dict[str, str]:
-    """`model=spoc` stands for all that its config file sets, so keys are compared only within one choice."""
-    choices, keys = {}, {}
-    for key, value in own.values.items():
-        group = key.split(".")[0]
-        if group == "choices":
-            if any(own.differs(key, other) for other in everyone):
-                choices[key.removeprefix("choices.")] = value
-        else:
-            choice = f"choices.{group}"
-            peers = [other for other in everyone if other.values.get(choice) == own.values.get(choice)]
-            if key == f"{group}._target_":  # a release may move a class
-                peers = [peer for peer in peers if peer.values[_RELEASE] == own.values[_RELEASE]]
-            if any(own.differs(key, peer) for peer in peers) and (key not in LENGTH_KEYS or value != "None"):
-                keys[key] = value
-    return choices | keys
-
-
-@dataclass(frozen=True)
-class RunSummary:
-    name: str
-    state: str
-    config: Mapping[str, Any]  # flat
-    error: str | None = None
-    metrics: Mapping[str, Any] = field(default_factory=dict)
-    average_precisions: Sequence[float] = ()  # runs on one split list their queries in one order
-    unseen_precisions: Sequence[float] = ()  # of those queries whose class is not trained on
-    changed_at: float = 0.0
-
-    @property
-    def method(self) -> str | None:
-        return self.config.get("choices.model") or method_name(self.metrics.get("provenance", {}))
-
-    @property
-    def data_name(self) -> str:
-        about = self.metrics["provenance"]
-        return f"{about.get('data_title', about['data'])}{' (partial)' if self.metrics['partial'] else ''}"
-
-    @property
-    def test_set(self) -> tuple[str, str]:
-        """Equal where figures are of the same queries, by the same definition of AP."""
-        return self.metrics["provenance"]["split_digest"], self.metrics["provenance"]["ap_definition"]
-
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        """A scored checkpoint stands for how it was trained, not for its path, so that seeds come together."""
-        trained = self.metrics["provenance"].get("training", {})
-        if "config" not in trained:
-            return self.config
-        own = {key: value for key, value in self.config.items() if key != "checkpoint" and value is not None}
-        training = flattened(trained["config"])
-        names = {
-            key: f"training.{key}" if key.startswith(("data.", "trainer.", "choices.data")) else key for key in training
-        }
-        kept = {
-            names[key]: value
-            for key, value in training.items()
-            if not _NO_SETTING.fullmatch(key) and "rerank" not in key
-        }
-        return kept | own
-
-    @property
-    def seed(self) -> int | None:
-        """Of a scored checkpoint, the one that it was made with."""
-        return self.metrics["provenance"].get("training", {}).get("config", self.config).get("seed")
-
-    @property
-    def release(self) -> str:
-        """Of Lookalike. The first is known by its files, as an editable install goes on giving its old number."""
-        return self.metrics["provenance"]["versions"]["lookalike"] if "data_overview" in self.metrics else "first"
-
-    @property
-    def is_untrained(self) -> bool:
-        """Whether no training was even tried. A run that tried some and kept none has a `best_epoch` of 0."""
-        is_fitted = self.metrics.get("epochs_trained") == 0 and "best_epoch" not in self.metrics
-        if self.release == "first" and "model._target_" in self.config:
-            is_fitted = "model.trainable_stages" not in self.config
-        return is_fitted or self.config.get("trainer.max_epochs") == 0
+TOO_FEW_SEEDS = "† A method that depends on its seed was run once, so this interval covers the queries alone."
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """Runs that differ only in their seed. `label` has the settings that set them apart from the others."""
+    """Runs that differ only in their seed.
+
+    Attributes:
+        label: the settings that set them apart from the others.
+        names: what the user calls a method, a setting, a whole row or a run's folder.
+    """
 
     label: Mapping[str, str]
     runs: Sequence[RunSummary]
+    names: Mapping[str, str] = field(default_factory=dict)
 
-    def name(self, without: Sequence[str] = ()) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.label.items() if key not in without)
+    def name(self, without: Sequence[str] = (), *, with_method: bool = False) -> str:
+        """Its settings. `with_method`, it starts with the method's bare name, as in a paper's table."""
+        if given := next((self.names[key] for key in self._whole_names if key in self.names), None):
+            return given
+        words = self._words([*without, "model"] if with_method else without)
+        words = [self.runs[0].method or "", *words] if with_method else words
+        names = {key.removeprefix("model="): name for key, name in self.names.items()}
+        return " ".join(names.get(word.removeprefix("model="), word) for word in words).strip()
+
+    def is_called(self, text: str) -> bool:
+        """Whether this is its name or a run's folder, or if each word is its method or one of its settings."""
+        method = self.runs[0].method
+        words = {*self._words(), method, f"model={method}"}
+        return text in (self.title, self.series, *self._whole_names) or words >= set(text.split())
+
+    def _words(self, without: Sequence[str] = ()) -> list[str]:
+        return [f"{key}={value}" for key, value in self.label.items() if key not in without]
+
+    @property
+    def _whole_names(self) -> list[str]:
+        return [" ".join(self._words()), *(run.name for run in self.runs)]
 
     @property
     def title(self) -> str:
-        return self.name() or self.runs[0].name
+        return self.name() or self.name(with_method=True) or self.runs[0].name
+
+    @property
+    def chosen_run(self) -> RunSummary:
+        """The best seed by validation, or the first."""
+        return max(self.runs, key=lambda run: run.metrics.get("val_map", 0))
+
+    @property
+    def lacks_seeds(self) -> bool:
+        return len(self.runs) == 1 and self.runs[0].metrics["provenance"].get("uses_seed", True)
 
     @property
     def series(self) -> str:
@@ -200,23 +108,18 @@ class Variant:
         return f"{self.mean(figure):.3f}" + (f" ± {self.spread(figure):.3f}" if len(self.runs) > 1 else "")
 
     def by_query(self, unseen: bool = False) -> np.ndarray:
-        """Empty where a run lacks them."""
+        """Each query's AP, as (seeds, queries). There are no queries where a run lacks them."""
         lists = [run.unseen_precisions if unseen else run.average_precisions for run in self.runs]
-        return np.mean(lists, axis=0) if all(map(len, lists)) else np.zeros(0)
-
-
-class Difference(NamedTuple):
-    mean: float
-    low: float
-    high: float
+        return np.array(lists) if all(map(len, lists)) else np.zeros((len(lists), 0))
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Variants scored on one split, by one definition of AP."""
+    """Variants scored on one split, by one definition of AP. `references` are those that the user compares with."""
 
     title: str
     variants: Sequence[Variant]
+    references: Sequence[Variant] | None = None
 
     @property
     def best(self) -> Variant | None:
@@ -233,20 +136,36 @@ class Comparison:
         split = "map_seen" in present and "map_unseen" in present
         return [figure for figure in present if split or figure not in ("map_seen", "map_unseen")]
 
+    @property
+    def baseline(self) -> Variant | None:
+        """The row that `differences` are from."""
+        return self._baseline(self.variants)
+
     @cached_property
     def differences(self) -> dict[Variant, Difference]:
-        return _from_the_best(self.variants)
+        return self._differences(self.variants)
 
     @cached_property
     def unseen_differences(self) -> dict[Variant, Difference]:
-        return _from_the_best(self.variants, unseen=True) if self.shown(["map_seen", "map_unseen"]) else {}
+        return self._differences(self.variants, unseen=True) if self.shown(["map_seen", "map_unseen"]) else {}
 
     @cached_property
     def differences_at_equal_length(self) -> dict[Variant, Difference]:
         differences: dict[Variant, Difference] = {}
         for length in {variant.length for variant in self.variants}:
-            differences |= _from_the_best([variant for variant in self.variants if variant.length == length])
+            differences |= self._differences([variant for variant in self.variants if variant.length == length])
         return differences
+
+    def _baseline(self, variants: Sequence[Variant]) -> Variant | None:
+        """The best by validation, or else the first."""
+        candidates = [variant for variant in variants if self.references is None or variant in self.references]
+        return highest(candidates, "val_map") or next(iter(candidates), None)
+
+    def _differences(self, variants: Sequence[Variant], unseen: bool = False) -> dict[Variant, Difference]:
+        if (baseline := self._baseline(variants)) is None:
+            return {}
+        found = {other: difference_of([other], [baseline], unseen) for other in variants if other is not baseline}
+        return {other: difference for other, difference in found.items() if difference}
 
 
 def highest(variants: Iterable[Variant], figure: str) -> Variant | None:
@@ -254,44 +173,64 @@ def highest(variants: Iterable[Variant], figure: str) -> Variant | None:
     return max(having, key=lambda variant: variant.mean(figure), default=None)
 
 
-def compare(runs: Sequence[RunSummary]) -> list[Comparison]:
+def compare(
+    runs: Sequence[RunSummary], reference: str | None = None, names: Mapping[str, str] | None = None
+) -> list[Comparison]:
     comparable = defaultdict(list)
     for run in runs:
         if run.state == "finished":
             about = run.metrics["provenance"]
             comparable[about["split_digest"], about["validation_digest"], about["ap_definition"]].append(run)
-    return [Comparison(_title(members[0]), _variants(members)) for members in comparable.values()]
+    comparisons, titles = [], data_titles([members[0] for members in comparable.values()])
+    for members in comparable.values():
+        variants, (split, definition) = _variants(members, names or {}), members[0].test_set
+        references = [variant for variant in variants if variant.is_called(reference)] if reference else []
+        data = titles[split, definition].removesuffix(f" {split[:8]}, {definition}")
+        title = f"{data}, {definition} AP, split {split[:8]}"
+        comparisons.append(Comparison(title, variants, references or None))
+    return comparisons
 
 
-def paired_difference(these: np.ndarray, those: np.ndarray) -> Difference:
-    """The mean difference of two methods' AP on the same queries, and its 95% bootstrap interval."""
-    differences = these - those
-    random = np.random.default_rng(0)
-    means = [random.choice(differences, len(differences)).mean() for _ in range(BOOTSTRAP_DRAWS)]
-    low, high = np.quantile(means, [0.025, 0.975])
-    return Difference(float(differences.mean()), float(low), float(high))
+def data_titles(runs: Sequence[RunSummary]) -> dict[tuple[str, str], str]:
+    """A name for each test set. Those of one name are told apart by the folders above them, or by their digests."""
+    first = {run.test_set: run for run in runs}
+    plain = {test: run.data_name for test, run in first.items()}
+    by_folder = {
+        test: f"{Path(str(run.config.get('data.path'))).parent.name}/{run.data_name}" for test, run in first.items()
+    }
+    by_digest = {test: f"{name} {test[0][:8]}, {test[1]}" for test, name in plain.items()}
+    return {
+        test: next(
+            (names[test] for names in (plain, by_folder) if [*names.values()].count(names[test]) == 1), by_digest[test]
+        )
+        for test in first
+    }
 
 
-def _from_the_best(variants: Sequence[Variant], unseen: bool = False) -> dict[Variant, Difference]:
-    """Without validation, from the first."""
-    baseline = highest(variants, "val_map") or variants[0]
-    others = {other: other.by_query(unseen) for other in variants if other is not baseline}
-    theirs = baseline.by_query(unseen)
-    return {other: paired_difference(own, theirs) for other, own in others.items() if len(own) == len(theirs) > 0}
+def difference_of(more: Sequence[Variant], less: Sequence[Variant], unseen: bool = False) -> Difference | None:
+    """The summed mAP of `more` less that of `less`. None unless all have scored the same number of queries."""
+    terms = [(1.0, variant.by_query(unseen)) for variant in more] + [
+        (-1.0, variant.by_query(unseen)) for variant in less
+    ]
+    counts = {precisions.shape[1] for _, precisions in terms}
+    if len(counts) > 1 or counts == {0}:
+        return None
+    return contrast(terms, any(variant.lacks_seeds for variant in [*more, *less]))
 
 
-def _title(run: RunSummary) -> str:
-    split, definition = run.test_set
-    return f"{run.data_name}, {definition} AP, split {split[:8]}"
+def one_for_each_seed(runs: Sequence[RunSummary]) -> list[RunSummary]:
+    """A run that is repeated with its seed is no further sample. Nor is an untrained model at another learning rate."""
+    by_seed: dict[object, RunSummary] = {}
+    for run in runs:
+        by_seed.setdefault(run.name if run.seed is None else run.seed, run)
+    return list(by_seed.values())
 
 
-def _variants(runs: Sequence[RunSummary]) -> list[Variant]:
-    by_settings: dict[frozenset[tuple[str, str]], list[RunSummary]] = defaultdict(list)
-    everyone = {}
+def _variants(runs: Sequence[RunSummary], names: Mapping[str, str]) -> list[Variant]:
+    by_settings, everyone = defaultdict(list), {}
     for run in runs:
         settings = settings_of(run.settings, run.release, run.is_untrained)
         everyone[key := frozenset(settings.values.items())] = settings
-        # An untrained model is the same at every learning rate, and counts once for each seed.
-        if not run.is_untrained or all(other.seed != run.seed for other in by_settings[key]):
-            by_settings[key].append(run)
-    return list(map(Variant, labels(list(everyone.values())), by_settings.values()))
+        by_settings[key].append(run)
+    rows = zip(labels(list(everyone.values())), by_settings.values(), strict=True)
+    return [Variant(label, one_for_each_seed(members), names) for label, members in rows]

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from lookalike.experiment.reports.across import AcrossData
-from lookalike.experiment.reports.comparison import LENGTH_KEYS, Comparison, Variant
+from lookalike.experiment.reports.comparison import Comparison, Variant
+from lookalike.experiment.reports.settings import LENGTH_KEYS
 from lookalike.experiment.reports.tables import TITLES
 from lookalike.terminal import printable
 
@@ -13,6 +14,7 @@ _ESCAPES = str.maketrans(
     | {sign: f"{{{sign}}}" for sign in "[*"}  # at the start of a row, \\ would take them for its own
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " "}
+    | {"±": r"$\pm$", "†": r"\dag{}"}
 )
 
 Cell = tuple[Variant, str]  # whose figure, and which
@@ -28,6 +30,14 @@ def latex_tables(comparisons: Sequence[Comparison], across: AcrossData | None = 
         if rows := _by_measure(comparison):
             tables.append(_table(f"Recall@K, R-precision and MAP@R on {comparison.title}", rows, comparison.caveats))
     return "\n".join(["% Needs \\usepackage{booktabs}.\n", *tables])
+
+
+def plain_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A table of text. A wide one is scaled down to the page, which needs the package adjustbox."""
+    lines = [" & ".join(map(_text, row)) for row in rows]
+    table = _booktabs(_text(caption), list(map(_text, header)), lines)
+    table = table.replace("\\begin{tabular}", "\\adjustbox{max width=\\linewidth}{\\begin{tabular}")
+    return table.replace("\\end{tabular}", "\\end{tabular}}")
 
 
 def _across_data(across: AcrossData) -> str:
@@ -67,8 +77,7 @@ def _by_measure(comparison: Comparison) -> dict[str, dict[str, Cell]]:
 
 
 def _name(variant: Variant, comparison: Comparison, without: Sequence[str]) -> str:
-    name = " ".join(filter(None, [variant.runs[0].method, variant.name(without=["model", *without])]))
-    name += ", untrained" * variant.kept_no_training
+    name = variant.name(without, with_method=True) + ", untrained" * variant.kept_no_training
     classes = f" (+{variant.class_bytes} bytes)" if variant.class_bytes else ""
     return _text((name or variant.runs[0].name) + classes) + _marks(variant, comparison.caveats)
 
@@ -104,14 +113,18 @@ def _table(
     if seeds != [1]:
         caption.append(f"Mean $\\pm$ standard deviation over {' or '.join(map(str, seeds))} seeds.")
     caption += [f"$^{{{number}}}${_text(caveat)}." for number, caveat in enumerate(caveats, 1)]
+    return _booktabs(" ".join(caption), ["Method", *best], lines)
+
+
+def _booktabs(caption: str, header: Sequence[str], lines: Sequence[str]) -> str:
     return "\n".join(
         [
             "\\begin{table}",
             "\\centering",
-            f"\\caption{{{' '.join(caption)}}}",
-            f"\\begin{{tabular}}{{l{'c' * len(best)}}}",
+            f"\\caption{{{caption}}}",
+            f"\\begin{{tabular}}{{l{'c' * (len(header) - 1)}}}",
             "\\toprule",
-            f"{' & '.join(['Method', *best])} \\\\",
+            f"{' & '.join(header)} \\\\",
             "\\midrule",
             *(f"{line} \\\\" for line in lines),
             "\\bottomrule",

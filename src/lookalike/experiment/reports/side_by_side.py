@@ -1,11 +1,13 @@
-"""Two runs' hits for one query. Each run keeps those of a sample of queries, the same for all runs on a split."""
+"""Runs' hits for the same queries. Each run keeps those of a sample of queries, the same for all runs on a split."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from lookalike.data.records import Records, shuffle_keys
 from lookalike.evaluation.scoring import Evaluation
@@ -16,7 +18,15 @@ from lookalike.images.decode import ImageSource, thumbnail
 HITS_FILE = "hits.json"
 
 _QUERIES_KEPT = 200
-_QUERIES_EACH_WAY = 2
+_QUERIES_SHOWN, _QUERIES_EACH_WAY = 6, 2
+_MOST_ROWS = 24
+
+
+class SideBySide(NamedTuple):
+    """The page shows the first two `rows` until its reader chooses others. Each query has a strip for each row."""
+
+    rows: Sequence[str]
+    queries: Sequence[Sequence[Strip]]
 
 
 def sampled_hits(evaluation: Evaluation, records: Records) -> dict[str, Any]:
@@ -36,32 +46,53 @@ def sampled_hits(evaluation: Evaluation, records: Records) -> dict[str, Any]:
     return {"root": str(records.root.resolve()), "as_viewed": records.as_viewed, "queries": lists}
 
 
-def side_by_side(comparison: Comparison, folder: Path) -> list[Strip]:
-    """Of the two best rows, for the queries on which each is farthest ahead."""
+def side_by_side(comparison: Comparison, folder: Path) -> SideBySide | None:
+    variants = _in_order(comparison, folder)
+    if len(variants) < 2:
+        return None
+    stored = [json.loads(_file(variant, folder).read_bytes()) for variant in variants]
+    precisions = np.array([[query[2] for query, *_ in each["queries"]] for each in stored])
+    picture = cache(thumbnail)  # rows share many hits, and the page holds each picture once
+    queries = [
+        [
+            _strip(variant.title, each, each["queries"][row], picture)
+            for variant, each in zip(variants, stored, strict=True)
+        ]
+        for row in _telling_queries(precisions)
+    ]
+    return SideBySide([variant.title for variant in variants], queries) if queries else None
+
+
+def _in_order(comparison: Comparison, folder: Path) -> list[Variant]:
+    """The best row, then the reference or the best row of another method, and then the others."""
     figure = "val_map" if comparison.best else "map"
     having = [each for each in comparison.variants if each.has(figure) and _file(each, folder).exists()]
-    pair = sorted(having, key=lambda variant: -variant.mean(figure))[:2]
-    stored = [json.loads(_file(variant, folder).read_bytes()) for variant in pair]
-    if len(pair) < 2:
-        return []
-    first, second = ([query[2] for query, *_ in each["queries"]] for each in stored)
-    leads = np.subtract(first, second)
-    order = np.argsort(-leads, kind="stable")
-    rows = [row for row in dict.fromkeys([*order[:_QUERIES_EACH_WAY], *order[-_QUERIES_EACH_WAY:]]) if leads[row]]
-    return [
-        _strip(variant.title, each, each["queries"][row])
-        for row in rows
-        for variant, each in zip(pair, stored, strict=True)
-    ]
+    ranked = sorted(having, key=lambda variant: -variant.mean(figure))
+    rivals = [each for each in ranked[1:] if each in (comparison.references or ())]
+    rivals += [each for each in ranked[1:] if each.runs[0].method != ranked[0].runs[0].method]
+    return list(dict.fromkeys([*ranked[:1], *rivals[:1], *ranked]))[:_MOST_ROWS]
+
+
+def _telling_queries(precisions: np.ndarray) -> list[int]:
+    """From AP as (rows, queries): where each of the first two rows is farthest ahead, and where all differ most."""
+    by_lead = np.argsort(precisions[1] - precisions[0], kind="stable")
+    ranges = np.ptp(precisions, axis=0)
+    wanted = [*by_lead[:_QUERIES_EACH_WAY], *by_lead[-_QUERIES_EACH_WAY:], *np.argsort(-ranges, kind="stable")]
+    return [int(row) for row in dict.fromkeys(wanted) if ranges[row]][:_QUERIES_SHOWN]
 
 
 def _file(variant: Variant, folder: Path) -> Path:
-    return folder / variant.runs[0].name / HITS_FILE
+    return folder / variant.chosen_run.name / HITS_FILE
 
 
-def _strip(heading: str, stored: Mapping[str, Any], entries: Sequence[Sequence[Any]]) -> Strip:
+def _strip(
+    heading: str,
+    stored: Mapping[str, Any],
+    entries: Sequence[Sequence[Any]],
+    picture: Callable[[ImageSource], Image.Image | None],
+) -> Strip:
     tiles = []
     for name, label, figure, verdict, box, turns in entries:
         source = ImageSource(Path(stored["root"], name), stored["as_viewed"], box and tuple(box), turns)
-        tiles.append(Tile(thumbnail(source), name, label, [f"{'' if verdict else 'AP '}{figure:.3f}"], verdict))
+        tiles.append(Tile(picture(source), name, label, [f"{'' if verdict else 'AP '}{figure:.3f}"], verdict))
     return Strip(heading, tiles[0], tiles[1:])

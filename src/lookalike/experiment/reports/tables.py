@@ -29,6 +29,7 @@ TITLES = {
     "best_epoch": "epoch kept",
     "blend": "trained weights' share",
     "bytes_per_image": "bytes",
+    "search_ms": "ms a query",
 }
 SPEEDS = {
     "train_images_per_second": "images a second in training",
@@ -36,6 +37,7 @@ SPEEDS = {
     "teacher_images_per_second": "images a second of the teacher",
     "peak_memory_gb": "peak memory in GB",
 }
+MORE_TITLES = {"candidate_share": "share of the gallery ranked", "true_matches": "true matches"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 

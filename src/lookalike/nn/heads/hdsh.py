@@ -92,6 +92,8 @@ class HdshHead(Head):
             a query may be of a new class.
     """
 
+    class_tensors = ("prototypes", "class_bias", "class_input.", "usual_cosine", "is_tuned", "hierarchy.")
+
     usual_cosine: Tensor
     is_tuned: Tensor  # 1 where the backbone has learnt these classes
 
