@@ -15,6 +15,7 @@ nav:
       - Without labels, or from a teacher: without-labels.md
       - Compress: compression.md
       - Sweep: sweeps.md
+      - Reproduce a paper: reproduce.md
       - Scale up: scale.md
       - Index and search: photo-index.md
       - Search by words: text.md
@@ -36,6 +37,7 @@ nav:
       - Results: results.md
   - Python interface:
       - Methods: api/methods.md
+      - Training: api/training.md
       - Losses: api/losses.md
       - Data: api/data.md
       - Scoring: api/scoring.md

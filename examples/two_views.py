@@ -1,4 +1,4 @@
-"""A method with two views and a training step of its own, which reads no labels: python examples/two_views.py PHOTOS
+"""A method with two views and a loss of its own, which reads no labels: python examples/two_views.py PHOTOS
 
 It is Barlow Twins (Zbontar et al., 2021) on a code: each bit should agree between the views, and with no other bit.
 
@@ -23,12 +23,11 @@ class TwinBits(DeepHashing):
     learning_rate: float = 1e-3
     redundancy_weight: float = 0.05
 
-    def training_step(self, batch: TrainingBatch, batch_idx: int = 0) -> Tensor:
-        first, second = self.encoder.head(batch.features).chunk(2)
+    def losses(self, batch: TrainingBatch) -> dict[str, Tensor]:
+        first, second = self.own_head(batch.features).chunk(2)
         errors = (first.T @ second / len(first) - torch.eye(self.num_bits, device=self.device)).square()
-        loss = errors.trace() + self.redundancy_weight * (errors.sum() - errors.trace())
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch))
-        return loss
+        redundancy = errors.sum() - errors.trace()
+        return {"invariance": errors.trace(), "redundancy": self.redundancy_weight * redundancy}
 
 
 if __name__ == "__main__":

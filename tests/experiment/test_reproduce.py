@@ -64,7 +64,7 @@ def test_a_papers_file_names_only_rows_and_benchmarks_that_it_has(name):
 
 def test_a_model_that_names_its_features_keeps_them():
     config = composed("train", ["experiment=spoc_holidays", "model=sift_vlad", "data.path=x", "data.fit_path=y"])
-    assert config["backbone"]["_target_"].endswith("SiftBackbone")
+    assert "SiftBackbone" in config["backbone"]["_target_"]
 
 
 @pytest.mark.usefixtures("cold_cache")
@@ -88,7 +88,7 @@ def test_the_report_on_spoc_and_going_on_after_an_interruption(lookalike, data):
 
 
 def test_hdsh_is_scored_with_and_without_its_class_filter(lookalike, data):
-    lookalike("reproduce", "hdsh", data, "out", *SMALL, "model.trainable_stages=1", "trainer.max_epochs=1")
+    lookalike("reproduce", "hdsh", data, "out", *SMALL, "model.trainable_stages=1", "model.max_classes=1")
     filtered, whole = (metrics(f"out/holidays/{row}/seed-0") for row in ("hdsh", "code_alone"))
     assert whole["candidate_share"] == 1 > filtered["candidate_share"]
     assert min(whole["search_ms"], filtered["search_ms"]) > 0

@@ -9,7 +9,8 @@ from torchvision.transforms.functional import InterpolationMode, center_crop, re
 
 from lookalike.checkpoint.schema import describe, own_parts, rebuild
 from lookalike.errors import LookalikeError
-from lookalike.images.preprocess import resized
+from lookalike.images.decode import ImageSource
+from lookalike.images.preprocess import decode
 from lookalike.nn.backbones import create_backbone
 
 IMAGES = torch.randint(256, (2, 3, 64, 64), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
@@ -114,8 +115,10 @@ def test_the_crops_share_is_torchvisions_resize_and_centre_crop(share, shorter_s
     picture = crop("astronaut", 0, size=(384, 256))
     backbone = create_backbone("test_resnet", "random", 64, resize="crop", crop_share=share)
     preprocessing = rebuild(describe(backbone), own_parts()).preprocessing
-    expected = center_crop(resize(picture, shorter_side, InterpolationMode.BICUBIC), 64)
-    assert np.abs(np.asarray(resized(picture, preprocessing), float) - np.asarray(expected)).mean() < 1
+    expected = center_crop(resize(picture, shorter_side, InterpolationMode(preprocessing.interpolation)), 64)
+    assert (
+        np.abs(np.asarray(decode(ImageSource(picture), preprocessing).picture, float) - np.asarray(expected)).mean() < 1
+    )
 
 
 def test_googlenet_scales_its_input_as_its_weights_expect(tmp_path):

@@ -36,7 +36,7 @@ class GeM(nn.Module):
 
 
 class Pool(nn.Module):
-    """A pooling that was passed in, and then unit length. It is in the head, so it may learn from cached maps."""
+    """Applies a user's pooling and scales to unit length. As part of the head, it can learn from cached maps."""
 
     def __init__(self, pooling: Callable[[Tensor], Tensor], dim: int) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class Pool(nn.Module):
 
 
 class LocalAggregation(nn.Module):
-    """From (batch, cells, channels) to (batch, dim). `reduction` shortens each local feature first."""
+    """Aggregates (batch, cells, channels) local features into (batch, dim). `reduction` first shortens each."""
 
     centres: Tensor
 
@@ -60,7 +60,7 @@ class LocalAggregation(nn.Module):
         self.add_statistics()
 
     def add_statistics(self) -> None:
-        """Makes room for what an encoding fits besides its centres."""
+        """Registers the buffers that this encoding fits besides its centres."""
 
     def encode(self, features: Tensor) -> Tensor:
         raise NotImplementedError

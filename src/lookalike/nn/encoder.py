@@ -23,7 +23,7 @@ _CPU_PIXELS_AT_ONCE = 4 * 224 * 224
 
 
 class Extractor(nn.Module):
-    """With several views of the image, the features are the weighted mean of each view's.
+    """The first half of an encoder: a backbone and a readout. It averages the features of an image's views.
 
     Args:
         scales: the views' sizes, as shares of the image's. By default, the backbone's.
@@ -54,11 +54,11 @@ class Extractor(nn.Module):
 
     @property
     def has_one_shape(self) -> bool:
-        """Whether the backbone only ever sees its own square."""
+        """Whether every input of the backbone is a square of `image_size`."""
         return self.scales == [1] and self.backbone.preprocessing.resize != "keep"
 
     def read(self, images: Tensor, readouts: Sequence[Readout]) -> list[Tensor]:
-        """Several readouts of images as `stacked` gives them, for one pass through the backbone."""
+        """Applies several readouts to one pass of the backbone. `images` are as `stacked` gives them."""
         if images.shape[1] == 4:
             return self._read_each_shape(images, readouts)
         if self.scales == [1] and not self.turned_weight:
@@ -68,7 +68,7 @@ class Extractor(nn.Module):
         return [_mean(parts, weights) for parts in zip(*by_view, strict=True)]
 
     def change_preprocessing(self, scales: Sequence[float] | None = None, **given: Any) -> None:
-        """Takes images in another way from now on, as when a model is tested at a larger size. None keeps a setting."""
+        """Changes how images are resized, as to test a model at a larger size. None keeps a setting."""
         changes = {name: value for name, value in given.items() if value is not None}
         preprocessing = replace(self.backbone.preprocessing, **changes)
         self.backbone.set_preprocessing(preprocessing, self.scales if scales is None else scales)
@@ -118,7 +118,7 @@ class Extractor(nn.Module):
                 convolutions.fp32_precision = "tf32"
 
     def chunks(self, batch: Tensor) -> Sequence[Tensor]:
-        """What to pass through the backbone at once. In an export, chunks would fix the batch size.
+        """Splits a batch into the parts that go through the backbone at once. An ONNX export is not split.
 
         Batch norm needs the whole batch to learn, and convolutions learn faster from it.
         """
@@ -154,7 +154,7 @@ class Extractor(nn.Module):
         return [torch.cat(parts)[places] for parts in zip(*by_shape, strict=True)]
 
     def _suited(self, activations: Activations, readout: Readout) -> Activations:
-        """Features have one shape. Where that follows the maps', they are brought to the grid of the square."""
+        """Resizes the maps to those of a square input, for a readout whose shape depends on theirs."""
         if self.has_one_shape or isinstance(readout, LastLayers | Pooled) or not self.backbone.has_maps:
             return activations
         grids = zip(activations.maps, self.backbone.grids(), strict=True)
@@ -162,13 +162,13 @@ class Extractor(nn.Module):
 
 
 def _mean(views: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
-    """Each view counts by its weight alone, and the mean is about as long as the first."""
+    """The weighted mean of the views' features. Each is first scaled to the length of the first view's."""
     directions = sum(weight * normalize(view.flatten(1)) for weight, view in zip(weights, views, strict=True))
     return (directions * views[0].flatten(1).norm(dim=1, keepdim=True) / sum(weights)).view_as(views[0])
 
 
 def decoding_threads(device: torch.device) -> int:
-    """Beside a GPU, every core has time to decode."""
+    """How many threads decode images. With a GPU doing the encoding, that is one for each core."""
     return torch.get_num_threads() if device.type == "cpu" else available_cores()
 
 
@@ -205,7 +205,7 @@ class Head(nn.Module):
         return features.flatten(1)
 
     def shorten(self, length: int) -> None:
-        """From now on, give only the embedding's beginning."""
+        """Cuts the embedding to its first `length` numbers."""
         raise LookalikeError(f"{type(self).__name__} cannot be cut to a shorter length. Leave model.nested out.")
 
     def descriptors(self, features: Tensor) -> Tensor:
@@ -228,7 +228,7 @@ class Head(nn.Module):
         return Rule("adaptive" if self.weighted_bits else "hash")
 
     def rescore(self, scoring: str | None, threshold: float | None) -> None:
-        """Rank by another rule from now on. None keeps a setting as it is."""
+        """Changes the rule by which signatures are ranked. None keeps a setting."""
         if scoring is not None or threshold is not None:
             raise LookalikeError(
                 "model.scoring and model.threshold are HDSH's, and this is another model. Leave them out."
@@ -250,12 +250,12 @@ class Encoder(nn.Module):
         return self.signatures(self.extractor(images))
 
     def blank_image(self) -> Tensor:
-        """A batch of one, to learn the size of what the encoder gives."""
+        """A batch of one blank image, to find the size of the encoder's output."""
         side = self.extractor.backbone.preprocessing.image_size
         return torch.zeros(1, 3, side, side, device=next(self.parameters(), torch.empty(0)).device)
 
     def embeddings(self, features: Tensor) -> Tensor:
-        """The head works in float32, so that mixed precision in training does not change a ranking."""
+        """Runs the head in float32, so that mixed precision in training does not change a ranking."""
         with torch.autocast(features.device.type, enabled=False):
             return self.head(features)
 
@@ -272,7 +272,7 @@ class Encoder(nn.Module):
 
 @torch.no_grad()
 def require_output(encoder: Encoder, size: int) -> None:
-    """A head that was passed in may have been made for another backbone, or another length."""
+    """Refuses a user's head that does not fit the backbone, or that gives another length than asked for."""
     features = encoder.extractor.readout(encoder.extractor.backbone.probe()).cpu()
     try:
         found = (

@@ -49,12 +49,12 @@ class Quantiser(nn.Module):
         raise NotImplementedError
 
     def codebook(self) -> Codebook:
-        """What scores its codes without torch."""
+        """The centres as NumPy arrays, with which a search scores codes without torch."""
         raise NotImplementedError
 
     @torch.no_grad()
     def fit(self, embeddings: Tensor, seed: int = 0) -> None:
-        """On (count, size) embeddings, or on a sample where they are many."""
+        """Fits the centres on (count, size) embeddings, or on a sample of them if they are many."""
         generator, device = torch.Generator().manual_seed(seed), next(self.buffers()).device
         chosen = torch.randperm(len(embeddings), generator=generator)[:FITTING_SAMPLE]
         with torch.autocast("cpu", enabled=False):
@@ -131,7 +131,7 @@ class AdditiveQuantiser(Quantiser):
         return normalize(embeddings - self.mean) @ self.axes.T
 
     def _targets(self, embeddings: Tensor) -> Tensor:
-        """Scaled so that all decode to a length of about 1, also those that lie mostly off the axes."""
+        """The vectors to encode, scaled so that each decodes to a length of about 1."""
         projected = self._project(embeddings)
         return projected / (projected.square() @ self.coded_shares).sqrt().clamp(min=1e-6)[:, None]
 
@@ -212,7 +212,7 @@ class ProductQuantiser(Quantiser):
         return self.centres.square().sum(dim=2) / 2
 
     def _cut(self, vectors: Tensor) -> Tensor:
-        """(batch, num_parts, length), filled up with zeros."""
+        """Cuts vectors into (batch, num_parts, length), padded with zeros."""
         return pad(vectors, (0, self.centres[:, 0].numel() - self.size)).unflatten(1, (self.num_parts, -1))
 
     def _products(self, vectors: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ def register(part: Part) -> Part:
 
 
 def registered() -> Mapping[str, Callable[..., Any]]:
-    """By the user's own code, by the modules in LOOKALIKE_PARTS, and by installed packages."""
+    """The parts that the user's code, the modules in LOOKALIKE_PARTS and installed packages have registered."""
     _load_plugins(named_modules())
     return _parts
 
@@ -68,7 +68,7 @@ def how_to_register(name: str) -> str:
 
 
 def _record_arguments(cls: Any) -> None:
-    """So that the class need not keep each argument in an attribute, as Lookalike's own do."""
+    """Makes the class remember its constructor's arguments, from which a checkpoint builds it again."""
     construct = cls.__init__
 
     @functools.wraps(construct)

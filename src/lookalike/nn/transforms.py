@@ -46,7 +46,7 @@ class WithinClassWhitening(nn.Module):
         return normalize(centred - centred @ self.damping.T @ self.damping)
 
     def undamped(self, features: Tensor) -> Tensor:
-        """What stages learn on. A ReLU's outputs all point one way, and unlearning that would spoil them."""
+        """Centred features without the damping, for the loss that trains the backbone."""
         return normalize(self.layers(features) - self.mean * (self.mean >= 0).all())
 
     def assign(self, mean: Tensor, damping: Tensor) -> None:
@@ -78,7 +78,7 @@ class Projection(nn.Module):
         self.mean, self.matrix, self.dim = (mean.to(self.mean), matrix.to(self.matrix).contiguous(), len(matrix))
 
     def whiten(self, spectrum: Spectrum, dim: int, shrinkage: float) -> str | None:
-        """Become a PCA whitening. Returns a note for the user if too few vectors forced a gentler one.
+        """Fits this projection as a PCA whitening. Returns a note for the user if too few vectors forced a gentler one.
 
         Plain whitening of n vectors with about n components would make every pair equally alike.
         """

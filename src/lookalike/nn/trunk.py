@@ -21,7 +21,7 @@ class _Reached(Exception):
 
 @dataclass(frozen=True)
 class Trunk:
-    """A network's `forward` cannot be entered half-way, so it runs from its start while the trunk's modules do nothing.
+    """A backbone's frozen first stages, whose output can be cached. The rest runs with these modules skipped.
 
     Attributes:
         last: the name of the module whose output is the trunk's.
@@ -35,7 +35,7 @@ class Trunk:
 
     @classmethod
     def of(cls, extractor: Extractor) -> Self | None:
-        """None where no stage is frozen, or where the two parts do not give the features of the whole."""
+        """Splits an extractor. Returns None if no stage is frozen, or if the two parts change the features."""
         backbone = extractor.backbone
         size, was_training = backbone.preprocessing.image_size, backbone.training
         images = torch.randint(256, (_TRIAL_IMAGES, 3, size, size), generator=torch.Generator().manual_seed(0))
@@ -67,7 +67,7 @@ class Trunk:
         return cls(last, {name: frozen[name] for name in outermost}, frozenset(later))
 
     def weights(self, backbone: Backbone) -> dict[str, Tensor]:
-        """All that its output can depend on."""
+        """All weights that the trunk's output can depend on."""
         inside_later = tuple(f"{name}." for name in self.later)
         state = backbone.state_dict(keep_vars=True).items()
         return {name: part for name, part in state if not part.requires_grad and not name.startswith(inside_later)}

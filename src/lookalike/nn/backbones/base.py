@@ -13,7 +13,7 @@ from lookalike.images.preprocess import LEAST_SIDE, Preprocessing
 from lookalike.nn.adapters import adapted_layers, adapter_for, merged_layer
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-READING = 3  # the checkpoint format since which networks are read as today
+READING = 3  # the first checkpoint format in which backbones give the outputs that they give now
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,12 @@ class Activations:
 
     @classmethod
     def of_convolutions(cls, maps: Sequence[Tensor], summary: Tensor | None = None) -> Self:
-        """`summary` is the network's own vector, which it pools from its last map. None is that map's mean."""
+        """A convolutional network's activations. `summary` is its pooled output; None takes the last map's mean."""
         return cls(maps, (maps[-2].mean(dim=(2, 3)), maps[-1].mean(dim=(2, 3)) if summary is None else summary))
 
     @classmethod
     def of_tokens(cls, maps: Sequence[Tensor], summary: Tensor) -> Self:
-        """`summary` is the network's own vector for the whole image: most often its class token."""
+        """A transformer's activations. `summary` is its vector for the whole image, most often the class token."""
         return cls(maps, (maps[-1].mean(dim=(2, 3)), summary))
 
     def stage(self, index: int) -> Tensor:
@@ -62,9 +62,9 @@ class Backbone(nn.Module):
         super().__init__()
         self.name = name
         self.preprocessing = preprocessing
-        self.scales: Sequence[float] = (1,)  # what an extractor takes, unless it is given others
+        self.scales: Sequence[float] = (1,)  # the image scales that an extractor uses by default
         self._grids: dict[int, list[torch.Size]] = {}
-        # Names, as synchronised batch norm swaps modules out.
+        # Modules are kept by name, because synchronised batch norm replaces them.
         self._in_training_mode: list[str] = []
         self._unfrozen: set[str] = set()
         self._merges_adapters = True
@@ -82,11 +82,11 @@ class Backbone(nn.Module):
         return dict(self.network.state_dict())
 
     def import_weights(self, weights: Mapping[str, Tensor]) -> None:
-        """Raises RuntimeError unless the weights fit exactly."""
+        """Loads weights that `export_weights` gave. Raises RuntimeError unless they fit exactly."""
         self.network.load_state_dict(weights)
 
     def import_file(self, weights: Mapping[str, Tensor]) -> None:
-        """The weights of a publisher's file. Raises RuntimeError unless they can be made to fit."""
+        """Loads the weights of a publisher's file. Raises RuntimeError unless they can be made to fit."""
         self.import_weights(weights)
 
     def forward(self, images: Tensor) -> Activations:
@@ -94,7 +94,7 @@ class Backbone(nn.Module):
         return self.activations(self.preprocessing.normalise(images).contiguous(memory_format=torch.channels_last))
 
     def set_preprocessing(self, preprocessing: Preprocessing, scales: Sequence[float]) -> None:
-        """Take pictures in this way from now on. Refuses shapes that the network cannot take."""
+        """Sets how images are resized and normalised. Refuses shapes that the network cannot take."""
         require_scales(scales)
         self.preprocessing, self.scales, size = preprocessing, tuple(scales), preprocessing.image_size
         for scale in scales if self.scales != (1,) or preprocessing.resize == "keep" else ():
@@ -102,7 +102,7 @@ class Backbone(nn.Module):
             self.probe((round(scale * size), round(scale * narrowest)))
 
     def grids(self) -> list[torch.Size]:
-        """The height and width of each map of its own square."""
+        """The height and width of each feature map, for a square input of `image_size`."""
         if (size := self.preprocessing.image_size) not in self._grids:
             self._grids[size] = [maps.shape[2:] for maps in self.probe().maps]
         return self._grids[size]
@@ -164,7 +164,7 @@ class Backbone(nn.Module):
         self.train(self.training)
 
     def unfrozen_parameters(self) -> list[nn.Parameter]:
-        """Those of the stages that `unfreeze` has named."""
+        """The parameters of the stages that `unfreeze` has made trainable."""
         return [weight for name, weight in self.named_parameters() if name in self._unfrozen]
 
     def add_adapters(self, stages: int | str, rank: int) -> None:
@@ -217,13 +217,15 @@ class Backbone(nn.Module):
 
 
 class OwnNetwork(Backbone):
-    """It gives one map, and one last layer: that map's mean. Each child that has weights is a stage to unfreeze."""
+    """A user's module as a backbone. Its output is the only map, and each child with weights is a stage."""
 
     def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__(type(network).__name__, preprocessing)
         self.network = network
         self._merges_adapters = False  # a checkpoint opens with the user's network, which will have them again
-        if all(weight.requires_grad for weight in network.parameters()):  # as torch makes them: nobody has chosen
+        if all(
+            weight.requires_grad for weight in network.parameters()
+        ):  # torch's default, so not a choice of the user's
             self.freeze()
 
     def forward(self, images: Tensor) -> Activations:

@@ -42,7 +42,7 @@ class ImageTextBackbone(TransformersBackbone):
         super().import_file({name: value for name, value in weights.items() if not name.startswith(_TEXT_WEIGHTS)})
 
     def text_tower(self) -> "TextTower":
-        """From where the backbone came. Its image tower there must be this one, or their spaces would differ."""
+        """Loads the matching text encoder. Its source must hold this same image encoder, or their vectors differ."""
         try:
             published = ImageTextBackbone.load(self.name, "pretrained", self.preprocessing.image_size)
             tower = TextTower(self.name)
@@ -89,7 +89,7 @@ class TextTower(nn.Module):
 
 
 class _HalfTable(nn.Module):
-    """The tokens' table is most of the tower."""
+    """A token embedding table in half precision. It takes most of a text encoder's memory."""
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ from lookalike.nn.backbones.base import Activations, Backbone
 
 
 class SiftBackbone(Backbone):
-    """Its map is (batch, 128, max_keypoints, 1): one column for each keypoint, and zeros after the last."""
+    """SIFT descriptors as a (batch, 128, max_keypoints, 1) map, with zeros after the last keypoint."""
 
     has_maps = False
 
@@ -35,7 +35,7 @@ class SiftBackbone(Backbone):
         return cls("sift", preprocessing, max_keypoints, root_sift)
 
     def detect(self, picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The strongest keypoints of a (height, width, 3) picture: their (x, y), and their descriptors."""
+        """The strongest keypoints of a (height, width, 3) image: their (x, y), and their descriptors."""
         return sift(picture, self.max_keypoints, self.root_sift)
 
     def forward(self, images: Tensor) -> Activations:

@@ -14,7 +14,7 @@ from lookalike.nn.backbones.weights import PRETRAINED, RANDOM, fetching, load_st
 
 
 class TimmBackbone(Backbone):
-    """Its last layer is the network's own output. A checkpoint of an earlier format keeps that format's `reading`."""
+    """A timm network. `reading` is the checkpoint format whose choice of output layers it follows."""
 
     network: Any
 
@@ -59,7 +59,7 @@ class TimmBackbone(Backbone):
         return network
 
     def import_file(self, weights: Mapping[str, Tensor]) -> None:
-        """Through timm's own filter, which fits position embeddings to the image size."""
+        """Loads the weights through timm's own filter, which fits position embeddings to the image size."""
         adapt = getattr(inspect.getmodule(type(self.network)), "checkpoint_filter_fn", None)
         shapes = {name: tensor.shape for name, tensor in self.network.state_dict().items()}
         fits = shapes == {name: tensor.shape for name, tensor in weights.items()}
@@ -83,7 +83,9 @@ class TimmBackbone(Backbone):
             return Activations.of_convolutions(
                 network.forward_intermediates(pixels, norm=True, intermediates_only=True)
             )
-        last, maps = network.forward_intermediates(pixels, norm="hiera" not in self.name)  # which norms in its head
+        last, maps = network.forward_intermediates(
+            pixels, norm="hiera" not in self.name
+        )  # its head has a norm
         summary = last[:, 0] if self.reading == 1 else network.forward_head(last, pre_logits=True)
         averages = prefix_tokens is None or getattr(network, "global_pool", None) == "avg"
         if self.reading == READING and averages:
@@ -95,7 +97,7 @@ class TimmBackbone(Backbone):
 
 
 def _take_any_size(network: Any) -> None:
-    """What timm's `dynamic_img_size` sets when it builds a transformer. No weight changes."""
+    """Lets a transformer take any image size, as timm's `dynamic_img_size` does. No weight changes."""
     from timm.layers import Format
 
     patches, network.dynamic_img_size = network.patch_embed, True
@@ -108,7 +110,7 @@ def _take_any_size(network: Any) -> None:
 
 
 def _require_known(name: str) -> None:
-    """Also keeps a name read from a checkpoint from pointing timm at a hub or a folder."""
+    """Refuses a name that timm does not list, so that a checkpoint cannot point it at a hub or a folder."""
     import timm
 
     if ":" in name or not timm.is_model(name):

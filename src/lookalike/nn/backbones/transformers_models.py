@@ -24,7 +24,7 @@ _NOT_ARCHITECTURE = {"auto_map", "attn_implementation", "dtype", "id2label", "la
 
 
 class TransformersBackbone(Backbone):
-    """Its last layer is the network's own output. A checkpoint of an earlier format keeps that format's `reading`."""
+    """A Hugging Face network. `reading` is the checkpoint format whose choice of output layers it follows."""
 
     network: Any
 
@@ -135,7 +135,7 @@ class TransformersBackbone(Backbone):
 
     @property
     def _final_norm(self) -> nn.Module:
-        """What the network's last state has been through. CLIP norms its class token alone; SigLIP every token."""
+        """The norm after the network's last block. CLIP applies it to the class token alone, SigLIP to all."""
         others = ["norm", *(["post_layernorm"] if hasattr(self.network, "use_head") else [])]
         names = ["layernorm", *(others if self.reading > 1 else [])]
         return next((getattr(self.network, name) for name in names if hasattr(self.network, name)), nn.Identity())
@@ -159,12 +159,12 @@ def _quieten() -> None:
 
 
 def _as_map(tokens: Tensor, height: int, width: int) -> Tensor:
-    """Class and register tokens come first."""
+    """Lays the patch tokens out as a map, without the class and register tokens before them."""
     return tokens[:, -height * width :].mT.unflatten(2, (height, width))
 
 
 def _preprocessing(name: str, image_size: int) -> Preprocessing:
-    """Measured on the network's own processor, as the keys of its config mean different things in each family."""
+    """Finds the mean and deviation by running the network's processor, as its config's keys differ by family."""
     from transformers import AutoImageProcessor, ImageProcessingMixin, ViTImageProcessor
 
     recipe, _ = ImageProcessingMixin.get_image_processor_dict(name)

@@ -20,7 +20,7 @@ _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "module", "net", "netw
 
 @contextmanager
 def fetching(name: str) -> Iterator[None]:
-    """Each hub has exceptions of its own; all mean the same to the user."""
+    """Turns any failure of a download into one error that says what to do."""
     try:
         yield
     except LookalikeError:
@@ -67,7 +67,7 @@ def _holds_tensors(value: object) -> bool:
 
 
 def load_strictly(backbone: Backbone, weights: Mapping[str, Tensor], source: str, unused: tuple[str, ...]) -> None:
-    """Only weights whose names start with one of `unused`, such as a classifier's, may be left over."""
+    """Loads all weights. Only those whose names start with one of `unused`, as a classifier's, may be left over."""
     weights = _unwrapped(weights, backbone.network.state_dict().keys())
     try:
         backbone.import_file({name: value for name, value in weights.items() if not name.startswith(unused)})

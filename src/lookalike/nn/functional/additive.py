@@ -61,11 +61,11 @@ def look_ahead(centres: Tensor, precisions: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def beam_search(vectors: Tensor, centres: Tensor, probes: Tensor, corrections: Tensor, beam: int) -> Tensor:
-    """The codes of (count, dim) vectors. After each part, the `beam` best beginnings are kept."""
+    """The codes of (count, dim) vectors. After each part, the `beam` best partial codes are kept."""
     own_costs = (probes * centres).sum(dim=2)
 
     def search(batch: Tensor) -> Tensor:
-        """Each vector's beginnings are rows that follow each other."""
+        """Searches a chunk of vectors. The partial codes of one vector are in consecutive rows."""
         rows = torch.arange(len(batch), device=batch.device)[:, None]
         remainders, costs, codes = batch, batch.new_zeros(len(batch), 1), rows[:, :0]
         for part, probe, correction, own_cost in zip(centres, probes, corrections, own_costs, strict=True):
@@ -100,7 +100,7 @@ def refit(vectors: Tensor, codes: Tensor, start: Tensor, prior: float) -> Tensor
 
 
 def _with_energy(axes: Tensor, energies: Tensor) -> Tensor:
-    """Scaled so that the squares in each dimension add up to its energy."""
+    """Scales the centres so that their squares in each dimension add up to that dimension's energy."""
     return axes * (energies / axes.square().sum(dim=(0, 1)).clamp(min=1e-20)).sqrt()
 
 

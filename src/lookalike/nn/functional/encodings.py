@@ -25,7 +25,7 @@ def word_counts(features: Tensor, centres: Tensor) -> Tensor:
 
 
 def inverse_document_frequency(counts: Tensor) -> Tensor:
-    """From (images, words) counts. As if one more image had no word at all, so that no weight is 0."""
+    """Each word's weight, from (images, words) counts. One empty image is added, so that no weight is 0."""
     return ((len(counts) + 1) / (counts > 0).sum(dim=0).clamp(min=1)).log()
 
 
@@ -63,7 +63,7 @@ def k_means(features: Tensor, count: int, seed: int) -> Tensor:
 
 
 def gaussian_mixture(features: Tensor, count: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Weights (count,), means and deviations (count, size)."""
+    """Fits a diagonal Gaussian mixture. Returns weights (count,), and means and deviations (count, size)."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.mixture import GaussianMixture
 

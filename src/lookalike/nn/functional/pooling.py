@@ -52,5 +52,5 @@ def centre_prior(height: int, width: int) -> Tensor:
 
 
 def pool_adaptively(pool: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor:
-    """Apple's MPS refuses a size that does not divide the map's, so there this step runs on the CPU."""
+    """Adaptive average pooling. On Apple's MPS it runs on the CPU, as MPS refuses most sizes."""
     return pool(maps.cpu()).to(maps.device) if maps.device.type == "mps" else pool(maps)

@@ -30,7 +30,7 @@ class Spectrum:
 
     @classmethod
     def from_vectors(cls, vectors: Tensor) -> Self:
-        """Where (count, size) vectors are longer than they are many, no covariance matrix is built."""
+        """The PCA of (count, size) vectors. If `size` exceeds `count`, no covariance matrix is built."""
         vectors = vectors.double()
         if len(vectors) >= vectors.shape[1]:
             return cls.from_sums(len(vectors), vectors.sum(dim=0), vectors.T @ vectors)

@@ -19,7 +19,7 @@ _MEAN_MOMENTUM = 0.05
 
 
 class Hierarchy(nn.Module):
-    """Holds a `ClassSimilarity`, or the whole `matrix` of an earlier release. It takes the shapes of what it loads."""
+    """How alike the classes are: a `ClassSimilarity`, or the dense `matrix` of an earlier release's checkpoint."""
 
     lineages: Tensor
     weight: Tensor
@@ -63,19 +63,19 @@ def _take_shapes(hierarchy: Hierarchy, state: Mapping[str, Tensor], prefix: str,
 
 
 def _not_tuned_unless_said(head: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Heads from before `is_tuned` rank as they did."""
+    """Gives `is_tuned` the value 0 in checkpoints that lack it, so that they rank as they did."""
     if f"{prefix}usual_cosine" in state:
         state.setdefault(f"{prefix}is_tuned", torch.zeros(()))
 
 
 def _moved_mean(running_mean: Tensor, batch: Tensor) -> Tensor:
-    """One step towards the mean of all processes' batches. A batch that has overflowed changes nothing."""
+    """A running mean, moved towards that of all processes' batches. A batch that has overflowed is ignored."""
     mean = mean_over_ranks(batch.mean(dim=0))
     return running_mean.lerp(mean.where(mean.isfinite(), running_mean), _MEAN_MOMENTUM)
 
 
 class HdshHead(Head):
-    """The arguments from `cosine_classifier` on are this project's additions to the paper.
+    """HDSH's class head and hash head. The arguments from `cosine_classifier` on are this project's additions.
 
     Args:
         class_input, hash_input: what each head reads of fc6 and fc7.
@@ -173,7 +173,7 @@ class HdshHead(Head):
 
     @torch.no_grad()
     def update_running_means(self, features: Tensor, features_move: bool) -> None:
-        """Follows a training batch, as batch norm does: with `usual_cosine` and, if stages learn, the inputs' means."""
+        """Updates `usual_cosine` from a training batch, and the inputs' means too while the backbone learns."""
         for whitening in (self.class_input, self.hash_input) if features_move else ():
             whitening.mean.copy_(_moved_mean(whitening.mean, whitening.layers(features)))
         if self.cosine_classifier:

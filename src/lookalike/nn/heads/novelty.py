@@ -18,7 +18,7 @@ _FOLDS, _MOST_HELD_OUT, _USUAL_SHARE = 5, 2000, 0.95
 
 
 class NoveltyHead(DescriptorHead):
-    """Also gives a query an `exponent` for its scores, which keeps their order. It is 1 unless the query is novel.
+    """Lowers the scores of a query that is unlike the indexed images, by an `exponent` that keeps their order.
 
     Args:
         num_axes: a picture's *remainder* is its distance from the span of this many of the whitening's axes.
@@ -42,7 +42,7 @@ class NoveltyHead(DescriptorHead):
 
     @classmethod
     def fitted(cls, aggregation: nn.Module, whitening: Projection, vectors: Tensor) -> Self:
-        """`vectors` are what the whitening was fitted on, in no order."""
+        """Returns the head, fitted on the `vectors` that its whitening was fitted on."""
         num_axes = min(len(vectors) // 2, whitening.size // 2, whitening.output_size)
         vectors, remainders = vectors[:_MOST_HELD_OUT], []
         for fold in range(_FOLDS):

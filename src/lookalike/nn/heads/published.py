@@ -10,7 +10,7 @@ def csq_head(in_features: int, out_features: int) -> nn.Module:
 
 
 def proxy_anchor_head(in_features: int, out_features: int) -> nn.Module:
-    """One random linear layer (Kim et al., 2020). Beside features of their length, its bias counts for nothing."""
+    """One random linear layer (Kim et al., 2020). It has no bias, which is negligible in their code."""
     layer = nn.Linear(in_features, out_features, bias=False)
     nn.init.kaiming_normal_(layer.weight, mode="fan_out")
     return layer

@@ -17,7 +17,7 @@ _LABELS_FOR_EACH_PART = 2
 
 
 class QuantisedHead(Head):
-    """Stores `quantiser`'s codes of `head`'s descriptors. `forward` gives those descriptors, which are the queries."""
+    """Compresses another head's descriptors with a quantiser. Queries stay uncompressed, as `forward` gives them."""
 
     def __init__(self, head: Head, quantiser: Quantiser) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class QuantisedHead(Head):
         return self.head.inputs(features)
 
     def to_compress(self, features: Tensor) -> Tensor:
-        """The rows that `fit` takes."""
+        """The vectors that the quantiser is fitted on, for these features."""
         return self(features)
 
     def fit(self, rows: Tensor, seed: int = 0) -> None:
@@ -73,7 +73,7 @@ class QuantisedHead(Head):
 
     @property
     def rule(self) -> Rule:
-        """Quantised signatures have one score, so this tells only how the classes are related."""
+        """The ranking rule. For quantised signatures, it only says how the classes are related."""
         return Rule(class_similarity=self.head.rule.class_similarity)
 
     def rescore(self, scoring: str | None, threshold: float | None) -> None:

@@ -8,7 +8,7 @@ TEMPERATURE = 0.1
 
 
 def distillation_loss(student: Tensor, teacher: Tensor, temperature: float = TEMPERATURE) -> Tensor:
-    """The divergence between their softmaxes over each image's cosines to the batch's others. Sizes may differ."""
+    """Makes a student find the same images alike as its teacher: the divergence of their softmaxed cosines."""
     itself = torch.eye(len(student), dtype=torch.bool, device=student.device)
     given, wanted = (
         (normalize(rows) @ normalize(rows).T / temperature).masked_fill(itself, -1e4).log_softmax(dim=1)
