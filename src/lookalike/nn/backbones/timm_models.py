@@ -83,9 +83,7 @@ class TimmBackbone(Backbone):
             return Activations.of_convolutions(
                 network.forward_intermediates(pixels, norm=True, intermediates_only=True)
             )
-        last, maps = network.forward_intermediates(
-            pixels, norm="hiera" not in self.name
-        )  # its head has a norm
+        last, maps = network.forward_intermediates(pixels, norm="hiera" not in self.name)  # its head has a norm
         summary = last[:, 0] if self.reading == 1 else network.forward_head(last, pre_logits=True)
         averages = prefix_tokens is None or getattr(network, "global_pool", None) == "avg"
         if self.reading == READING and averages:
