@@ -34,7 +34,11 @@ nav:
       - Methods: methods.md
       - Search: search.md
       - Files and formats: formats.md
-      - Results: results.md
+      - How min_score is suggested: min-score.md
+  - Results:
+      - Findings: results.md
+      - Hamming codes: results-codes.md
+      - Float descriptors: results-descriptors.md
   - Python interface:
       - Methods: api/methods.md
       - Training: api/training.md

@@ -2,8 +2,8 @@
 
     python benchmarks/open_metric_learning.py cub200/disjoint.csv
 
-The manifest has `train` and `test` rows. Both start from the same ResNet-18, train its last stage with frozen batch norm
-and without augmentation, and take all triplets of batches of 8 classes by 4 images. A time runs from the files to
+The manifest has `train` and `test` rows. Both start from the same ResNet-18, train its last stage with frozen batch
+norm and without augmentation, and take all triplets of batches of 8 classes by 4 images. A time runs from the files to
 Recall@1, and starts with an empty cache. It needs `pip install open-metric-learning`.
 """
 
