@@ -54,6 +54,15 @@ def write_photos(folder, count, classes=CLASSES, first=0):
     return folder
 
 
+def names_in(photos):
+    return sorted(path.relative_to(photos).as_posix() for path in photos.glob("*/*.jpg"))
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n\n" for row in rows))
+    return path
+
+
 def folder_data(path):
     return "data=folder", f"data.path={path}"
 

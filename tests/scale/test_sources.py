@@ -1,6 +1,5 @@
 """Tables, shards and addresses give what the same photos give from a folder."""
 
-import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -9,14 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
-from support import crop, metrics, save
+from support import crop, metrics, names_in, save, write_lines
 
 from lookalike import PhotoIndex, embed, load, update_index
 from lookalike.data.sources import remote
-
-
-def names_in(photos):
-    return sorted(path.relative_to(photos).as_posix() for path in photos.glob("*/*.jpg"))
 
 
 def rows_of(photos):
@@ -24,11 +19,6 @@ def rows_of(photos):
         {"id": name[:-4], "label": name.partition("/")[0], "price": number / 2, "new": number % 2 == 0}
         for number, name in enumerate(names_in(photos))
     ]
-
-
-def write_lines(path, rows):
-    path.write_text("".join(json.dumps(row) + "\n\n" for row in rows))
-    return path
 
 
 def write_source(kind, photos):

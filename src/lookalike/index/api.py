@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lookalike.data.sources.remote import is_address
+from lookalike.data.sources.addresses import is_address
 from lookalike.errors import LookalikeError, LookalikeWarning, suggestion
 from lookalike.files import as_path
 from lookalike.images.decode import Box, Picture, is_picture, source_of

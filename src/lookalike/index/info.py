@@ -7,6 +7,7 @@ from typing import Any
 
 from lookalike.checkpoint.file import Checkpoint, read_checkpoint, read_contents
 from lookalike.checkpoint.provenance import method_name
+from lookalike.data.sources.source import is_pattern
 from lookalike.errors import LookalikeError
 from lookalike.index.calibration import FEWEST_PHOTOS, TooFewPhotos, suggest_min_score
 from lookalike.index.drift import describe_fit
@@ -24,7 +25,7 @@ _TRAINING = {"data": "trained_on", "split_digest": "split_digest", "seed": "seed
 
 def describe(path: Path, label_separator: str | None = None) -> dict[str, Any]:
     """An index, a checkpoint or a run's folder; or, with the key `overview`, a folder of photos or a table."""
-    if not path.exists():
+    if not path.exists() and not is_pattern(str(path)):
         raise LookalikeError(f"{path} does not exist. Give an index, a checkpoint, a folder of photos or a table.")
     if IndexStore(path).exists():
         return describe_index(path)

@@ -12,10 +12,11 @@ from lookalike.data.datasets.lists import Lists, holds_lists
 from lookalike.data.module import RetrievalDataModule
 from lookalike.data.records import id_array
 from lookalike.data.retrieval_set import RetrievalSet, copies_line
+from lookalike.data.sources.addresses import is_address
 from lookalike.data.sources.checking import unreadable_files
 from lookalike.data.sources.mirror import on_disk
 from lookalike.data.sources.photo_list import PhotoList
-from lookalike.data.sources.remote import allowed_by, is_address
+from lookalike.data.sources.remote import allowed_by
 from lookalike.data.sources.source import open_source
 from lookalike.data.splits import copies_among, drawn_by, train_and_test
 from lookalike.errors import LookalikeError

@@ -10,16 +10,15 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as parquet
 
-from lookalike.data.sources.containers import EMBEDDED, reading_container
+from lookalike.data.sources.cells import texts
+from lookalike.data.sources.containers import EMBEDDED
 from lookalike.data.sources.photo_list import Photo, PhotoList
 from lookalike.data.sources.pictures import Pictures
 from lookalike.data.sources.table import SEVERAL, plain
-from lookalike.data.sources.typed_tables import texts
 from lookalike.errors import LookalikeError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OWN_COLUMNS = ("id", "embedding", "path", "picture", "signature", "stamp")
 
 
@@ -32,6 +31,7 @@ class About:
         photos: the folder or address that each `path` is relative to.
         is_exact: False where the embeddings were decoded from short signatures.
         is_finished: False from the start of a run to its end.
+        parts: the Parquet files of a finished folder. Format 1 does not list them.
     """
 
     source: str
@@ -41,6 +41,7 @@ class About:
     precision: str
     is_exact: bool = True
     is_finished: bool = False
+    parts: Sequence[str] = ()
     format_version: int = FORMAT_VERSION
 
     @classmethod
@@ -55,7 +56,7 @@ class About:
             raise LookalikeError(f"The {EMBEDDED} of {folder.root} is damaged. Restore it, or embed again.") from error
 
     def to_json(self) -> bytes:
-        return json.dumps(asdict(self), indent=2).encode()
+        return json.dumps(asdict(self) | {"format_version": FORMAT_VERSION}, indent=2).encode()
 
 
 def part_names(folder: Pictures) -> list[str]:
@@ -71,16 +72,15 @@ def part_names(folder: Pictures) -> list[str]:
 class Embedded:
     """Its rows by their pictures' digests. It holds one row group at a time, and is fastest in the rows' own order."""
 
-    def __init__(self, folder: Pictures) -> None:
-        self.folder, self.about, self._files = folder, About.read(folder), part_names(folder)
+    def __init__(self, folder: Pictures, files: Sequence[str] | None = None) -> None:
+        self.folder, self.about, self.files = folder, About.read(folder), files or part_names(folder)
         self._lock = threading.Lock()
         self._held: tuple[tuple[int, str], np.ndarray] | None = None
 
     def groups(self, wanted: Any) -> Iterator[tuple[str, int, pa.Table]]:
         """Each row group with its file and number. `wanted` says which columns."""
-        for name in self._files:
-            with reading_container(name), self.folder.open_file(name) as stream:
-                file = parquet.ParquetFile(stream)
+        for name in self.files:
+            with self.folder.open_parquet(name) as file:
                 if (fit := (file.schema_arrow.metadata or {}).get(b"fit", b"").decode()) != self.about.fit:
                     raise LookalikeError(
                         f"{name} is of the fit {fit or 'of another program'}, and the rest of {self.folder.root} "
@@ -156,8 +156,8 @@ class Embedded:
     def _group(self, group: int, column: str) -> np.ndarray:
         if self._held is None or self._held[0] != (group, column):
             name, number = self._places[3][group]
-            with reading_container(name), self.folder.open_file(name) as stream:
-                cells = parquet.ParquetFile(stream).read_row_group(number, [column])[0].combine_chunks()
+            with self.folder.open_parquet(name) as file:
+                cells = file.read_row_group(number, [column])[0].combine_chunks()
                 is_bytes = column == "signature"
                 flat = np.frombuffer(b"".join(cells.to_pylist()), np.uint8) if is_bytes else cells.flatten().to_numpy()
                 if not np.isfinite(flat).all():

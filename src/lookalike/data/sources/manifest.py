@@ -31,6 +31,7 @@ _SPLIT = (
     *("split", "splits", "subset", "set", "dataset", "datasplit", "partition", "phase", "stage", "fold", "mode"),
     *("role", "usage", "evaluationstatus"),
 )
+_SPLIT_OF_FILE = "file_split"
 # Both as open-metric-learning names them.
 _FLAGS = ("isquery", "isgallery")
 _BOX = ("x1", "y1", "x2", "y2")
@@ -74,6 +75,7 @@ class Columns:
         columns.label = columns._one("label", table.find(*_LABEL))
         # `set` and `stage` mean other things too, so their values must bear it out.
         columns.split = columns._one("split", [name for name in table.find(*_SPLIT) if roles_of({*table.cells(name)})])
+        columns.split = columns.split or next(iter(table.find(plain(_SPLIT_OF_FILE))), None)
         columns.flags = columns._all_or_none(_FLAGS, "is_query and is_gallery")
         columns.box = columns._all_or_none(_BOX, "x_1, x_2, y_1 and y_2")
         return columns
@@ -109,6 +111,11 @@ class Columns:
 def picture_columns(header: Sequence[str]) -> list[str]:
     found = ([name for name in header if plain(name) in names] for names in (_PATH, _ADDRESS))
     return next(filter(None, found), [])
+
+
+def split_column_beside(header: Sequence[str]) -> str:
+    """What to call the split that a file's name gives. Beside a column that may be the split, it comes second."""
+    return _SPLIT_OF_FILE if any(plain(name) in _SPLIT for name in header) else "split"
 
 
 def read_table_of_photos(manifest: Path) -> Table:

@@ -33,15 +33,18 @@ def roles_of(names: Collection[str]) -> dict[str, Roles]:
     `eval` is the test set unless there is another. `test` is both query and gallery, but beside a `database`
     and no `query` it is the queries alone, as in hashing papers.
     """
-    kinds = _kinds(names)
+    kinds = split_kinds(names)
     present = set(kinds.values())
     test = {"query"} if "database" in present and "query" not in present else {"query", "gallery"}
     meanings = {"test": test, "eval": {"val"} if present & {"test", "query"} else test, "database": {"gallery"}}
     return {name: frozenset(meanings.get(kind, {kind})) for name, kind in kinds.items()}
 
 
-def _kinds(names: Collection[str]) -> dict[str, str]:
-    """`Train_Set` is a split anywhere, and `cars_train` is one beside `cars_test`, but not beside `test_tube`."""
+def split_kinds(names: Collection[str]) -> dict[str, str]:
+    """The usual word for each name that is a split's.
+
+    `Train_Set` is a split anywhere, and `cars_train` is one beside `cars_test`, but not beside `test_tube`.
+    """
     kinds, affixed = {}, {}
     for name in names:
         words = re.findall(r"[^\W_]+", name.lower())

@@ -5,13 +5,16 @@ import hashlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from lookalike.data.sources.containers import SHARD_SUFFIXES, ColumnReader, ShardReader, reading_container, shard_rows
-from lookalike.data.sources.remote import FETCHES_AT_ONCE, Remote, Unreachable, is_address, joined
+from lookalike.data.sources.addresses import is_address, joined
+from lookalike.data.sources.containers import SHARD_SUFFIXES, ColumnReader, reading_container
+from lookalike.data.sources.remote import FETCHES_AT_ONCE, Remote, Unreachable
+from lookalike.data.sources.shards import ShardList, ShardReader, list_shard
 from lookalike.files import bytes_digest, file_digest
 from lookalike.images.decode import ImageSource, UnreadableImage, check_file_size, why_unreadable
 from lookalike.threads import in_threads
@@ -44,7 +47,7 @@ class Pictures:
     """By their names below `root`. A picture that fails gives its error in its place.
 
     Attributes:
-        signed: by name, an address with its credential. The name has none.
+        signed: by name, an address with its query or its credential. The name has neither.
         containers: by name, the stamp of each file whose pictures are called NAME#MEMBER.
         column: of Parquet files, that holds the pictures.
     """
@@ -90,14 +93,22 @@ class Pictures:
     def open_file(self, name: str) -> BinaryIO:
         return place.open("rb") if isinstance(place := self.locate(name), Path) else self.remote.open(place)
 
-    def shard_rows(self, name: str) -> list[dict[str, Any]]:
-        """They are remembered, so that a shard that has not changed is not fetched again."""
+    @contextmanager
+    def open_parquet(self, name: str) -> Iterator[Any]:
+        """A ParquetFile. Damage that is found while it is read, also by its checksums, is an error that names it."""
+        import pyarrow.parquet as parquet
+
+        with reading_container(name), self.open_file(name) as stream:
+            yield parquet.ParquetFile(stream, page_checksum_verification=True)
+
+    def shard_list(self, name: str) -> ShardList:
+        """It is cached, so that a shard that has not changed is not fetched again."""
         from lookalike.cache.folder import file_metadata, keep
 
-        key = f"{self.locate(name)!a} {self.containers[name]}"
+        key = f"{self.locate(name)!a} as {name!a} {self.containers[name]}"
         if (known := file_metadata("shards").get([key])[0]) is None:
             with self.open_file(name) as file:
-                keep(file_metadata("shards"), [key], [known := json.dumps(shard_rows(file, name)).encode()])
+                keep(file_metadata("shards"), [key], [known := json.dumps(list_shard(file, name)).encode()])
         return json.loads(known)
 
     def _container_of(self, name: str) -> str | None:
@@ -159,5 +170,5 @@ class _Container:
 def _reader(container: _Container) -> ShardReader | ColumnReader:
     pictures, name = container.pictures, container.name
     if name.lower().endswith(SHARD_SUFFIXES):
-        return ShardReader(pictures.open_file(name), pictures.shard_rows(name))
+        return ShardReader(pictures.open_file(name), pictures.shard_list(name)["places"])
     return ColumnReader(pictures.open_file(name), pictures.column)

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote
 
+from lookalike.data.sources.addresses import as_sent, is_address, is_web, without_secrets
 from lookalike.errors import LookalikeError
 
 MOST_PICTURE_BYTES = 100_000_000
@@ -22,12 +23,6 @@ PAUSES = (0.5, 2.0)  # seconds, before the second try and the third
 
 LOCAL = "file"
 
-_ADDRESS = re.compile(r"[A-Za-z][A-Za-z0-9+]+(://|::)")
-_SECRET = re.compile(
-    r"(x-amz-|x-goog-|x-oss-)[\w-]*|[\w-]*(signature|token|secret|password|credential|api_?key|access_?key(id)?)"
-    r"|sig|key|auth|expires|policy|key-pair-id|googleaccessid|s[eptv]|sp?r|sk\w\w?\w?",
-    re.IGNORECASE,
-)
 _STATE_KEYS = ("size", "ETag", "etag", "generation", "LastModified", "Last-Modified", "last_modified", "mtime")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 _BLOCK_BYTES = 2**23
@@ -37,36 +32,6 @@ Result = TypeVar("Result")
 
 class Unreachable(OSError):
     """It may well be there, and work next time."""
-
-
-def is_address(text: object) -> bool:
-    return isinstance(text, str) and _ADDRESS.match(text) is not None
-
-
-def without_secrets(address: str) -> str:
-    """Without a user, a password, or the parts of its query that sign it."""
-    start, _, query = address.partition("?")
-    kept = "&".join(part for part in query.split("&") if part and not _SECRET.fullmatch(part.partition("=")[0]))
-    return re.sub(r"(?<=://)[^/]*@", "", start, count=1) + (f"?{kept}" if kept else "")
-
-
-def joined(folder: str, name: str) -> str:
-    """It stays on the folder's host, or in its bucket."""
-    scheme, host, path = urlsplit(folder)[:3]
-    below = posixpath.join(path, quote(name) if _is_web(folder) else name).lstrip("/")
-    return f"{scheme}://{host}{posixpath.normpath(f'/{below}')}"
-
-
-def place_of(source: object) -> str | None:
-    """A source's address, or None for a path."""
-    if not is_address(source) or not isinstance(source, str):
-        return None
-    if without_secrets(source) != source.rstrip("?"):
-        raise LookalikeError(
-            f"The address of {without_secrets(source)} holds a credential, which would be stored with the results. "
-            "Leave it out, and give it in the usual way: AWS_ACCESS_KEY_ID and the like, or a .netrc file."
-        )
-    return source
 
 
 def allowed_by(allow: Iterable[str] | str) -> list[str]:
@@ -90,22 +55,22 @@ class Remote:
 
     def allows(self, address: str) -> bool:
         scheme, _, rest = without_secrets(address).partition("://")
-        place = f"{scheme.lower()}://{posixpath.normpath(unquote(rest.partition('?')[0]))}/"
+        place = f"{scheme.lower()}://{posixpath.normpath(unquote(rest))}/"
         beginnings = tuple(f"{each.rstrip('/')}/" if "://" in each else f"{each.lower()}://" for each in self.allowed)
         return "::" not in re.sub(r"\[.*?]", "", address) and place.startswith(beginnings)
 
     def state(self, address: str) -> tuple[object, ...]:
         """Changes whenever the file does."""
-        return state_of(self._retried(address, lambda files: files.info(address)))
+        return state_of(self._retried(address, lambda files: files.info(as_sent(address))))
 
     def read(self, address: str) -> bytes:
         """A picture."""
 
         def fetch(files: Any) -> bytes:
-            if not _is_web(address):
+            if not is_web(address):
                 return files.cat_file(address, start=0, end=MOST_PICTURE_BYTES + 1)
             content, deadline = bytearray(), time.monotonic() + SECONDS_FOR_A_PICTURE
-            with files.open(address, block_size=0, size=1) as stream:  # with a size, it asks for none first
+            with files.open(as_sent(address), block_size=0, size=1) as stream:  # with a size, it asks for none first
                 while len(content) <= MOST_PICTURE_BYTES and (part := stream.read(2**20)):
                     content += part
                     if time.monotonic() > deadline:
@@ -118,21 +83,21 @@ class Remote:
 
     def open(self, address: str) -> BinaryIO:
         """A table or a shard. A web server need not give parts of a file, so that is fetched whole."""
-        if _is_web(address):
+        if is_web(address):
             return _downloaded(self, address, self.state(address))[1].open("rb")
         return self._retried(address, lambda files: files.open(address, block_size=_BLOCK_BYTES))
 
     def download(self, address: str, target: Path) -> None:
-        self._retried(address, lambda files: files.get_file(address, str(target)))
+        self._retried(address, lambda files: files.get_file(as_sent(address), str(target)))
 
     def walk(self, folder: str) -> Iterator[tuple[str, tuple[object, ...]]]:
         """Each file below it, by its relative name, with its state. For a file, nothing."""
-        start = self.files(folder)._strip_protocol(folder).rstrip("/") + "/"
-        found = self._retried(folder, lambda files: files.find(folder, detail=True))
+        start = self.files(folder)._strip_protocol(as_sent(folder)).rstrip("/") + "/"
+        found = self._retried(folder, lambda files: files.find(as_sent(folder), detail=True))
         while found:
             name, about = found.popitem()
             if name.startswith(start) and about["type"] == "file":
-                yield unquote(name[len(start) :]) if _is_web(folder) else name[len(start) :], state_of(about)
+                yield unquote(name[len(start) :]) if is_web(folder) else name[len(start) :], state_of(about)
 
     def files(self, address: str) -> Any:
         """Its fsspec file system."""
@@ -145,7 +110,7 @@ class Remote:
             try:
                 return work(files)
             except Exception as error:  # each back end has exceptions of its own
-                cause = error.__cause__ if isinstance(error, FileNotFoundError) and _is_web(address) else None
+                cause = error.__cause__ if isinstance(error, FileNotFoundError) and is_web(address) else None
                 status = getattr(cause := cause or error, "status", None)
                 if status in (404, 410) or isinstance(cause, FileNotFoundError):
                     raise FileNotFoundError(errno.ENOENT, "No such file", shown) from None
@@ -183,10 +148,6 @@ class _LedAway(Exception):
     pass
 
 
-def _is_web(address: str) -> bool:
-    return address.lower().startswith(("http://", "https://"))
-
-
 @functools.cache
 def _file_system(scheme: str, remote: Remote) -> Any:
     try:
@@ -203,7 +164,7 @@ def _file_system(scheme: str, remote: Remote) -> Any:
         elif scheme in ("gs", "gcs"):
             options["requests_timeout"] = SECONDS_FOR_A_PICTURE
         elif scheme in ("http", "https"):
-            options["client_kwargs"] = _web_options(remote)
+            options |= {"client_kwargs": _web_options(remote), "encoded": True}
         files = fsspec.filesystem(scheme, skip_instance_cache=True, **options)
     except ImportError as error:
         fix = f"pip install 'lookalike[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else str(error)

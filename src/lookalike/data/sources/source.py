@@ -11,17 +11,19 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from lookalike.data.sources.containers import EMBEDDED, SHARD_SUFFIXES, reading_container
+from lookalike.data.sources.addresses import is_address, name_of_address, place_of, without_secrets
+from lookalike.data.sources.containers import EMBEDDED, SHARD_SUFFIXES
 from lookalike.data.sources.folder import Listing, is_passed_over, list_folder, read_folder
 from lookalike.data.sources.manifest import list_table, local_name, read_table_of_photos
 from lookalike.data.sources.photo_list import PhotoList
 from lookalike.data.sources.pictures import Pictures, stamp_of
-from lookalike.data.sources.remote import LOCAL, Remote, allowed_by, is_address, place_of, reaching, without_secrets
+from lookalike.data.sources.remote import LOCAL, Remote, allowed_by, reaching
 from lookalike.data.sources.table import Table
 from lookalike.errors import LookalikeError
 from lookalike.files import as_path
 from lookalike.images.decode import UnreadableImage
 from lookalike.images.formats import IMAGE_SUFFIXES
+from lookalike.terminal import some_of
 
 if TYPE_CHECKING:
     from lookalike.data.sources.embedded import Embedded
@@ -40,6 +42,7 @@ class Source:
         types: of a table's columns, as Arrow names them. None for a folder, and text where one is lacking.
         changed_at: when the table was last changed, in seconds since 1970.
         embedded: holds their embeddings already.
+        values_of: for Parquet, gives the columns of the photos with these `row` numbers as they are, in Arrow.
     """
 
     title: str
@@ -49,6 +52,7 @@ class Source:
     types: Mapping[str, Any] | None = None
     changed_at: float = field(default_factory=time.time)
     embedded: "Embedded | None" = None
+    values_of: Callable[[Sequence[int]], Any] | None = None
 
 
 def open_source(given: object, label_separator: str | None = None, allow: Iterable[str] | str = ()) -> Source:
@@ -68,15 +72,19 @@ def _embedded(title: str, folder: Pictures) -> Source:
     embedded = Embedded(folder)
     if not (about := embedded.about).is_finished:
         raise LookalikeError(f"{title} is not finished. Run the same `lookalike embed` again: it goes on from there.")
+    if missing := sorted({*about.parts} - {*embedded.files}):
+        raise LookalikeError(f"{title} has lost {some_of(missing)}. Restore it, or run `lookalike embed` again.")
     pictures = Pictures(about.photos if is_address(about.photos) else Path(about.photos))
     return Source(title, pictures, embedded.lists, lambda: PhotoList(Path(), []), {}, embedded=embedded)
 
 
 def _open(place: Path | str, remote: Remote, separator: str | None) -> Source:
     title = str(place)
-    folder, name = (place.parent, place.name) if isinstance(place, Path) else place.rsplit("/", 1)
-    is_pattern = not (isinstance(place, Path) and place.exists()) and bool("*" in name or _RANGE.search(name))
-    if is_pattern:
+    folder, name = _split(place)
+    if not (isinstance(place, Path) and place.exists()) and is_pattern(title):
+        while is_pattern(str(folder)) and not (isinstance(folder, Path) and folder.exists()):
+            folder, above = _split(folder)
+            name = f"{above}/{name}"
         return _typed(title, _matching(Pictures(folder, remote), name), Pictures(folder, remote), separator)
     if isinstance(place, Path) and not place.exists():
         raise LookalikeError(f"{place} does not exist. Check the path, and that its drive is mounted.")
@@ -104,6 +112,15 @@ def _open(place: Path | str, remote: Remote, separator: str | None) -> Source:
     return Source(title, Pictures(place, remote), lambda: [listed], lambda: listed)
 
 
+def is_pattern(place: str) -> bool:
+    return "*" in place or _RANGE.search(place) is not None
+
+
+def _split(place: Path | str) -> tuple[Path | str, str]:
+    """Its folder and its name."""
+    return (place.parent, place.name) if isinstance(place, Path) else place.rpartition("/")[::2]
+
+
 def _listing(names: Iterable[str]) -> Listing:
     listing = Listing()
     for name in sorted(names):
@@ -113,14 +130,15 @@ def _listing(names: Iterable[str]) -> Listing:
 
 
 def _matching(pictures: Pictures, pattern: str) -> list[str]:
-    """The names that `shard-{000..099}.tar` or `*.parquet` stands for."""
-    if (span := _RANGE.search(pattern)) and int(span[2]) - int(span[1]) < _MOST_SHARDS:
+    """The names that `shard-{000..099}.tar` or `*/*.parquet` stands for."""
+    if "*" not in pattern and (span := _RANGE.search(pattern)) and int(span[2]) - int(span[1]) < _MOST_SHARDS:
         numbers = range(int(span[1]), int(span[2]) + 1)
         names = [f"{pattern[: span.start()]}{number:0{len(span[1])}}{pattern[span.end() :]}" for number in numbers]
     elif isinstance(root := pictures.root, Path):
-        names = sorted(path.name for path in root.glob(pattern))
+        names = sorted(path.relative_to(root).as_posix() for path in root.glob(pattern))
     else:
-        names = sorted(fnmatch.filter((name for name, _ in pictures.remote.walk(root) if "/" not in name), pattern))
+        as_deep = (name for name, _ in pictures.remote.walk(root) if name.count("/") == pattern.count("/"))
+        names = sorted(fnmatch.filter(as_deep, pattern))
     if not (files := _of_one_kind(names)):
         raise LookalikeError(f"{pattern} matches no Parquet, JSON Lines or tar file in {pictures.root}. Check it.")
     return files
@@ -128,7 +146,7 @@ def _matching(pictures: Pictures, pattern: str) -> list[str]:
 
 def _of_one_kind(names: Sequence[str]) -> list[str]:
     """Shards come first: img2dataset writes a Parquet file of their metadata beside each."""
-    names = [name for name in names if not posixpath.basename(name).startswith(("_", "."))]
+    names = [name for name in names if not any(part.startswith(("_", ".")) for part in name.split("/"))]
     kinds = ([name for name in names if name.lower().endswith(kind)] for kind in _TYPED)
     return next(filter(None, kinds), [])
 
@@ -144,14 +162,13 @@ def _text_table(place: Path | str, pictures: Pictures, separator: str | None) ->
 
 
 def _typed(title: str, files: Sequence[str], pictures: Pictures, separator: str | None) -> Source:
-    import pyarrow.parquet as parquet
-
-    from lookalike.data.sources.typed_tables import TypedTable, bytes_column
+    from lookalike.data.sources.parquet_files import bytes_column  # these import pyarrow
+    from lookalike.data.sources.typed_tables import TypedTable
 
     changed_at, column = _changed_at([pictures.locate(name) for name in files]), None
     if files[0].lower().endswith(".parquet"):
-        with reading_container(files[0]), pictures.open_file(files[0]) as stream:
-            column = bytes_column(parquet.read_schema(stream), files[0])
+        with pictures.open_parquet(files[0]) as file:
+            column = bytes_column(file, files[0])
     if column or files[0].lower().endswith(SHARD_SUFFIXES):
         stamps = replace(pictures, containers=dict.fromkeys(files, 0)).stamps(files)
         for error in (stamp for stamp in stamps if isinstance(stamp, UnreadableImage)):
@@ -159,11 +176,16 @@ def _typed(title: str, files: Sequence[str], pictures: Pictures, separator: str 
         pictures = replace(pictures, containers=dict(zip(files, stamps, strict=True)), column=column or "")  # type: ignore[arg-type]
     table = TypedTable(title, files, pictures)
 
+    def listed(part: Table) -> PhotoList:
+        photos = _listed(part, pictures, separator)
+        return replace(photos, remarks=[*table.remarks, *photos.remarks])
+
     def parts() -> Iterator[PhotoList]:
         with reaching(title):
-            yield from (_listed(part, pictures, separator) for part in table.parts() if part.rows)
+            yield from (listed(part) for part in table.parts() if part.rows)
 
-    return Source(title, pictures, parts, lambda: _listed(table.whole(), pictures, separator), table.types, changed_at)
+    values_of = table.parquet.take if table.parquet else None
+    return Source(title, pictures, parts, lambda: listed(table.whole()), table.types, changed_at, values_of=values_of)
 
 
 def _listed(table: Table, pictures: Pictures, separator: str | None) -> PhotoList:
@@ -177,7 +199,7 @@ def _listed(table: Table, pictures: Pictures, separator: str | None) -> PhotoLis
             if isinstance(pictures.root, Path) or not posixpath.isabs(name) or LOCAL in pictures.remote.allowed:
                 return name
         elif pictures.remote.allows(cell):
-            if (name := without_secrets(cell)) != cell:
+            if (name := name_of_address(cell)) != cell:
                 pictures.signed[name] = cell
             return name
         kind = re.split("://|::", cell)[0].lower() if is_address(cell) else LOCAL

@@ -100,11 +100,12 @@ class Table:
         return [column for column in self.header if plain(column) in names]
 
     def column(self, name: str) -> str | None:
-        """The one column of this name. A name that is nearly it is taken for a slip."""
+        """The one column of this name. A name that is a letter off is taken for a slip."""
         found = self.find(plain(name))
         if len(found) > 1:
             raise LookalikeError(f"{self.path} has two columns called {name}. Remove or rename one.")
-        if not found and (close := difflib.get_close_matches(name, map(str.lower, self.header), n=1, cutoff=0.8)):
+        as_long = [other.lower() for other in self.header if abs(len(other) - len(name)) <= 1]
+        if not found and (close := difflib.get_close_matches(name, as_long, n=1, cutoff=0.8)):
             raise LookalikeError(f"{self.path} has a column {close[0]}, but none called {name}. Rename it.")
         return found[0] if found else None
 

@@ -1,21 +1,23 @@
-"""Parquet, JSON Lines and the samples of WebDataset shards, a part at a time, as tables of text."""
+"""Parquet, JSON Lines and the samples of WebDataset shards as one table, which is read a part at a time."""
 
 import json
-import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as parquet
 
-from lookalike.data.sources.containers import PLACE, SHARD_SUFFIXES, reading_container
-from lookalike.data.sources.manifest import picture_columns
+from lookalike.data.sources import layout
+from lookalike.data.sources.cells import as_text, texts
+from lookalike.data.sources.containers import SHARD_SUFFIXES
+from lookalike.data.sources.manifest import picture_columns, split_column_beside
+from lookalike.data.sources.parquet_files import ParquetFiles
 from lookalike.data.sources.pictures import Pictures
-from lookalike.data.sources.table import SEVERAL, Table, plain
+from lookalike.data.sources.table import Table, plain
 from lookalike.errors import LookalikeError
-from lookalike.terminal import some_of
+from lookalike.terminal import counted, some_of
 from lookalike.threads import batches, map_lazily
 
 _ROWS_AT_ONCE = 16_384
@@ -24,28 +26,28 @@ _TYPES = {frozenset([bool]): pa.bool_(), frozenset([int]): pa.int64(), frozenset
 _TYPES[frozenset([int, float])] = pa.float64()
 
 
-def bytes_column(schema: pa.Schema, name: str) -> str | None:
-    """The column that holds the pictures themselves, unless there is none."""
-    found = [field.name for field in schema if _holds_bytes(field.type)]
-    named = picture_columns(found)
-    if len(found) > 1 and len(named) != 1 and not picture_columns([each for each in schema.names if each not in found]):
-        raise LookalikeError(f"In {name}, each of {some_of(found)} could be the picture. Call the right one image.")
-    return next(iter(named or (found if len(found) == 1 else ())), None)
-
-
 class TypedTable:
-    """Files of one kind, as one table.
+    """Files of one kind, as one table. Its cells are text, for labels, splits and an index's fields.
 
     Attributes:
-        types: of its columns. Those of bytes are left out.
+        types: of its columns, those in its files' names too.
+        parquet: gives the values of Parquet files as they are.
+        remarks: on what was passed over or renamed.
     """
 
     def __init__(self, title: str, files: Sequence[str], pictures: Pictures) -> None:
         self._title, self._files, self._pictures = title, files, pictures
-        self._is_parquet = files[0].lower().endswith(".parquet")
-        self.types = self._parquet_types() if self._is_parquet else _types_of(chain.from_iterable(self._json_rows()))
-        if pictures.column:  # the place of its bytes is its path
-            self.types = {_not_path(name): kind for name, kind in self.types.items()} | {"path": pa.string()}
+        self.parquet = ParquetFiles(files, pictures) if files[0].lower().endswith(".parquet") else None
+        self.remarks = list(self.parquet.remarks) if self.parquet else []
+        self._keys_restart: set[str] = set()
+        if files[0].lower().endswith(SHARD_SUFFIXES):
+            self._look_through_shards()
+        own = self.parquet.types if self.parquet else _types_of(row for _, rows in self._json_rows() for row in rows)
+        self._in_names = _columns_in_names(files, list(own))
+        named = _types_of(
+            {column: _number_or_text(cell) for column, cell in cells.items()} for cells in self._in_names.values()
+        )
+        self.types = own | named | ({"path": pa.string()} if pictures.column else {})  # the place of a row's bytes
 
     def whole(self) -> Table:
         return self._table(dict(enumerate(chain.from_iterable(self._rows(list(self.types))), 1)))
@@ -61,12 +63,9 @@ class TypedTable:
         del hashes
         for rows in self._rows(header):
             numbered, count = dict(enumerate(rows, count + 1)), count + len(rows)
-            for number in (
-                [at for at, row in numbered.items() if hash(tuple(row[place] for place in places)) in repeated]
-                if repeated
-                else ()
-            ):
-                held[number] = numbered.pop(number)
+            for number, row in list(numbered.items()) if repeated else ():
+                if hash(tuple(row[place] for place in places)) in repeated:
+                    held[number] = numbered.pop(number)
             yield self._table(numbered)
         yield self._table(held)
 
@@ -74,98 +73,66 @@ class TypedTable:
         return Table(self._title, list(self.types), rows)
 
     def _rows(self, columns: list[str]) -> Iterator[list[list[str]]]:
-        if not self._is_parquet:
-            for rows in self._json_rows():
-                yield [[as_text(row.get(column)) for column in columns] for row in rows]
+        if self.parquet is None:
+            for name, rows in self._json_rows():
+                named = self._in_names[name]
+                yield [[as_text(row.get(column, named.get(column))) for column in columns] for row in rows]
             return
-        for name in self._files:
-            with reading_container(name), self._pictures.open_file(name) as stream:
-                file, start = parquet.ParquetFile(stream), 0
-                own = {_not_path(each) if self._pictures.column else each: each for each in file.schema_arrow.names}
-                wanted = [own[column] for column in columns if column in own and column in self.types]
-                sizes = (min(_ROWS_AT_ONCE, left) for left in range(file.metadata.num_rows, 0, -_ROWS_AT_ONCE))
-                parts = (
-                    file.iter_batches(_ROWS_AT_ONCE, columns=wanted)
-                    if wanted
-                    else (pa.table({"": pa.nulls(size)}) for size in sizes)
-                )
-                for part in parts:
-                    cells = {column: texts(part[own[column]]) for column in columns if column in own}
-                    if self._pictures.column:
-                        cells["path"] = [f"{name}#{row:09}" for row in range(start, start + len(part))]
-                        start += len(part)
-                    yield list(
-                        map(list, zip(*(cells.get(column, [""] * len(part)) for column in columns), strict=True))
-                    )
+        for name, start, part in self.parquet.batches(columns, _ROWS_AT_ONCE):
+            cells = {column: [cell] * len(part) for column, cell in self._in_names[name].items()}
+            cells |= {column: texts(part[column]) for column in part.column_names}
+            if self._pictures.column:
+                cells["path"] = [f"{name}#{row:09}" for row in range(start, start + len(part))]
+            yield list(map(list, zip(*(cells.get(column, [""] * len(part)) for column in columns), strict=True)))
 
-    def _parquet_types(self) -> dict[str, pa.DataType]:
-        types: dict[str, pa.DataType] = {}
-        for name in self._files:
-            with reading_container(name), self._pictures.open_file(name) as stream:
-                for field in parquet.read_schema(stream):
-                    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-                    if not _holds_bytes(kind) and not field.name.startswith("__index_level_"):
-                        types[field.name] = kind if types.get(field.name, kind) == kind else pa.string()
-        return types
-
-    def _json_rows(self) -> Iterator[list[dict[str, Any]]]:
+    def _json_rows(self) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+        """Some rows at a time, with their file."""
         if self._files[0].lower().endswith(SHARD_SUFFIXES):
-            yield from map_lazily(self._pictures.shard_rows, self._files, _SHARDS_AT_ONCE)
+            for name, shard in self._shards():
+                prefix = f"{name}#" if name in self._keys_restart else ""
+                yield name, [row | {"id": prefix + row["id"]} for row in shard["rows"]]
             return
         for name in self._files:
             with self._pictures.open_file(name) as stream:
                 lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
-                yield from batches((_json_row(name, *line) for line in lines), _ROWS_AT_ONCE)
+                yield from ((name, rows) for rows in batches((_json_row(name, *line) for line in lines), _ROWS_AT_ONCE))
+
+    def _shards(self) -> Iterator[tuple[str, Any]]:
+        return zip(self._files, map_lazily(self._pictures.shard_list, self._files, _SHARDS_AT_ONCE), strict=True)
+
+    def _look_through_shards(self) -> None:
+        """Finds the shards that repeat a key of an earlier one, and the pictures that no sample takes."""
+        hashes, num_passed_over, example = [], 0, ""
+        for name, shard in self._shards():
+            hashes.append(np.array([hash(row["id"]) for row in shard["rows"]], np.int64))
+            if others := shard["passed_over"]:
+                num_passed_over, example = num_passed_over + len(others), example or f"{others[0]} in {name}"
+        is_repeat = np.ones(sum(map(len, hashes)), bool)
+        is_repeat[np.unique(np.concatenate(hashes), return_index=True)[1]] = False
+        by_shard = np.split(is_repeat, np.cumsum([len(each) for each in hashes])[:-1])
+        self._keys_restart = {name for name, repeats in zip(self._files, by_shard, strict=True) if repeats.any()}
+        if self._keys_restart:
+            names = some_of(sorted(self._keys_restart), most=3)
+            self.remarks.append(f"The keys in {names} repeat earlier ones, so their ids start with the shard's name.")
+        if num_passed_over:
+            pictures = counted(num_passed_over, "picture")
+            self.remarks.append(f"Passed over {pictures}, such as {example}: only a sample's first is read.")
 
 
-def texts(column: Any) -> list[str]:
-    """Of an Arrow column."""
-    kind = column.type
-    if pa.types.is_string(kind) or pa.types.is_integer(kind) or pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
-        return [text.strip() for text in column.cast(pa.string()).fill_null("").to_pylist()]
-    if pa.types.is_floating(kind):
-        return ["" if text in (None, "nan") else text for text in column.cast(pa.string()).to_pylist()]
-    return list(map(as_text, column.to_pylist()))
+def _columns_in_names(files: Sequence[str], header: Sequence[str]) -> dict[str, dict[str, str]]:
+    """The cells that each file's name gives its rows. A column that the files hold themselves comes first."""
+    taken = set(map(plain, header))
+    cells = {
+        file: {name: cell for name, cell in layout.partitions(file).items() if plain(name) not in taken}
+        for file in files
+    }
+    column = split_column_beside([*header, *(name for each in cells.values() for name in each)])
+    splits = layout.splits(files)
+    return {file: cells[file] | ({column: splits[file]} if splits else {}) for file in files}
 
 
-def as_text(value: object) -> str:
-    """A list of words or whole numbers is several values."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, list) and all(isinstance(each, str | int) for each in value):
-        return SEVERAL.join(map(as_text, value))
-    return json.dumps(value, default=str) if isinstance(value, list | dict) else str(value).strip()
-
-
-def from_texts(cells: Sequence[tuple[str, ...]], kind: pa.DataType) -> pa.Array:
-    """Back to an Arrow column. Where repeated rows gave a number several values, the first stands."""
-    if kind == pa.string():
-        return pa.array([SEVERAL.join(values).encode(errors="replace") or None for values in cells], kind)
-    if is_listed(kind):
-        return pa.array([list(values) for values in cells], pa.list_(pa.string())).cast(kind)
-    firsts = [values[0] if values else None for values in cells]
-    if pa.types.is_nested(kind):
-        return pa.array([text and json.loads(text) for text in firsts], kind)
-    return pa.array(firsts, pa.string()).cast(kind)
-
-
-def is_listed(kind: pa.DataType) -> bool:
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
-    return is_list and any(
-        test(kind.value_type)
-        for test in (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
-    )
-
-
-def _not_path(name: str) -> str:
-    return f"source_{name}" if plain(name) == "path" else name
-
-
-def _holds_bytes(kind: pa.DataType) -> bool:
-    """Hugging Face keeps a picture as a struct of `bytes` and `path`."""
-    if pa.types.is_struct(kind):
-        return kind.get_field_index("bytes") >= 0
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
+def _number_or_text(cell: str) -> int | str | None:
+    return int(cell) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", cell) else cell or None
 
 
 def _json_row(name: str, number: int, line: bytes) -> dict[str, Any]:
@@ -185,8 +152,4 @@ def _types_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, pa.DataType]:
         for column, value in row.items():
             is_too_large = type(value) is int and abs(value) >= 2**63
             kinds.setdefault(column, set()).add(str if is_too_large else type(value))
-    return {
-        column: _TYPES.get(frozenset(found - {type(None)}), pa.string())
-        for column, found in kinds.items()
-        if column != PLACE
-    }
+    return {column: _TYPES.get(frozenset(found - {type(None)}), pa.string()) for column, found in kinds.items()}

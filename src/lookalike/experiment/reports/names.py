@@ -20,6 +20,8 @@ def read_names(path: Path) -> dict[str, str]:
         run, name = " ".join(run.split()), " ".join(name.split())
         if run and name and names.setdefault(run, name) != name:
             raise LookalikeError(f"{path} calls {run} both {names[run]} and {name}. Keep one of them.")
+    if not names:
+        raise LookalikeError(f"{path} gives no name. Add a row for each run that you want to rename.")
     return names
 
 

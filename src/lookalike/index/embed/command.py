@@ -4,6 +4,7 @@ import heapq
 import io
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -12,11 +13,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as parquet
 from filelock import FileLock, Timeout
 
 from lookalike.checkpoint.file import Checkpoint, read_checkpoint, write_checkpoint
-from lookalike.data.sources.containers import EMBEDDED, ENCODER, reading_container
+from lookalike.data.sources.containers import EMBEDDED, ENCODER
 from lookalike.data.sources.embedded import About, part_names
 from lookalike.data.sources.pictures import Absent
 from lookalike.data.sources.remote import reaching
@@ -27,7 +27,7 @@ from lookalike.errors import LookalikeError
 from lookalike.export.fits import fit_of
 from lookalike.files import as_path, bytes_digest
 from lookalike.images.decode import UnreadableImage
-from lookalike.index.embed.folder import Output
+from lookalike.index.embed.folder import Output, in_schema, schema_with
 from lookalike.index.embed.on_ray import run_on_ray
 from lookalike.index.embed.worker import Done, Job, Part
 from lookalike.index.items import ID, LABEL
@@ -38,7 +38,7 @@ from lookalike.index.update.encoding import SETTLED_AT, Encoding, Given, is_on
 from lookalike.index.update.plan import Found
 from lookalike.index.update.scan import as_found
 from lookalike.spool import Spool
-from lookalike.terminal import progress_bar
+from lookalike.terminal import counted, progress_bar
 from lookalike.threads import batches
 
 _FEWEST_PARTS, _PART_SIZES = 16, (16, 4096)
@@ -95,36 +95,42 @@ def embed(
     devices = Devices.named("cpu" if ray else device)
     with reaching(output.place.root), _locked(output), tempfile.TemporaryDirectory() as scratch:
         about = _earlier(output, photos)
-        stamps = np.sort(
-            np.concatenate(
-                [np.empty(0, np.int64), *(table["stamp"].to_numpy() for _, table in _parts(output, ["stamp"]))]
-            )
-        )
-        stream, todo = Stream(photos), Spool[Found](Path(scratch))
+        earlier = _stamps(output)
+        stamps = np.sort(np.concatenate([np.empty(0, np.int64), *earlier.values()]))
+        stream, todo = Stream(photos), Spool[tuple[Found, int]](Path(scratch))
         is_listed, failures = _look(stream, stamps, todo)
+        if len(stamps) and not len(todo) and not is_listed.any():
+            raise LookalikeError(
+                f"None of the photos of {photos.title} can be read, so {output.place.root} is left as it is. "
+                "Check that their drive is mounted."
+            )
         if about:
             stored, remarks = _stored_encoder(output, about, model, backbone, Path(scratch)), list[str]()
         else:
             stored, about, remarks = _new_encoder(output, photos, todo, model, backbone, devices)
         if len(todo) or not is_listed.all():
             output.write(EMBEDDED, replace(about, is_finished=False).to_json())
-        job = Job(replace(photos.pictures, signed={}), output, _other_columns(photos, stream), about.fit)
-        parts = _cut(todo, photos.pictures.signed)
+        stale, types = stamps[~is_listed], _other_columns(photos, stream)
+        changing = [name for name, own in earlier.items() if _is_among(own, stale).any()]
+        job = Job(replace(photos.pictures, signed={}), output, types, about.fit, changing)
+        parts = _cut(todo, photos)
         results = (
             run_on_ray(ray, job, parts, stored.encoder, device)
             if ray and len(todo)
             else job.run(parts, stored.encoder, devices)
         )
-        encoded, skipped = _followed(results, len(todo))
+        done = _followed(results, len(todo))
+        stale_names = (name for part in changing for name in _names_of(output, part, stale))
+        hidden = stream.obstacles(name for name in stale_names if photos.types is None or name in failures)
         unknown = {name for name, error in failures.items() if not isinstance(error, Absent)}
-        total, removed = _prune(output, stamps[~is_listed], unknown)
-        skipped = dict(
-            sorted((stream.skipped | {name: error.reason for name, error in failures.items()} | skipped).items())
-        )
+        total, removed = _prune(output, stale, {*hidden, *unknown, *done.out_of_reach}, types)
+        skipped = stream.skipped | {name: error.reason for name, error in failures.items()} | done.failures
         if not total:
-            raise LookalikeError("None of the photos can be read. One, {}: {}.".format(*skipped.popitem()))
-        output.write(EMBEDDED, replace(about, is_finished=True).to_json())
-    return Embedding(total, encoded, removed, skipped, [*remarks, *stream.remarks])
+            raise LookalikeError("None of the photos can be read. One, {}: {}.".format(*max(skipped.items())))
+        output.finish(about)
+    for place, count in sorted(Counter(hidden.values()).items()):
+        remarks.append(f"{place} cannot be reached. The folder keeps its {counted(count, 'row')}.")
+    return Embedding(total, done.num_encoded, removed, dict(sorted(skipped.items())), [*remarks, *stream.remarks])
 
 
 @contextmanager
@@ -159,25 +165,38 @@ def _whole_name(place: str | Path) -> str:
     return place if isinstance(place, str) and "://" in place else str(Path(place).resolve())
 
 
-def _parts(
-    output: Output, columns: list[str] | None, only: Sequence[str] | None = None
-) -> Iterator[tuple[str, pa.Table]]:
-    for name in part_names(output.place) if only is None else only:
-        with reading_container(name), output.place.open_file(name) as stream:
-            table = parquet.ParquetFile(stream).read(columns)
-        yield name, table
+def _stamps(output: Output) -> dict[str, np.ndarray]:
+    """Each row's stamp, by its file."""
+    stamps = {}
+    for name in part_names(output.place):
+        with output.place.open_parquet(name) as file:
+            stamps[name] = file.read(["stamp"])["stamp"].to_numpy()
+    return stamps
 
 
-def _look(stream: Stream, stamps: np.ndarray, todo: Spool[Found]) -> tuple[np.ndarray, dict[str, UnreadableImage]]:
-    """Fills `todo`. Returns for each of the sorted `stamps` whether the source still has it, and what has failed."""
+def _is_among(stamps: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    return ordered.searchsorted(stamps, "right") > ordered.searchsorted(stamps)
+
+
+def _names_of(output: Output, part: str, stamps: np.ndarray) -> list[str]:
+    """The paths of the part's rows that have one of these sorted stamps."""
+    with output.place.open_parquet(part) as file:
+        table = file.read(["path", "stamp"])
+    return table["path"].filter(_is_among(table["stamp"].to_numpy(), stamps)).to_pylist()
+
+
+def _look(
+    stream: Stream, stamps: np.ndarray, todo: Spool[tuple[Found, int]]
+) -> tuple[np.ndarray, dict[str, UnreadableImage]]:
+    """Fills `todo` with files and their rows. Returns which of the sorted `stamps` are still there, and what failed."""
     is_listed, failures = np.zeros(len(stamps) + 1, bool), dict[str, UnreadableImage]()
     with progress_bar() as bar:
         task = bar.add_task("Listing", total=None)
         for photos in stream:
             pairs = list(zip(photos, stamps_of(photos, stream.source.pictures), strict=True))
             failures |= {photo.name: stamp for photo, stamp in pairs if isinstance(stamp, UnreadableImage)}
-            files = [as_found(photo, stamp) for photo, stamp in pairs if isinstance(stamp, int)]
-            seen = np.array([file.seen for file in files], np.int64)
+            files = [(as_found(photo, stamp), photo.row) for photo, stamp in pairs if isinstance(stamp, int)]
+            seen = np.array([file.seen for file, _ in files], np.int64)
             is_done = stamps.searchsorted(seen, "right") > (first := stamps.searchsorted(seen))
             is_listed[first[is_done]] = True
             todo.extend([file for file, done in zip(files, is_done.tolist(), strict=True) if not done])
@@ -197,17 +216,19 @@ def _stored_encoder(
 
 
 def _new_encoder(
-    output: Output, photos: Source, todo: Spool[Found], model: Path | None, backbone: str | None, devices: Devices
+    output: Output,
+    photos: Source,
+    todo: Spool[tuple[Found, int]],
+    model: Path | None,
+    backbone: str | None,
+    devices: Devices,
 ) -> tuple[Checkpoint, About, list[str]]:
     encoding, remarks = (
         Encoding.choose(None, Given.of(model) if model else None, backbone, None, False, devices),
         list[str](),
     )
     if encoding.is_provisional:
-        names, sample = (
-            sorted(file.name for file in heapq.nsmallest(SETTLED_AT, todo, key=lambda file: tie(file.name))),
-            [],
-        )
+        names, sample = sorted(heapq.nsmallest(SETTLED_AT, (file.name for file, _ in todo), key=tie)), []
         with progress_bar() as bar:
             for part in bar.track(list(batches(names, photos.pictures.at_once)), description="Fitting on a sample"):
                 sources = [opened[0] for opened in photos.pictures.open(part) if isinstance(opened, tuple)]
@@ -236,41 +257,49 @@ def _other_columns(photos: Source, stream: Stream) -> dict[str, Any]:
         if plain(name) in stream.columns and plain(name) != ID
     }
     kind = types.get(LABEL)
-    is_kept = kind is not None and (pa.types.is_integer(kind) or pa.types.is_list(kind))
+    is_kept = kind is not None and (
+        pa.types.is_integer(kind) or (pa.types.is_list(kind) and not pa.types.is_nested(kind.value_type))
+    )
     return types | ({LABEL: kind if is_kept else None} if LABEL in stream.columns else {})
 
 
-def _cut(todo: Spool[Found], signed: Mapping[str, str]) -> Iterator[Part]:
-    for files in batches(todo, int(np.clip(len(todo) // _FEWEST_PARTS, *_PART_SIZES))):
-        yield Part(files, {file.name: signed[file.name] for file in files if file.name in signed})
+def _cut(todo: Spool[tuple[Found, int]], photos: Source) -> Iterator[Part]:
+    for some in batches(todo, int(np.clip(len(todo) // _FEWEST_PARTS, *_PART_SIZES))):
+        files, rows = zip(*some, strict=True)
+        signed = {file.name: photos.pictures.signed[file.name] for file in files if file.name in photos.pictures.signed}
+        yield Part(files, signed, photos.values_of(rows) if photos.values_of else None)
 
 
-def _followed(results: Iterable[Done], total: int) -> tuple[int, dict[str, str]]:
-    count, failures = 0, dict[str, str]()
+def _followed(results: Iterable[Done], total: int) -> Done:
+    """Shows the progress, and returns the sum of the results."""
+    rows, encoded, failures, out_of_reach = 0, 0, dict[str, str](), list[str]()
     with progress_bar() as bar:
         task = bar.add_task("Embedding", total=total)
         for done in results:
-            count += done.num_rows
+            rows, encoded = rows + done.num_rows, encoded + done.num_encoded
             failures.update(done.failures)
-            bar.update(task, completed=count + len(failures))
-    return count, failures
+            out_of_reach += done.out_of_reach
+            bar.update(task, completed=rows + len(failures))
+    return Done(rows, encoded, failures, out_of_reach)
 
 
-def _prune(output: Output, stale: np.ndarray, unknown: set[str]) -> tuple[int, int]:
-    """Drops doubles, and rows that the source no longer has, unless it is `unknown` whether it does.
+def _prune(output: Output, stale: np.ndarray, out_of_reach: set[str], types: Mapping[str, Any]) -> tuple[int, int]:
+    """Drops doubles and `stale` rows, unless their pictures are out of reach, and gives all parts one schema.
 
     Returns how many rows stay, and how many went.
     """
-    parts = {name: table["stamp"].to_numpy() for name, table in _parts(output, ["stamp"])}
+    parts = _stamps(output)
     stamps, start, total = np.concatenate([np.empty(0, np.int64), *parts.values()]), 0, 0
     is_first = np.zeros(len(stamps), bool)
     is_first[np.unique(stamps, return_index=True)[1]] = True
-    is_fresh = ~np.isin(stamps, stale)
     for name, own in parts.items():
-        rows = slice(start, start := start + len(own))
-        if not (stays := is_first[rows] & is_fresh[rows]).all():
-            ((_, table),) = _parts(output, None, [name])
-            stays |= is_first[rows] & np.array([path in unknown for path in table["path"].to_pylist()], bool)
-            output.write_table(name, table.filter(stays)) if stays.any() else output.remove(name)
+        firsts = is_first[start : (start := start + len(own))]
+        stays = firsts & ~_is_among(own, stale)
+        with output.place.open_parquet(name) as file:
+            schema = schema_with(file.schema_arrow, types)
+            table = None if stays.all() and schema == file.schema_arrow else file.read()
+        if table is not None:
+            stays |= firsts & np.array([path in out_of_reach for path in table["path"].to_pylist()], bool)
+            output.write_table(name, in_schema(table.filter(stays), schema)) if stays.any() else output.remove(name)
         total += int(stays.sum())
     return total, len(stamps) - total

@@ -1,7 +1,6 @@
 """An index as Parquet, with the columns that `lookalike embed` writes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +51,7 @@ def export_parquet(index: Snapshot, target: str | Path) -> None:
     output.write(ENCODER, encoder.files["checkpoint"].read(index.index))
     for number, table in enumerate(_tables(index)):
         output.write_table(f"part-{number:06}.parquet", table)
-    output.write(EMBEDDED, replace(about, is_finished=True).to_json())
+    output.finish(about)
 
 
 def _tables(index: Snapshot) -> Iterator[pa.Table]:

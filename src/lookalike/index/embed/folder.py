@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from lookalike.data.sources.embedded import OWN_COLUMNS
+from lookalike.data.sources.addresses import place_of
+from lookalike.data.sources.cells import as_type, from_texts
+from lookalike.data.sources.containers import EMBEDDED
+from lookalike.data.sources.embedded import OWN_COLUMNS, About, part_names
 from lookalike.data.sources.pictures import Pictures
-from lookalike.data.sources.remote import Remote, place_of
-from lookalike.data.sources.typed_tables import from_texts
+from lookalike.data.sources.remote import Remote
 from lookalike.files import as_path, replacing
-from lookalike.index.items import Cells, cell
+from lookalike.index.items import LABEL, Cells, cell
 
 _NAMES_TAKEN = tuple(name for name in OWN_COLUMNS if name != "id")
 
@@ -54,6 +56,9 @@ class Output:
         )
         self.write(name, content.getvalue())
 
+    def finish(self, about: About) -> None:
+        self.write(EMBEDDED, replace(about, is_finished=True, parts=part_names(self.place)).to_json())
+
     def remove(self, name: str) -> None:
         target = self.place.locate(name)
         target.unlink(missing_ok=True) if isinstance(target, Path) else self.place.remote.files(target).rm_file(target)
@@ -65,8 +70,14 @@ def as_table(
     signatures: Sequence[bytes] | None,
     types: Mapping[str, Any],
     fit: str,
+    values: pa.Table | None = None,
 ) -> pa.Table:
-    """Each row is an id, a path, a picture's digest, a stamp and cells. A column's type is None for text."""
+    """Each row is an id, a path, a picture's digest, a stamp and cells.
+
+    Args:
+        types: of the user's columns. None is text.
+        values: those columns as the source holds them, if it is typed. Labels and joined rows come from the cells.
+    """
     ids, paths, pictures, stamps, cells = zip(*rows, strict=True)
     columns = {
         "id": from_texts([(id,) for id in ids], pa.string()),
@@ -74,9 +85,35 @@ def as_table(
         "path": from_texts([(path,) for path in paths], pa.string()),
     }
     for name, kind in types.items():
-        values = [each.get(name) or cell(each, name) if each else () for each in cells]
-        columns[f"source_{name}" if name in _NAMES_TAKEN else name] = from_texts(values, kind or pa.string())
+        texts = [each.get(name) or cell(each, name) if each else () for each in cells]
+        is_joined = name == LABEL or (kind == pa.string() and any(len(each) > 1 for each in texts))
+        is_typed = values is not None and name in values.column_names and not is_joined
+        columns[_stored_name(name)] = values[name] if is_typed else from_texts(texts, kind or pa.string())  # type: ignore[index]
     columns |= {"picture": pa.array([picture.hex() for picture in pictures]), "stamp": pa.array(stamps, pa.int64())}
     if signatures is not None:
         columns["signature"] = pa.array(signatures, pa.binary())
     return pa.table(columns, metadata={"fit": fit})
+
+
+def schema_with(schema: pa.Schema, types: Mapping[str, Any]) -> pa.Schema:
+    """A part's schema, with these as the user's columns."""
+    own = [field for field in schema if field.name in OWN_COLUMNS]
+    users = [pa.field(_stored_name(name), kind or pa.string()) for name, kind in types.items()]
+    after_path = [field.name for field in own].index("path") + 1
+    return pa.schema([*own[:after_path], *users, *own[after_path:]], schema.metadata)
+
+
+def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """An earlier run's rows under the source's present columns. A value that no longer fits its column is null."""
+
+    def column(field: pa.Field) -> Any:
+        try:
+            return as_type(table[field.name], field.type)
+        except (KeyError, pa.ArrowException):
+            return pa.nulls(len(table), field.type)
+
+    return pa.Table.from_arrays(list(map(column, schema)), schema=schema)
+
+
+def _stored_name(column: str) -> str:
+    return f"source_{column}" if column in _NAMES_TAKEN else column

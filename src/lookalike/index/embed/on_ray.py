@@ -3,7 +3,7 @@
 import logging
 import os
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lookalike.checkpoint.file import contents, read_header, restore_encoder
@@ -16,6 +16,7 @@ from lookalike.threads import available_cores, batches
 LOCAL = "local"
 
 _PARTS_AT_ONCE = 500  # the driver holds their rows
+_TRIES = 3  # of a part that kills its worker
 _LOCAL_STORE_BYTES = 2**30
 
 
@@ -32,8 +33,21 @@ class _Worker:
         return {"done": list(map(pickle.dumps, self._job.run(parts, self._encoder, self._devices)))}
 
 
+def plan_workers(nodes: Sequence[Mapping[str, float]], device: str | None) -> tuple[int, dict[str, float]]:
+    """How many workers to start on nodes with these resources, and what each asks for. That fits every GPU node."""
+    with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1 and device != "cpu"]
+    if with_gpus:
+        cores = min(node.get("CPU", 0) // node["GPU"] for node in with_gpus)
+        return sum(int(node["GPU"]) for node in with_gpus), {"num_gpus": 1, "num_cpus": cores}
+    if device not in (None, "cpu"):
+        raise LookalikeError(f"No node of the Ray cluster has a GPU for --device {device}. Leave that out.")
+    if not (cores := sum(int(node.get("CPU", 0)) for node in nodes)):
+        raise LookalikeError("The Ray cluster has no core to work on yet. Start a worker node, and run this again.")
+    return cores, {"num_cpus": 1}
+
+
 def run_on_ray(address: str, job: Job, parts: Iterable[Part], encoder: Encoder, device: str | None) -> Iterator[Done]:
-    """Ray starts a worker that has died again, and gives it the same part."""
+    """Ray starts a worker that has died again, and gives it the same part, up to three times."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # it would warn of losing the model, which we hold
     try:
@@ -60,16 +74,13 @@ def run_on_ray(address: str, job: Job, parts: Iterable[Part], encoder: Encoder, 
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
-        resources, stored = ray.cluster_resources(), ray.put(contents(encoder, {}))
-        gpus = 0 if device == "cpu" else int(resources.get("GPU", 0))
-        each = {"num_gpus": 1, "num_cpus": resources["CPU"] // gpus} if gpus else {"num_cpus": 1}
+        count, each = plan_workers([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
+        each, stored = each | {"max_task_retries": _TRIES}, ray.put(contents(encoder, {}))
         for some in batches(parts, _PARTS_AT_ONCE):
-            workers = ray.data.ActorPoolStrategy(
-                size=min(gpus or int(resources["CPU"]), len(some)), max_tasks_in_flight_per_actor=2
-            )
+            workers = ray.data.ActorPoolStrategy(size=min(count, len(some)), max_tasks_in_flight_per_actor=2)
             work = ray.data.from_items([{"part": pickle.dumps(part)} for part in some], override_num_blocks=len(some))
             done = work.map_batches(
-                _Worker, batch_size=None, fn_constructor_args=(job, stored, device), compute=workers, **each
+                _Worker, batch_size=1, fn_constructor_args=(job, stored, device), compute=workers, **each
             )
             yield from (pickle.loads(row["done"]) for row in done.iter_rows())
     except ray.exceptions.RayError as error:

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from lookalike.data.sources.addresses import is_address
 from lookalike.data.sources.pictures import Pictures
-from lookalike.data.sources.remote import is_address
 from lookalike.data.sources.table import tidy
 from lookalike.index.filters import NONE_OF, Column, Condition, Filter
 from lookalike.index.items import Item, Status
