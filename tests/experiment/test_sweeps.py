@@ -75,7 +75,7 @@ def test_the_report_averages_seeds_and_keeps_other_splits_apart(lookalike, sweep
     assert float(rows[0]["map_std"]) == pytest.approx(abs(maps[0] - maps[1]) / 2**0.5)
     Path("sweep/report.html").unlink()
     lookalike("report", "sweep")
-    assert Path("sweep/report.html").read_text().count("image/svg+xml") == 4
+    assert Path("sweep/report.html").read_text().count("image/svg+xml") == 6  # three plots for each split
 
 
 def test_ready_made_sweeps(lookalike, sweep):

@@ -199,6 +199,7 @@ class RetrievalModel(LightningModule):
                     self._take_over(self.earlier, images)
                 if not self.is_trainable:  # only now is the length of its descriptor known
                     self._add_quantiser()
+                    self.encoder.head.to(self.device)  # fitting may have added parts on the CPU
                 self.encoder.head.load_state_dict(with_fitted_quantiser(self.encoder.head, fitted_on).state_dict())
             self.is_fitted = True
             self.provenance |= images.provenance()
