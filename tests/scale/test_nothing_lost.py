@@ -200,6 +200,22 @@ def test_only_a_signature_leaves_a_picture_its_name(one, other, is_same):
     assert as_sent(f"https://cdn.example/{one}") == f"https://cdn.example/{one}"
 
 
+def test_a_changed_picture_in_a_web_folder_is_fetched_again(lookalike, web, model):
+    assert embed(f"{web.address}/coffee", "rows", checkpoint=model).total == 12
+    save(crop("rocket", 99), web.root / "coffee/00.jpg")
+    assert embed(f"{web.address}/coffee", "rows").encoded == 1
+
+
+@pytest.mark.usefixtures("without_onnx")
+def test_prices_that_stay_text_are_named(lookalike, photos, model):
+    rows = [
+        {"path": str(photos / name), "price": price}
+        for name, price in zip(names_in(photos), [5, 7.5, 9, "1,400"], strict=False)
+    ]
+    (said,) = update_index(write_lines(Path("shop.jsonl"), rows), "index", checkpoint=model).notes
+    assert "text for 1 photo, such as 1,400" in said
+
+
 def test_rays_workers_fit_every_node_that_has_a_gpu():
     nodes = [{"CPU": 64}, {"CPU": 8, "GPU": 2}, {"CPU": 16, "GPU": 1}]
     assert plan_workers(nodes, None) == (3, {"num_gpus": 1, "num_cpus": 4})

@@ -85,7 +85,7 @@ class Remote:
         """A table or a shard. A web server need not give parts of a file, so that is fetched whole."""
         if is_web(address):
             return _downloaded(self, address, self.state(address))[1].open("rb")
-        return self._retried(address, lambda files: files.open(address, block_size=_BLOCK_BYTES))
+        return self._retried(address, lambda _: self.files(address).open(address, block_size=_BLOCK_BYTES))
 
     def download(self, address: str, target: Path) -> None:
         self._retried(address, lambda files: files.get_file(as_sent(address), str(target)))
@@ -99,13 +99,13 @@ class Remote:
             if name.startswith(start) and about["type"] == "file":
                 yield unquote(name[len(start) :]) if is_web(folder) else name[len(start) :], state_of(about)
 
-    def files(self, address: str) -> Any:
-        """Its fsspec file system."""
-        return _file_system(address.partition("://")[0].lower(), Remote(tuple(self.allowed)))
+    def files(self, address: str, tries: int = len(PAUSES) + 1) -> Any:
+        """Its fsspec file system, which tries each request so many times, such as a write or a read of a block."""
+        return _file_system(address.partition("://")[0].lower(), Remote(tuple(self.allowed)), tries)
 
     def _retried(self, address: str, work: Callable[[Any], Result]) -> Result:
         """The back ends' own messages may quote a signed address, so only their kind is passed on."""
-        files, shown = self.files(address), without_secrets(address)
+        files, shown = self.files(address, tries=1), without_secrets(address)
         for pause in (*PAUSES, None):
             try:
                 return work(files)
@@ -149,7 +149,7 @@ class _LedAway(Exception):
 
 
 @functools.cache
-def _file_system(scheme: str, remote: Remote) -> Any:
+def _file_system(scheme: str, remote: Remote, tries: int) -> Any:
     try:
         import fsspec
 
@@ -171,7 +171,7 @@ def _file_system(scheme: str, remote: Remote) -> Any:
         raise LookalikeError(f"An address that starts with {scheme}:// needs its back end: {fix}") from error
     except ValueError:
         raise LookalikeError(f"fsspec knows no address that starts with {scheme}. Give one such as s3://.") from None
-    files.retries = 1  # ours are enough
+    files.retries = tries
     return files
 
 

@@ -107,8 +107,9 @@ def _open(place: Path | str, remote: Remote, separator: str | None) -> Source:
     if separator is not None:
         raise LookalikeError(f"--label-separator is for a table, and {title} is a folder. Leave it out.")
     listed = read_folder(Path(place), listing)
-    if states:
-        listed.entries = [replace(photo, stamp=stamp_of(photo.name, *states[photo.name])) for photo in listed.entries]
+    if states:  # a web server's list gives no state, so each of its pictures is asked for its own
+        stamps = {name: stamp_of(name, *state) for name, state in states.items() if state}
+        listed.entries = [replace(photo, stamp=stamps.get(photo.name)) for photo in listed.entries]
     return Source(title, Pictures(place, remote), lambda: [listed], lambda: listed)
 
 

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from lookalike.checkpoint.file import Checkpoint, read_checkpoint, write_checkpoint
 from lookalike.data.sources.containers import EMBEDDED, ENCODER
-from lookalike.data.sources.embedded import About, part_names
+from lookalike.data.sources.embedded import About
 from lookalike.data.sources.pictures import Absent
 from lookalike.data.sources.remote import reaching
 from lookalike.data.sources.source import Source, open_source
@@ -27,8 +27,9 @@ from lookalike.errors import LookalikeError
 from lookalike.export.fits import fit_of
 from lookalike.files import as_path, bytes_digest
 from lookalike.images.decode import UnreadableImage
-from lookalike.index.embed.folder import Output, in_schema, schema_with
+from lookalike.index.embed.folder import Output
 from lookalike.index.embed.on_ray import run_on_ray
+from lookalike.index.embed.stored_rows import is_among, paths_of, prune, stored_stamps
 from lookalike.index.embed.worker import Done, Job, Part
 from lookalike.index.items import ID, LABEL
 from lookalike.index.model import digest_of
@@ -95,7 +96,7 @@ def embed(
     devices = Devices.named("cpu" if ray else device)
     with reaching(output.place.root), _locked(output), tempfile.TemporaryDirectory() as scratch:
         about = _earlier(output, photos)
-        earlier = _stamps(output)
+        earlier = stored_stamps(output)
         stamps = np.sort(np.concatenate([np.empty(0, np.int64), *earlier.values()]))
         stream, todo = Stream(photos), Spool[tuple[Found, int]](Path(scratch))
         is_listed, failures = _look(stream, stamps, todo)
@@ -111,7 +112,7 @@ def embed(
         if len(todo) or not is_listed.all():
             output.write(EMBEDDED, replace(about, is_finished=False).to_json())
         stale, types = stamps[~is_listed], _other_columns(photos, stream)
-        changing = [name for name, own in earlier.items() if _is_among(own, stale).any()]
+        changing = [name for name, own in earlier.items() if is_among(own, stale).any()]
         job = Job(replace(photos.pictures, signed={}), output, types, about.fit, changing)
         parts = _cut(todo, photos)
         results = (
@@ -120,10 +121,10 @@ def embed(
             else job.run(parts, stored.encoder, devices)
         )
         done = _followed(results, len(todo))
-        stale_names = (name for part in changing for name in _names_of(output, part, stale))
+        stale_names = (name for part in changing for name in paths_of(output, part, stale))
         hidden = stream.obstacles(name for name in stale_names if photos.types is None or name in failures)
         unknown = {name for name, error in failures.items() if not isinstance(error, Absent)}
-        total, removed = _prune(output, stale, {*hidden, *unknown, *done.out_of_reach}, types)
+        total, removed = prune(output, stale, {*hidden, *unknown, *done.out_of_reach}, types)
         skipped = stream.skipped | {name: error.reason for name, error in failures.items()} | done.failures
         if not total:
             raise LookalikeError("None of the photos can be read. One, {}: {}.".format(*max(skipped.items())))
@@ -163,26 +164,6 @@ def _earlier(output: Output, photos: Source) -> About | None:
 
 def _whole_name(place: str | Path) -> str:
     return place if isinstance(place, str) and "://" in place else str(Path(place).resolve())
-
-
-def _stamps(output: Output) -> dict[str, np.ndarray]:
-    """Each row's stamp, by its file."""
-    stamps = {}
-    for name in part_names(output.place):
-        with output.place.open_parquet(name) as file:
-            stamps[name] = file.read(["stamp"])["stamp"].to_numpy()
-    return stamps
-
-
-def _is_among(stamps: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    return ordered.searchsorted(stamps, "right") > ordered.searchsorted(stamps)
-
-
-def _names_of(output: Output, part: str, stamps: np.ndarray) -> list[str]:
-    """The paths of the part's rows that have one of these sorted stamps."""
-    with output.place.open_parquet(part) as file:
-        table = file.read(["path", "stamp"])
-    return table["path"].filter(_is_among(table["stamp"].to_numpy(), stamps)).to_pylist()
 
 
 def _look(
@@ -281,25 +262,3 @@ def _followed(results: Iterable[Done], total: int) -> Done:
             out_of_reach += done.out_of_reach
             bar.update(task, completed=rows + len(failures))
     return Done(rows, encoded, failures, out_of_reach)
-
-
-def _prune(output: Output, stale: np.ndarray, out_of_reach: set[str], types: Mapping[str, Any]) -> tuple[int, int]:
-    """Drops doubles and `stale` rows, unless their pictures are out of reach, and gives all parts one schema.
-
-    Returns how many rows stay, and how many went.
-    """
-    parts = _stamps(output)
-    stamps, start, total = np.concatenate([np.empty(0, np.int64), *parts.values()]), 0, 0
-    is_first = np.zeros(len(stamps), bool)
-    is_first[np.unique(stamps, return_index=True)[1]] = True
-    for name, own in parts.items():
-        firsts = is_first[start : (start := start + len(own))]
-        stays = firsts & ~_is_among(own, stale)
-        with output.place.open_parquet(name) as file:
-            schema = schema_with(file.schema_arrow, types)
-            table = None if stays.all() and schema == file.schema_arrow else file.read()
-        if table is not None:
-            stays |= firsts & np.array([path in out_of_reach for path in table["path"].to_pylist()], bool)
-            output.write_table(name, in_schema(table.filter(stays), schema)) if stays.any() else output.remove(name)
-        total += int(stays.sum())
-    return total, len(stamps) - total

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from lookalike.index.items import Item, Status
+from lookalike.index.filters import Condition
+from lookalike.index.items import ID, Item, Status, cell
 from lookalike.index.storage.catalogue import Catalogue
 from lookalike.index.storage.migrations import UNRECORDED
 from lookalike.index.storage.snapshot import Snapshot
@@ -51,7 +52,7 @@ def summary(before: Snapshot | None, after: Snapshot, found: Scan, result: Sorte
         )
     if told := [item.id for item in changed if item.told]:
         notes.append(f"Kept what you gave for {some_of(told)}, whose picture has changed.")
-    notes += _on_edits(after, result)
+    notes += [*_on_edits(after, result), *_on_text_among_numbers(after)]
     unlisted = {item.name for item in result.planned_for if item.is_added and not item.cells}
     failures = {name: error.reason for name, error in result.failures.items() if name not in found.out_of_reach}
     return Update(
@@ -84,6 +85,19 @@ def _on_the_encoder(before: Snapshot, after: Snapshot) -> Iterator[str]:
         )
     if old.fit != new.fit:
         yield f"The index's fit is now {new.fit}, and was {old.fit}. Make any saved rows, exports and min_score again."
+
+
+def _on_text_among_numbers(index: Snapshot) -> Iterator[str]:
+    """A cell such as 1,400 or $5 could mean several things, so it stays text, and no range of numbers finds it."""
+    for name, column in index.columns.items():
+        if column.type == "number" and column.texts and name != ID:
+            texts = Condition(name, "gte", (b"",))  # every text is at least the empty one
+            if len(numbers := index.present((texts,))):
+                cells = [", ".join(cell(item.values, name)) for item in index.numbered(numbers[:3].tolist())]
+                yield (
+                    f"The column {column.name} holds numbers, but text for {counted(len(numbers), 'photo')}, such as "
+                    f"{some_of(cells)}. A range does not find those. Write them as plain numbers, such as 1250.5."
+                )
 
 
 def _on_edits(after: Snapshot, result: Sorted) -> Iterator[str]:
