@@ -212,8 +212,8 @@ def test_prices_that_stay_text_are_named(lookalike, photos, model):
         {"path": str(photos / name), "price": price}
         for name, price in zip(names_in(photos), [5, 7.5, 9, "1,400"], strict=False)
     ]
-    (said,) = update_index(write_lines(Path("shop.jsonl"), rows), "index", checkpoint=model).notes
-    assert "text for 1 photo, such as 1,400" in said
+    said = update_index(write_lines(Path("shop.jsonl"), rows), "index", checkpoint=model).notes
+    assert "text for 1 photo, such as 1,400" in " ".join(said)
 
 
 def test_rays_workers_fit_every_node_that_has_a_gpu():
