@@ -16,7 +16,6 @@ from lookalike.threads import available_cores, batches
 LOCAL = "local"
 
 _PARTS_AT_ONCE = 500  # the driver holds their rows
-_TRIES = 3  # of a part that kills its worker
 _LOCAL_STORE_BYTES = 2**30
 
 
@@ -47,7 +46,7 @@ def plan_workers(nodes: Sequence[Mapping[str, float]], device: str | None) -> tu
 
 
 def run_on_ray(address: str, job: Job, parts: Iterable[Part], encoder: Encoder, device: str | None) -> Iterator[Done]:
-    """Ray starts a worker that has died again, and gives it the same part, up to three times."""
+    """Ray starts a worker that has died again, and gives it the same part."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # it would warn of losing the model, which we hold
     try:
@@ -75,7 +74,7 @@ def run_on_ray(address: str, job: Job, parts: Iterable[Part], encoder: Encoder, 
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         count, each = plan_workers([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
-        each, stored = each | {"max_task_retries": _TRIES}, ray.put(contents(encoder, {}))
+        stored = ray.put(contents(encoder, {}))
         for some in batches(parts, _PARTS_AT_ONCE):
             workers = ray.data.ActorPoolStrategy(size=min(count, len(some)), max_tasks_in_flight_per_actor=2)
             work = ray.data.from_items([{"part": pickle.dumps(part)} for part in some], override_num_blocks=len(some))
