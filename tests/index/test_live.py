@@ -76,6 +76,30 @@ def test_an_update_keeps_the_edits_and_says_so_until_told_to_forget_them(index, 
     assert contents() == contents(PhotoIndex("fresh"))
 
 
+def test_of_a_changed_file_and_a_given_picture_the_later_stays(index):
+    def shown():
+        return {hit.id: hit.picture for hit in PhotoIndex("index").search(crop("coffee", 99), 1000)}["coffee/00.jpg"]
+
+    save(crop("coffee", 70), Path("photos/coffee/00.jpg"))
+    time.sleep(0.02)
+    index.add(save(crop("rocket", 71), Path("sent.jpg")).read_bytes(), id="coffee/00.jpg")
+    given = shown()
+    update_index("photos", "index")
+    assert shown() == given
+    save(crop("coffee", 72), Path("photos/coffee/00.jpg"))
+    assert "Deleted the picture that you gave for coffee/00.jpg" in " ".join(update_index("photos", "index").notes)
+    assert shown() != given
+
+
+def test_a_removed_photo_comes_back_as_an_update_advises(index):
+    index.remove("coffee/00.jpg")
+    assert "Add one again" in " ".join(update_index("photos", "index").notes)
+    index.add("photos/coffee/00.jpg")
+    assert "coffee/00.jpg" in contents()
+    update_index("photos", "index")
+    assert contents()["coffee/00.jpg"][0] == "coffee"
+
+
 def test_edits_follow_their_files_when_those_move(index):
     index.add("photos/rocket/00.jpg", "mine", {"sku": "1"})
     index.remove("coffee/00.jpg")

@@ -50,7 +50,9 @@ def index(
     device: Device = None,
     devices: Annotated[int | None, Option(help="Encode in so many processes, each with a device of its own.")] = None,
     force: Annotated[bool, Option("--force", help="Drop photos that are out of reach, even all of them.")] = False,
-    forget_edits: Annotated[bool, Option("--forget-edits", help="Undo add, set_fields and remove.")] = False,
+    forget_edits: Annotated[
+        bool, Option("--forget-edits", help="Undo add, set_fields and remove. It deletes uploaded pictures.")
+    ] = False,
     label_separator: LabelSeparator = None,
     allow: Allow = None,
 ) -> None:

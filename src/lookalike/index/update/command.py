@@ -56,6 +56,7 @@ def update_index(
         bytes: store each photo in this many, by a quantiser that is fitted on the photos. The index keeps it.
         refit: fit the quantiser and the default encoder's whitening anew, on the photos as they are now.
         forget_edits: undo `PhotoIndex.add`, `set_fields` and `remove`, and follow the folder or the manifest alone.
+            Pictures that were given under an id are deleted.
         label_separator: what stands between several labels in one cell of a manifest.
         allow: the kinds of address that a table's cells may name, such as "s3".
         device: such as `cpu` or `cuda:1`. None takes a CUDA device if there is one.

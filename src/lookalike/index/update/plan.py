@@ -48,6 +48,7 @@ class Circumstances:
         from_elsewhere: names of added photos outside the folder. Nothing lists them, so they stay if their files go.
         saved_again: names that now hold the same picture in other bytes.
         left_behind: names whose files still lie in the photos' former folder.
+        uploaded_later: ids whose upload is later than the last change of their file.
     """
 
     now: int = 0
@@ -57,6 +58,7 @@ class Circumstances:
     from_elsewhere: Collection[str] = ()
     saved_again: Collection[str] = ()
     left_behind: Collection[str] = ()
+    uploaded_later: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ def refreshed(item: Item, file: Found, given: Circumstances) -> Item:
         seen=seen,
         missing_since=0,
         home=home,
-        upload=item.upload if item.digest in (b"", file.digest) else b"",
+        upload=item.upload if item.digest in (b"", file.digest) or item.id in given.uploaded_later else b"",
     )
     if item.status == Status.REMOVED:
         return item

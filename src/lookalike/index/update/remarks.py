@@ -52,6 +52,11 @@ def summary(before: Snapshot | None, after: Snapshot, found: Scan, result: Sorte
         )
     if told := [item.id for item in changed if item.told]:
         notes.append(f"Kept what you gave for {some_of(told)}, whose picture has changed.")
+    uploads = {item.upload for item in result.plan.items}
+    if deleted := [item.id for item in result.planned_for if item.upload and item.upload not in uploads]:
+        notes.append(
+            f"Deleted the picture that you gave for {some_of(deleted)}, as the index now follows its source there."
+        )
     notes += [*_on_edits(after, result), *_on_text_among_numbers(after)]
     unlisted = {item.name for item in result.planned_for if item.is_added and not item.cells}
     failures = {name: error.reason for name, error in result.failures.items() if name not in found.out_of_reach}
@@ -116,7 +121,7 @@ def _on_edits(after: Snapshot, result: Sorted) -> Iterator[str]:
     if unshown := kinds["doubted"][_MOST_DOUBTS:]:
         yield f"Likewise ambiguous: {some_of(unshown)}."
     if kinds["removed"]:
-        yield f"Left out, as removed from the index: {some_of(kinds['removed'])}. --forget-edits brings all back."
+        yield f"Left out, as removed from the index: {some_of(kinds['removed'])}. Add one again to bring it back."
     if kinds["added"]:
         yield f"Kept as added, with the labels and fields given then: {some_of(kinds['added'])}."
     if kinds["away"]:

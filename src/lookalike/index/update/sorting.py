@@ -111,6 +111,7 @@ def sort_out(
         from_elsewhere={item.name for item in items if is_from_elsewhere(item) and not force},
         saved_again=set(_saved_again(items, contested, source.pictures)),
         left_behind=set(_left_behind(items, before, source.pictures)),
+        uploaded_later=set(_uploaded_later(items, contested, before, source.pictures, given.changed_at)),
     )
     decided = plan(items, contested, twins, given)
     was = {item.number: item for item in (*loose, *(twin for twin in twins if stays[twin.number]))}
@@ -140,6 +141,19 @@ def _saved_again(items: Sequence[Item], files: Sequence[Found], pictures: Pictur
                 pair = (load_for_comparing(Path(pictures.locate(name))) for name in (item.name, places[item.digest]))
                 if are_copies(next(pair), next(pair), _SAME_PICTURE):
                     yield item.name
+
+
+def _uploaded_later(
+    items: Sequence[Item], files: Sequence[Found], before: Snapshot, pictures: Pictures, table_changed_at: float
+) -> Iterator[str]:
+    """An upload gives way only to a later change: of its item's file, or of the table that now names another."""
+    now = {file.id: file.name for file in files}
+    for item in (item for item in items if item.upload and item.id in now):
+        with suppress(OSError):
+            is_same_file = now[item.id] == item.name and pictures.is_local(item.name)
+            changed_at = Path(pictures.locate(item.name)).stat().st_ctime if is_same_file else table_changed_at
+            if before.path_of(item).stat().st_mtime > changed_at:
+                yield item.id
 
 
 def _left_behind(items: Sequence[Item], before: Snapshot, pictures: Pictures) -> Iterator[str]:
