@@ -28,7 +28,7 @@ from lookalike.methods.base import RetrievalModel
 from lookalike.methods.supervised import SupervisedModel
 from lookalike.nn.backbones.base import Backbone
 from lookalike.processes import from_all_ranks
-from lookalike.terminal import note, say
+from lookalike.terminal import note, say_wrapped
 from lookalike.training.recipe import DEFAULT_EPOCHS
 from lookalike.training.starting import model_file
 from lookalike.training.teacher import checkpoint_of
@@ -82,7 +82,8 @@ def run_job(
         with _marking_failure(config, folder):
             resume = resume_point(identity, folder, model)
         with folder.running(identity):
-            say("\n".join(data.dataset.overview))
+            for line in data.dataset.overview:
+                say_wrapped(line)
             for text in notes:
                 note(text)
             plan = RunPlan(config, resume, notes, identity.code, str(sweep) if sweep else None)
