@@ -1,6 +1,6 @@
 """Trains the triplet loss in Lookalike and in open-metric-learning, on one core, and compares accuracy and time.
 
-    python benchmarks/open_metric_learning.py cub200/disjoint.csv
+    python benchmarks/open_metric_learning.py grocery/open-set.csv
 
 The manifest has `train` and `test` rows. Both start from the same ResNet-18, train its last stage with frozen batch
 norm and without augmentation, and take all triplets of batches of 8 classes by 4 images. A time runs from the files to

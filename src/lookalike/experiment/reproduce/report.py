@@ -17,8 +17,9 @@ from lookalike.pages import write_page
 from lookalike.terminal import say, say_wrapped, show_table
 
 _METHOD = (
-    "A difference is in mAP, with a 95% interval over the queries and the seeds. A claim does not hold if any "
-    "benchmark clearly speaks against it, and holds if none does and one clearly speaks for it."
+    "A difference is in mAP, or for patches in their share, with a 95% interval over the queries and the seeds. "
+    "A claim does not hold if any benchmark "
+    "clearly speaks against it, and holds if none does and one clearly speaks for it."
 )
 
 
