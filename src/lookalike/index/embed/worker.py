@@ -123,14 +123,10 @@ class Job:
             if encoded.values is not None:
                 files = [file for place, (file, _) in enumerate(batch) if place not in encoded.unreadable]
                 embeddings, signatures = self._encode(encoder, encoded.values)
-                each = zip(
-                    files,
-                    map(short_digest, encoded.digests),
-                    embeddings,
-                    signatures or [None] * len(files),
-                    strict=True,
-                )
-                rows += [_Row(*row, is_encoded=True) for row in each]
+                digests = map(short_digest, encoded.digests)
+                rows += [
+                    _Row(*row, is_encoded=True) for row in zip(files, digests, embeddings, signatures, strict=True)
+                ]
         return rows, errors
 
     def _write(self, rows: Sequence[_Row], part: Part) -> None:
@@ -143,8 +139,8 @@ class Job:
         self.output.write_table(f"part-{bytes_digest(np.array(stamps).tobytes())[:20]}.parquet", table)
 
     @torch.no_grad()
-    def _encode(self, encoder: Encoder, features: torch.Tensor) -> tuple[np.ndarray, list[bytes]]:
+    def _encode(self, encoder: Encoder, features: torch.Tensor) -> tuple[np.ndarray, Sequence[bytes | None]]:
         """The embeddings and, unless they are those, the signatures."""
         if isinstance(signatures := encoder.signatures(features), Descriptors):
-            return marked_rows(signatures.vectors, self.fit, signatures.exponents), []
+            return marked_rows(signatures.vectors, self.fit, signatures.exponents), [None] * len(signatures)
         return marked_rows(encoder.head.descriptors(features).cpu().numpy(), self.fit), pack(signatures)
