@@ -63,7 +63,7 @@ def _export_each_network_once():
 def _draw_plots_only_where_they_are_looked_at(request, monkeypatch):
     """They take a third of a tiny run."""
     if not re.search("report|test_the_readme|test_real|stays_text", request.node.nodeid):
-        monkeypatch.setattr("lookalike.experiment.reports.run_report.write_plots", lambda *_: {})
+        monkeypatch.setattr("lookalike.experiment.reports.plots.draw", lambda *_, **__: {"svg": b""})
 
 
 @pytest.fixture

@@ -54,7 +54,8 @@ def results(photos, devices):
 
     pl.seed_everything(0, verbose=False)
     model = lookalike.CSQ(tiny_backbone(), trainable_stages=1)
-    (trainer := make()).fit(model, datamodule=lookalike.Folder(photos, batch_size=16 // devices, val_fraction=0.4))
+    # Only 14 images train here, and one process would cut a batch of 16 down to those.
+    (trainer := make()).fit(model, datamodule=lookalike.Folder(photos, batch_size=8 // devices, val_fraction=0.4))
     found["trial"] = model.provenance["blend_curves"]["map_seen"]
     assert trainer.world_size == int(os.environ.get("WORLD_SIZE", devices))
 
