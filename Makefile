@@ -14,7 +14,7 @@ demo: setup
 	$(BIN)/lookalike demo
 
 quick: setup
-	$(BIN)/pytest --quiet -m quick
+	$(BIN)/pytest --quiet -m quick --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
