@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -183,9 +183,7 @@ class Results:
         test, records, about = self.test, self.dataset.records, metrics["provenance"]
         trained = sum(any(name.startswith("train/") for name in epoch) for epoch in epochs)
         stored = {**metrics, "epochs_trained": trained, "curves": list(epochs)}
-        name = os.path.relpath(folder.path, parent or folder.path.resolve().parent)
-        report = RunReport(f"{name}: {title(metrics)}", stored, epochs)
-        files = [folder.metrics.name, folder.config.name]
+        files, examples = [folder.metrics.name, folder.config.name], dict[str, Any]()
         if test and (depth := about["config"]["save_rankings"]):
             write_rankings(folder, test, records, depth)
         if test and "map" in metrics:
@@ -194,11 +192,15 @@ class Results:
             write_json(folder.path / HITS_FILE, sampled_hits(test, records))
             write_class_files(folder.path, classes := class_scores(test, records))
             files += [folder.queries.name, CLASSES_FILE, CONFUSIONS_FILE]
-            shares = bit_shares(test).tolist() if "num_bits" in metrics else []
-            strips, worst = example_strips(test, records), worst_classes(classes, records)
-            report = replace(report, metrics=stored, strips=strips, bit_shares=shares, worst_classes=worst)
+            examples = {
+                "strips": example_strips(test, records),
+                "bit_shares": bit_shares(test).tolist() if "num_bits" in metrics else [],
+                "worst_classes": worst_classes(classes, records),
+            }
+        name = os.path.relpath(folder.path, parent or folder.path.resolve().parent)
         up = {"All runs": Path(os.path.relpath(parent, folder.path), "report.html").as_posix()} if parent else {}
-        report = replace(report, links=up | {file: file for file in files})
+        links = up | {file: file for file in files}
+        report = RunReport(f"{name}: {title(metrics)}", stored, epochs, links=links, **examples)
         report.write(folder.report)
         write_json(folder.metrics, stored)
         return report

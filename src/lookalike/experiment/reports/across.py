@@ -32,8 +32,12 @@ class AcrossData(NamedTuple):
 def across_data(runs: Sequence[RunSummary], names: Mapping[str, str] | None = None) -> AcrossData | None:
     """None with one data set. A row is named by its training data only where that would put two figures in a cell."""
     scored = [run for run in runs if run.state == "finished" and "map" in run.metrics]
-    if len(columns := data_titles(scored)) < 2:
+    if len(titles := data_titles(scored)) < 2:
         return None
+    columns = {
+        test: title if [*titles.values()].count(title) == 1 else f"{title} {test[0][:8]}, {test[1]}"
+        for test, title in titles.items()
+    }
     # An experiment also sets how long its data set trains, so that is no part of a method either.
     attempts = (
         _rows(scored, columns, ignored, names or {})

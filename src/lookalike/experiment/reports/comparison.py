@@ -185,26 +185,21 @@ def compare(
     for members in comparable.values():
         variants, (split, definition) = _variants(members, names or {}), members[0].test_set
         references = [variant for variant in variants if variant.is_called(reference)] if reference else []
-        data = titles[split, definition].removesuffix(f" {split[:8]}, {definition}")
-        title = f"{data}, {definition} AP, split {split[:8]}"
+        title = f"{titles[split, definition]}, {definition} AP, split {split[:8]}"
         comparisons.append(Comparison(title, variants, references or None))
     return comparisons
 
 
 def data_titles(runs: Sequence[RunSummary]) -> dict[tuple[str, str], str]:
-    """A name for each test set. Those of one name are told apart by the folders above them, or by their digests."""
+    """A name for each test set. Those of one name are told apart by the folders above them, if those differ."""
     first = {run.test_set: run for run in runs}
     plain = {test: run.data_name for test, run in first.items()}
     by_folder = {
         test: f"{Path(str(run.config.get('data.path'))).parent.name}/{run.data_name}" for test, run in first.items()
     }
-    by_digest = {test: f"{name} {test[0][:8]}, {test[1]}" for test, name in plain.items()}
-    return {
-        test: next(
-            (names[test] for names in (plain, by_folder) if [*names.values()].count(names[test]) == 1), by_digest[test]
-        )
-        for test in first
-    }
+    names, longer = list(plain.values()), list(by_folder.values())
+    needs_folder = {test for test in first if names.count(plain[test]) > 1 and longer.count(by_folder[test]) == 1}
+    return {test: by_folder[test] if test in needs_folder else plain[test] for test in first}
 
 
 def difference_of(more: Sequence[Variant], less: Sequence[Variant], unseen: bool = False) -> Difference | None:

@@ -178,8 +178,8 @@ def _look(
             failures |= {photo.name: stamp for photo, stamp in pairs if isinstance(stamp, UnreadableImage)}
             files = [(as_found(photo, stamp), photo.row) for photo, stamp in pairs if isinstance(stamp, int)]
             seen = np.array([file.seen for file, _ in files], np.int64)
-            is_done = stamps.searchsorted(seen, "right") > (first := stamps.searchsorted(seen))
-            is_listed[first[is_done]] = True
+            is_done = is_among(seen, stamps)
+            is_listed[stamps.searchsorted(seen[is_done])] = True
             todo.extend([file for file, done in zip(files, is_done.tolist(), strict=True) if not done])
             bar.advance(task, len(photos))
     return is_listed[stamps.searchsorted(stamps)], failures
