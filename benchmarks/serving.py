@@ -50,9 +50,9 @@ def update_here(photos: Path, index: Path) -> None:
     """Prints an update's time and peak memory, so it has a process of its own."""
     from lookalike import update_index
     from lookalike.files import file_digest
+    from lookalike.index.encoding.devices import Devices, EncodedRows
     from lookalike.index.items import short_digest
     from lookalike.index.storage.vectors import pack
-    from lookalike.index.update.devices import Devices, EncodedRows
     from lookalike.search import Descriptors
 
     feature_shape = functools.cache(lambda extractor: extractor.feature_shape())

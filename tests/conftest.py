@@ -68,7 +68,7 @@ def _draw_plots_only_where_they_are_looked_at(request, monkeypatch):
 
 @pytest.fixture
 def tiny_default_backbone(monkeypatch):
-    monkeypatch.setattr("lookalike.index.update.encoding.create_backbone", tiny_backbone)
+    monkeypatch.setattr("lookalike.index.encoding.fitting.create_backbone", tiny_backbone)
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def without_onnx(monkeypatch):
     def refuse(*_):
         raise onnx.NotExportable("this test does without")
 
-    monkeypatch.setattr(onnx, "Exporter", refuse)
+    monkeypatch.setattr(onnx.Exporter, "__init__", refuse)
 
 
 @pytest.fixture

@@ -32,10 +32,13 @@ from .evaluation.callback import RetrievalEvaluation as RetrievalEvaluation
 from .evaluation.metric import RetrievalScores as RetrievalScores
 from .export.embeddings import Model as Model
 from .index.api import PhotoIndex as PhotoIndex
-from .index.calibration import Suggestion as Suggestion
+from .index.edits import Removal as Removal
 from .index.embed.command import Embedding as Embedding
 from .index.embed.command import embed as embed
 from .index.hits import Hit as Hit
+from .index.identify.answers import Candidate as Candidate
+from .index.identify.answers import Identification as Identification
+from .index.identify.calibration import Suggestion as Suggestion
 from .index.model import load as load
 from .index.update.command import update_index as update_index
 from .index.update.remarks import Update as Update

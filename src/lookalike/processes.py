@@ -1,36 +1,15 @@
-"""What the processes of one run tell each other. With a single process, each function gives its argument back."""
+"""The tensors that the processes of one run send each other. A single process gets its argument back."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as distributed
 from torch import Tensor
 
-Value = TypeVar("Value")
+from lookalike.ranks import from_all_ranks, world_size
 
 _BYTES_AT_ONCE = 64_000_000
-
-
-def world_size() -> int:
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
-
-
-def own_share(count: int) -> slice:
-    """This process's part of `count` items. The parts follow each other in the order of the ranks."""
-    size = world_size()
-    rank = distributed.get_rank() if size > 1 else 0
-    return slice(count * rank // size, count * (rank + 1) // size)
-
-
-def from_all_ranks(value: Value) -> list[Value]:
-    """For small values: under NCCL their pickles all go through the GPU at once."""
-    if world_size() == 1:
-        return [value]
-    values: list[Any] = [None] * world_size()
-    distributed.all_gather_object(values, value)
-    return values
 
 
 def joined_rows(parts: Sequence[Tensor]) -> Tensor:

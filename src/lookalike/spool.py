@@ -13,7 +13,8 @@ Value = TypeVar("Value")
 class Spool(Generic[Value]):
     """Its file has no name, so nothing else reads or writes it, and a kill leaves nothing behind."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._sizes: list[int] = []

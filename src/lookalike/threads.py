@@ -13,6 +13,7 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Sliced = TypeVar("Sliced")  # a sequence or an array
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -85,8 +86,8 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iter
             yield pending()
 
 
-def chunks(items: Sequence[Item], size: int = 4096) -> Iterator[Sequence[Item]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
+def chunks(items: Sliced, size: int = 4096) -> Iterator[Sliced]:
+    return (items[start : start + size] for start in range(0, len(items), size))  # type: ignore[index, arg-type]
 
 
 def batches(items: Iterable[Item], size: int = 4096) -> Iterator[list[Item]]:

@@ -6,9 +6,12 @@ from support import crop, save
 
 from lookalike import Manifest
 from lookalike.data import splits as copies
-from lookalike.data.datasets.own_photos import Folder, describe_data
-from lookalike.data.sources.folder import list_folder, read_folder
+from lookalike.data.datasets.own_photos import Folder
+from lookalike.data.sources.folder import list_folder
+from lookalike.data.sources.mirror import on_disk
+from lookalike.data.sources.source import open_source
 from lookalike.errors import LookalikeError
+from lookalike.index.info import describe
 
 
 @pytest.fixture
@@ -21,8 +24,12 @@ def make(tmp_path):
     return make
 
 
+def read_folder(folder):
+    return on_disk(open_source(folder))
+
+
 def roles(folder):
-    return {os.path.dirname(name): "+".join(sorted(photo.roles)) for name, photo in read_folder(folder).photos.items()}
+    return {os.path.dirname(photo.name): "+".join(sorted(photo.roles)) for photo in read_folder(folder).entries}
 
 
 @pytest.mark.parametrize(
@@ -67,7 +74,7 @@ def test_the_overview_says_how_the_data_was_read(make):
     save(crop("rocket", 0), folder / "preview.jpg")
     for name in ("train/cat/empty.jpg", "a.psd", "b.PSD", "notes.txt"):
         (folder / name).touch()
-    assert describe_data(folder)["overview"] == [
+    assert describe(folder)["overview"] == [
         "Read 12 images in 3 classes, 1 of them tested but not trained on.",
         "The split is given by the folders test, train and val: 6 train, 2 val, 4 test, which search each other.",
         "Skipped 1 (train/cat/empty.jpg): it is empty.",
@@ -90,7 +97,7 @@ def test_a_doubtful_layout_stops_training_but_not_an_index(make, folders, messag
     folder = make(*folders)
     with pytest.raises(LookalikeError, match=message):
         Folder(path=folder).read()
-    assert len(read_folder(folder).photos) == len(folders)
+    assert len(read_folder(folder).entries) == len(folders)
 
 
 def test_byte_copies_overlap_the_test_set_as_equal_paths_do(make):

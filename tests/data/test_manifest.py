@@ -2,6 +2,7 @@ import pytest
 from support import crop, save
 
 from lookalike.data.datasets.own_photos import Manifest
+from lookalike.data.sources.mirror import on_disk
 from lookalike.data.sources.source import open_source
 from lookalike.data.sources.table import read_hierarchy
 from lookalike.errors import LookalikeError
@@ -111,8 +112,8 @@ def test_several_labels_come_as_rows_or_in_one_cell(read):
 def test_an_index_gets_each_file_once_whatever_the_split_says(tmp_path):
     rows = "path,label,split,Shop,x1,y1,x2,y2\na.jpg,hat,spare,north,0,0,9,9\na.jpg,coat,,,0,9,9,30\n"
     (tmp_path / "a.csv").write_text(rows)
-    (photo,) = open_source(tmp_path / "a.csv").whole().photos.values()
-    assert (photo.labels, photo.box, photo.fields["Shop"]) == (("coat", "hat"), None, ("north",))
+    *_, rows = open_source(tmp_path / "a.csv").items()
+    assert (rows.names, rows.labels, rows.columns["Shop"].to_pylist()) == (["a.jpg"], [("coat", "hat")], ["north"])
 
 
 def test_a_file_that_is_no_table_is_not_sent_to_a_spreadsheet(tmp_path):
@@ -145,6 +146,6 @@ def test_a_hierarchy_of_any_depth_in_either_column_order(tmp_path):
 def test_what_exported_tables_write_for_no_label(tmp_path, labels, classes):
     rows = [f"{number}.jpg,{label},a" for number, label in enumerate(labels.split())]
     (tmp_path / "photos.csv").write_text("\n".join(["path,label,sequence", *rows]))
-    listed = open_source(tmp_path / "photos.csv").whole()
+    listed = on_disk(open_source(tmp_path / "photos.csv"))
     assert listed.records().class_names == classes
-    assert len(listed.remarks) == 3 and "sequence" in listed.remarks[0]
+    assert len(listed.notes.remarks) == 3 and "sequence" in listed.notes.remarks[-1]

@@ -10,14 +10,13 @@ from support import CLASSES, crop, folder_data, save, write_photos
 from lookalike import LookalikeError, PhotoIndex, update_index
 from lookalike.index.info import describe
 from lookalike.index.storage.folder import IndexStore
-from lookalike.index.update import encoding as fitting
 
 pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
 
 
 def codes(index="index"):
     snapshot = IndexStore(Path(index)).read()
-    return {photo.name: bytes(snapshot.signatures.codes[photo.number]) for photo in snapshot.each(snapshot.present())}
+    return {photo.name: bytes(snapshot.signatures[[photo.number]].codes) for photo in snapshot.each(snapshot.present())}
 
 
 def finds_each_photo(folder, index="index"):
@@ -79,7 +78,7 @@ def test_an_index_of_floats_is_compressed_and_takes_another_size(photos):
 
 
 def test_beyond_its_sample_it_encodes_each_photo_once_and_goes_on_after_a_stop(photos, monkeypatch):
-    monkeypatch.setattr(fitting, "FITTING_SAMPLE", 35)
+    monkeypatch.setattr("lookalike.index.encoding.choice.MOST_TO_QUANTISE_ON", 35)
     with monkeypatch.context() as patch:
         patch.setattr(IndexStore, "write_rows", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):

@@ -7,8 +7,8 @@ import torch.distributed as distributed
 from support import write_photos
 
 from lookalike import PhotoIndex, update_index
+from lookalike.index.encoding.devices import Devices
 from lookalike.index.info import describe_index
-from lookalike.index.update.devices import Devices
 
 pytestmark = pytest.mark.usefixtures("lookalike", "tiny_default_backbone")
 
@@ -37,15 +37,16 @@ def test_two_processes_make_the_index_that_one_makes(own_photos, tmp_path):
     assert {hit.name: hit.score for hit in two} == pytest.approx({hit.name: hit.score for hit in one}, abs=0.02)
 
 
-def test_an_index_records_its_precision_and_says_when_it_gets_a_second(own_photos, tmp_path, monkeypatch):
-    def update(dtype):
-        monkeypatch.setattr("lookalike.nn.encoder.fastest_dtype", lambda _: dtype)
-        notes = update_index(own_photos, "index").notes
-        return describe_index(tmp_path / "index")["precision"], any("by rounding" in note for note in notes)
+def test_an_index_records_its_precision_and_says_when_it_gets_a_second(own_photos, tmp_path):
+    def update(**options):
+        notes = update_index(own_photos, "index", **options).notes
+        about = describe_index(tmp_path / "index")
+        return about["precision"], about["photos_encoded_in"], any("by rounding" in note for note in notes)
 
-    assert update(torch.float32) == update(torch.bfloat16) == ("float32", False)
+    assert update() == ("float32", "float32", False)
+    assert update(precision="int8") == ("int8", "float32", False)
     write_photos(own_photos, 1, first=20)
-    assert update(torch.bfloat16) == ("bfloat16, float32", True)
+    assert update() == ("int8", "float32, int8", True)
 
 
 def test_the_photos_may_lie_on_another_drive(photos, monkeypatch):

@@ -12,7 +12,7 @@ from PIL import Image
 from support import crop, save, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, update_index
-from lookalike.index.items import Item, Told
+from lookalike.index.items import Edit, Item
 from lookalike.index.storage.folder import IndexStore
 from lookalike.index.update import command
 from lookalike.index.update.plan import Circumstances, Found, plan
@@ -132,31 +132,30 @@ def play(seed, steps):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LOOKALIKE_SEEDS", "3"))))
 def test_random_edits_and_moves_give_what_the_user_meant(seed, monkeypatch):
-    monkeypatch.setattr("lookalike.index.update.encoding.SETTLED_AT", [1, 2000][seed % 2])
+    monkeypatch.setattr("lookalike.index.encoding.choice.SETTLED_AT", [1, 2000][seed % 2])
     play(seed, steps=120)
 
 
 def test_a_plan_is_a_plain_value():
     def item(name, digest, number):
-        return Item(None, name, digest, told={"sku": Told((name,), (), 0)}, number=number)
+        return Item(None, name, digest, edits={"sku": Edit((name,), ())}, number=number)
 
     items = [item("a", b"1", 0), item("b", b"2", 1), item("s", b"3", 2), item("m", b"3", 3)]
     files = [Found(None, name, {}, 1, 1, digest) for name, digest in [("b", b"1"), ("c", b"2"), ("x", b"3")]]
-    decided = plan(items, files, [], Circumstances(now=10**6))
-    assert {(each.name, each.fields.get("sku"), each.status.name) for each in decided.items} == {
+    decided = plan(items, files, Circumstances(now=10**6))
+    assert {(each.name, each.fields.get("sku"), each.status.name) for each in decided} == {
         *[("b", "a", "PRESENT"), ("c", "b", "PRESENT"), ("x", None, "PRESENT")],
         *[("s", "s", "AWAY"), ("m", "m", "AWAY")],
     }
-    assert decided.doubts == (("s", ("x",)), ("m", ("x",)))
 
 
-def test_a_later_copy_stands_in_while_the_original_is_gone(index):
+def test_a_later_copy_is_an_item_of_its_own_and_is_named_while_the_original_is_gone(index):
     shutil.copy("photos/coffee/00.jpg", "photos/copy.jpg")
     update()
     os.rename("photos/coffee/00.jpg", "away.jpg")
     for _ in range(2):
-        update()
-        assert told() == {"copy.jpg": "A"}
+        assert "its picture is in copy.jpg" in update()
+        assert told() == {}
     os.rename("away.jpg", "photos/coffee/00.jpg")
     update()
     assert (told(), len(held())) == ({"coffee/00.jpg": "A"}, 7)
@@ -169,10 +168,9 @@ def test_an_ambiguous_move_is_named_and_loses_nothing(index):
     for _ in range(2):
         assert "coffee/00.jpg is ambiguous: its file is gone, and its picture is in x.jpg and y.jpg" in update()
         assert told() == {}
-    os.remove("photos/x.jpg")
+    os.rename("photos/y.jpg", "photos/coffee/00.jpg")
     update()
-    update()
-    assert told() == {"y.jpg": "A"}
+    assert told() == {"coffee/00.jpg": "A"}
 
 
 def test_a_new_picture_takes_a_name_but_not_what_was_told_of_an_earlier_one(index):
@@ -231,9 +229,7 @@ def test_rows_with_ids_are_items_and_rows_without_are_one_photos_values(index):
     assert held() == {"L": {"ID": "L", "price": "6", "stock": "2"}}
 
 
-def test_for_each_field_the_later_change_wins(index, monkeypatch):
-    monkeypatch.setattr("lookalike.index.update.plan._CLOCK_STEP", 0)
-
+def test_for_each_field_the_later_change_wins(index):
     def table(price, stock, label="cup"):
         return write_table("path,label,price,stock", f"coffee/00.jpg,{label},{price},{stock}", "coffee/01.jpg,cup,1,1")
 
@@ -249,7 +245,7 @@ def test_for_each_field_the_later_change_wins(index, monkeypatch):
         assert held()["coffee/00.jpg"] == {"sku": "A", **expected}
     source = table(13, 2, "bowl")
     index.set_fields("coffee/00.jpg", {"price": 14})
-    update(source)
+    assert "have both changed the price of coffee/00.jpg" in update(source)
     (hit,) = PhotoIndex("index").search(QUERY, where={"sku": "A"})
     assert (hit.label, hit.fields["price"]) == ("bowl", "14")
 
@@ -297,19 +293,23 @@ def test_changes_during_an_update_wait_for_nothing_and_are_kept(index, monkeypat
         update()
 
 
-def test_the_next_update_erases_what_was_removed(index):
+@pytest.mark.parametrize("is_small", [True, False])
+def test_what_is_removed_leaves_the_disk_at_once_or_when_the_call_says(index, monkeypatch, is_small):
+    monkeypatch.setattr("lookalike.index.edits.ERASED_AT_ONCE", 5000 * is_small)
     index.add(save(crop("chelsea", 0), Path("sent.jpg")), fields={"customer": "very private"}, id="sent")
     index.set_fields("coffee/00.jpg", {"note": "very private"})
     snapshot = IndexStore(Path("index")).read()
-    records = snapshot.records.read([item.number for item in snapshot.with_ids(["sent", "coffee/00.jpg"])])
+    records = snapshot.signatures.as_records([item.number for item in snapshot.with_ids(["sent", "coffee/00.jpg"])])
     traces = [b"very private", Path("sent.jpg").read_bytes(), *(record[:64] for record in records)]
 
     def left():
         stored = b"".join(file.read_bytes() for file in Path("index").rglob("*") if file.is_file())
         return [trace in stored for trace in traces]
 
-    index.remove_many(["sent", "coffee/00.jpg"])
     assert all(left())
+    removal = index.remove_many(["sent", "coffee/00.jpg"])
+    assert (removal.count, removal.is_erased, "next update" in removal.note) == (2, is_small, not is_small)
+    assert left() == [not is_small, False, not is_small, not is_small]
     update()
     assert not any(left())
     assert len(held()) == 5

@@ -22,7 +22,7 @@ FORK = multiprocessing.get_context("fork")
 
 @pytest.fixture(params=[10, 2000], ids=["settled", "unsettled"])
 def index(request, photos, lookalike, tiny_default_backbone, monkeypatch):
-    monkeypatch.setattr("lookalike.index.update.encoding.SETTLED_AT", request.param)
+    monkeypatch.setattr("lookalike.index.encoding.choice.SETTLED_AT", request.param)
     update_index(shutil.copytree(photos, "photos"), "index")
     return PhotoIndex("index")
 
@@ -81,14 +81,14 @@ def test_of_a_changed_file_and_a_given_picture_the_later_stays(index):
         return {hit.id: hit.picture for hit in PhotoIndex("index").search(crop("coffee", 99), 1000)}["coffee/00.jpg"]
 
     save(crop("coffee", 70), Path("photos/coffee/00.jpg"))
-    time.sleep(0.02)
     index.add(save(crop("rocket", 71), Path("sent.jpg")).read_bytes(), id="coffee/00.jpg")
     given = shown()
     update_index("photos", "index")
     assert shown() == given
     save(crop("coffee", 72), Path("photos/coffee/00.jpg"))
-    assert "Deleted the picture that you gave for coffee/00.jpg" in " ".join(update_index("photos", "index").notes)
+    assert "follows its source for coffee/00.jpg" in " ".join(update_index("photos", "index").notes)
     assert shown() != given
+    assert [file.read_bytes() for file in Path("index/set-aside").glob("*.jpeg")] == [Path("sent.jpg").read_bytes()]
 
 
 def test_a_removed_photo_comes_back_as_an_update_advises(index):
@@ -178,7 +178,7 @@ def test_an_update_with_nothing_to_do_writes_no_signature_and_reads_no_model(ind
 
 
 def test_rows_that_nothing_needs_are_shed(photos, monkeypatch):
-    monkeypatch.setattr("lookalike.index.update.apply._JOURNAL_ROWS", (0, 0))
+    monkeypatch.setattr("lookalike.index.storage.snapshot._JOURNAL_ROWS", (0, 0))
     update_index(shutil.copytree(photos, "photos/a"), "index")
     for name in ("chelsea", "coffee", "astronaut"):
         Path("photos/a", name).rename(f"photos/a/{name} again")

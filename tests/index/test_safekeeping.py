@@ -45,7 +45,7 @@ def test_any_flipped_bit_is_found_and_changes_no_hit(index, lookalike):
         flipped[place] ^= 1 << random.integers(5)
         file.write_bytes(flipped)
         assert "is damaged" in lookalike.refuses("check", "index"), file
-        if file.suffix == ".ckpt" or file.parent.name == "pictures":  # a search reads neither
+        if file.name.startswith(("encoder", "calibration")) or file.parent.name == "pictures":  # no search reads them
             assert hits("index") == before
         else:
             with pytest.raises(LookalikeError, match="is damaged"):
@@ -60,11 +60,12 @@ def test_a_backup_restores_a_damaged_index_and_a_damaged_backup_restores_nothing
     update_index("photos", "index", bytes=8)
     later = hits("index")
     shutil.copytree("backup", "damaged")
-    os.truncate(next(Path("damaged/pictures").iterdir()), 9)
+    os.truncate(next(Path("damaged").glob("photos-*")), 9)
     for arguments, cause in [
         (("restore", "damaged", "index"), "damaged is damaged"),
         (("restore", "backup", "photos"), "not a Lookalike index"),
         (("restore", "photos", "index"), "not a Lookalike index"),
+        (("restore", "index", "backup"), "is a backup"),
         (("backup", "index", "backup"), "exists"),
         (("backup", "index", "index/inside"), "inside"),
     ]:
@@ -74,6 +75,28 @@ def test_a_backup_restores_a_damaged_index_and_a_damaged_backup_restores_nothing
     lookalike("restore", "backup", "index")
     lookalike("check", "index")
     assert hits("index") == hits("backup") == before
+
+
+def test_a_damaged_upload_costs_that_picture_and_not_the_backup(index, lookalike):
+    os.truncate(next(Path("index/pictures").iterdir()), 9)
+    assert "given for sent is damaged" in lookalike("backup", "index", "backup").err
+    assert hits("backup") == hits("index")
+
+
+@pytest.mark.parametrize("command", [("restore", "backup", "index"), ("index", "photos", "index", "--forget-edits")])
+def test_what_a_command_gives_up_is_named_and_set_aside_until_it_is_removed(index, lookalike, command):
+    lookalike("backup", "index", "backup")
+    index.add(later := save(crop("rocket", 71), Path("later.jpg")), "launch", {"price": 9}, id="later")
+    assert "later" in lookalike(*command).err
+    (kept,) = [
+        about
+        for file in Path("index/set-aside").glob("*.json")
+        if (about := json.loads(file.read_text()))["id"] == "later"
+    ]
+    assert (kept["label"], kept["fields"]) == (["launch"], {"price": ["9"]})
+    assert (picture := Path("index/set-aside", kept["picture"])).read_bytes() == later.read_bytes()
+    index.remove(index.add(picture, id="later"))
+    assert not picture.exists()
 
 
 def test_a_backup_begins_again_if_an_update_takes_its_files_away(index, monkeypatch):

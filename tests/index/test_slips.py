@@ -75,7 +75,7 @@ def test_a_closed_folder_and_a_loop_are_skipped_and_listed(linked, monkeypatch):
 
 @pytest.mark.parametrize("settled_at", [10, 2000])
 def test_a_wrong_table_warns_and_the_right_one_brings_all_back_unencoded(photos, monkeypatch, settled_at):
-    monkeypatch.setattr("lookalike.index.update.encoding.SETTLED_AT", settled_at)
+    monkeypatch.setattr("lookalike.index.encoding.choice.SETTLED_AT", settled_at)
     shutil.copytree(photos, "photos")
     names = [path.relative_to(photos) for path in photos.glob("*/*")]
     update_index(write_table(names), "index")

@@ -34,7 +34,7 @@ def ranking(index):
 
 @pytest.mark.parametrize("settled_at", [10, 2000])
 def test_an_update_encodes_only_new_and_changed_photos(own_photos, monkeypatch, settled_at):
-    monkeypatch.setattr("lookalike.index.update.encoding.SETTLED_AT", settled_at)
+    monkeypatch.setattr("lookalike.index.encoding.choice.SETTLED_AT", settled_at)
     assert counts(update_index(own_photos, "index")) == (48, 48, 0, 0, 48)
     assert counts(update_index(own_photos, "index")) == (48, 0, 0, 0, 0)
 

@@ -83,7 +83,7 @@ def test_an_index_leaves_and_comes_back_without_encoding(lookalike, photos, monk
     lookalike("export", "direct", "exported")
     lookalike("export", "direct", "one.parquet")
     assert_same_rows("exported", "one.parquet", tolerance=0)
-    monkeypatch.delattr("lookalike.index.update.devices.Devices.features")
+    monkeypatch.delattr("lookalike.index.encoding.devices.Devices.encode")
     lookalike("index", "exported", "back")
     lookalike("index", "rows", "embedded", *options)
     query = photos / "coffee/03.jpg"

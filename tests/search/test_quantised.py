@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal, assert_equal
 
 from lookalike.errors import LookalikeError
 from lookalike.search import Gallery, Quantised, Rule, concatenate, reference
-from lookalike.search.engines.quantised import engine as quantised_engine
+from lookalike.search.engines.quantised import scanner
 from lookalike.search.engines.quantised.queries import unpack
 
 KINDS = ("normal", "near", "coarse", "flat", "lopsided", "offset")  # of tables
@@ -82,7 +82,7 @@ def test_the_engine_equals_the_reference(kind, seed, size, num_bytes, num_classe
 @pytest.mark.parametrize("num_classes", [0, 40])
 @pytest.mark.parametrize(("num_queries", "threads"), [(2, 3), (70, 1), (70, 2)])
 def test_a_gallery_of_many_tiles_shared_among_threads(monkeypatch, num_classes, num_queries, threads):
-    monkeypatch.setattr(quantised_engine, "MIN_BYTES_PER_THREAD", 1)
+    monkeypatch.setattr(scanner, "MIN_BYTES_PER_THREAD", 1)
     rng = np.random.default_rng(0)
     queries, images = (draw(rng, count, 7, num_classes, "near") for count in (num_queries, 17_000))
     assert_array_equal(
@@ -92,7 +92,7 @@ def test_a_gallery_of_many_tiles_shared_among_threads(monkeypatch, num_classes, 
 
 def test_a_sample_that_holds_all_the_best_images():
     centres = np.zeros((3000, 4), int)
-    centres[:: quantised_engine.SAMPLE_STEP][:12] = np.arange(1, 13)[:, None]
+    centres[:: scanner.SAMPLE_STEP][:12] = np.arange(1, 13)[:, None]
     images = Quantised.from_centres(centres)
     queries = Quantised.from_centres(centres[:2], tables=np.tile(np.arange(16) * [[[-1]], [[1]]], (1, 4, 1)))
     assert_array_equal(Gallery(images).search(queries, 20), reference.search(queries, images, Rule(), 20))

@@ -61,4 +61,4 @@ def serve(lookalike, photos, tiny_default_backbone):
 
 @pytest.fixture
 def server(serve):
-    return serve()
+    return serve(shows_paths=True)

@@ -186,7 +186,7 @@ def test_with_a_key_it_signs_in_keeps_up_with_changes_and_asks_again_for_what_fa
 
 
 def test_words_and_the_region_of_a_verified_hit(tab, serve, tmp_path, monkeypatch):
-    monkeypatch.setattr("lookalike.index.update.encoding.create_backbone", create_backbone)
+    monkeypatch.setattr("lookalike.index.encoding.fitting.create_backbone", create_backbone)
     publish("siglip", tmp_path / "model")
     whole = photograph("camera").convert("RGB")
     save(whole, Path("photos/camera.jpg"))

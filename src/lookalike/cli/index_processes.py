@@ -6,7 +6,7 @@ from datetime import timedelta
 import torch.distributed as distributed
 
 from lookalike.errors import LookalikeError, first_line, require_count
-from lookalike.index.update.devices import Devices
+from lookalike.index.encoding.devices import Devices
 
 # The others wait while the first reads every file. If it dies they know at once, as gloo's connection closes.
 _TIMEOUT = timedelta(days=7)

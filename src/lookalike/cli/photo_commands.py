@@ -1,68 +1,76 @@
 """The commands around a user's photo index."""
 
 import json
+import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
+from lookalike.cli.options import (
+    Allow,
+    AsJson,
+    Backbone,
+    Checkpoint,
+    Crops,
+    Device,
+    Html,
+    LabelSeparator,
+    Precision,
+    require_page,
+)
 from lookalike.errors import LookalikeError, require_count, require_number
 from lookalike.terminal import note, say, show_table
 
 if TYPE_CHECKING:
-    from lookalike.images.decode import Box
     from lookalike.index.hits import Hit
 
 
 DUPLICATE_SIMILARITY = 0.7
-
-AsJson = Annotated[bool, Option("--json", help="Print JSON, one value a line.")]
-LabelSeparator = Annotated[str | None, Option(metavar="SIGN", help="Between several labels in one cell of a table.")]
-Allow = Annotated[list[str] | None, Option(metavar="KIND", help="Let a table's cells name s3, https://HOST and so on.")]
-Backbone = Annotated[str | None, Option(help="Such as dinov2_base, or siglip2_base to search by text.")]
-Checkpoint = Annotated[Path | None, Option(help="A trained model. Without one, no labels are needed.")]
-Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. The default is cuda if there is one.")]
 
 _SOURCES = "A folder, a table or shards, on disk or at an address such as s3://."
 
 app = typer.Typer()
 
 
-def _box(text: str) -> "Box":
-    from lookalike.images.decode import parse_box
-
-    try:
-        return parse_box(text)
-    except LookalikeError as error:
-        raise typer.BadParameter(str(error)) from None
+def _score(text: str) -> float | str:
+    return text if text == "auto" else float(text)
 
 
 @app.command(epilog="Example: lookalike index photos/ photos.index")
 def index(
-    photos: Annotated[str, Argument(help=f"{_SOURCES} Or a folder that `embed` wrote.")],
+    photos: Annotated[str, Argument(help=f"{_SOURCES} Or an index, or a folder that `embed` wrote.")],
     index: Path,
     checkpoint: Checkpoint = None,
     backbone: Backbone = None,
     bytes: Annotated[int | None, Option(help="Store each photo in so many, by a quantiser fitted on them.")] = None,
     refit: Annotated[bool, Option("--refit", help="Fit the quantiser anew, on the photos as they are now.")] = False,
+    precision: Precision = None,
+    recall: Annotated[
+        float | None, Option(help="Such as 0.99: search only as much as finds this share of the hits.")
+    ] = None,
     device: Device = None,
     devices: Annotated[int | None, Option(help="Encode in so many processes, each with a device of its own.")] = None,
     force: Annotated[bool, Option("--force", help="Drop photos that are out of reach, even all of them.")] = False,
     forget_edits: Annotated[
-        bool, Option("--forget-edits", help="Undo add, set_fields and remove. It deletes uploaded pictures.")
+        bool, Option("--forget-edits", help="Undo add, set_fields and remove. What you gave is set aside.")
     ] = False,
     label_separator: LabelSeparator = None,
     allow: Allow = None,
 ) -> None:
     """Make or update an index of photos."""
-    from lookalike.cli.index_processes import launch
     from lookalike.index.update.command import update_index
 
-    if (own := launch(device, devices)).rank:
-        own.assist()
-        return
+    own: Any = device
+    if devices is not None or "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun sets it
+        from lookalike.cli.index_processes import launch
+
+        if (own := launch(device, devices)).rank:
+            own.assist()
+            return
     update = update_index(
         photos,
         index,
@@ -71,6 +79,8 @@ def index(
         force=force,
         bytes=bytes,
         refit=refit,
+        precision=precision,
+        recall=recall,
         forget_edits=forget_edits,
         label_separator=label_separator,
         allow=allow or (),
@@ -91,6 +101,7 @@ def embed(
     folder: Annotated[str, Argument(help="For the Parquet files.")],
     checkpoint: Checkpoint = None,
     backbone: Backbone = None,
+    precision: Precision = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster. `local` starts one.")] = None,
     device: Device = None,
     label_separator: LabelSeparator = None,
@@ -100,7 +111,7 @@ def embed(
     from lookalike.index.embed import command
 
     how: dict[str, Any] = {"checkpoint": checkpoint, "backbone": backbone, "ray": ray, "device": device}
-    done = command.embed(source, folder, label_separator=label_separator, allow=allow or (), **how)
+    done = command.embed(source, folder, label_separator=label_separator, allow=allow or (), precision=precision, **how)
     _show_skipped(done.skipped)
     for text in done.notes:
         note(text)
@@ -115,8 +126,8 @@ def search(
     text: Annotated[list[str] | None, Option(help="Search for these words. Repeat it for several.")] = None,
     k: Annotated[int, Option("-k", help="Hits for each query.")] = 10,
     as_json: AsJson = False,
-    html: Annotated[Path | None, Option(help="Also write a contact sheet to this file.")] = None,
-    crop: Annotated[Any, Option(parser=_box, metavar="LEFT,TOP,RIGHT,BOTTOM", help="Search for these pixels.")] = None,
+    html: Html = None,
+    crop: Crops = None,
     one_per_label: Annotated[bool, Option("--one-per-label", help="Only each label's best photo.")] = False,
     rerank: Annotated[
         str | None, Option(help="geometric, geometric_qe, alpha_qe, aqe, diffusion, qam or qam_channels.")
@@ -124,17 +135,23 @@ def search(
     where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Or != < <= > >=. Repeat it.")] = None,
     group_by: Annotated[str | None, Option(metavar="COLUMN", help="Only the best photo for each value.")] = None,
     offset: Annotated[int, Option(help="Pass over so many hits.")] = 0,
-    min_score: Annotated[float | None, Option(help="No hits below this. `info` suggests a value.")] = None,
+    min_score: Annotated[
+        Any, Option(parser=_score, metavar="SCORE", help="No hits below this. auto lets the index judge.")
+    ] = None,
+    exact: Annotated[bool, Option("--exact", help="Search all of an index that was made with --recall.")] = False,
 ) -> None:
     """Find the photos most like a query."""
-    where, asked = where or [], [*((query, False) for query in queries or ()), *((words, True) for words in text or ())]
+    where, boxes = where or [], list[Any](crop or [None])
+    asked = [
+        *((query, False, box) for query in queries or () for box in boxes),
+        *((words, True, None) for words in text or ()),
+    ]
     if not asked:
         raise typer.BadParameter('Give an image file, or --text "some words".')
     if crop and text:
         raise LookalikeError("--crop takes a part of a picture. Leave it out with --text.")
     require_count("k", k)
-    if html and (html.suffix.lower() not in (".html", ".htm") or not html.parent.is_dir()):
-        raise LookalikeError(f"--html {html} must end in .html, and lie in a folder that exists.")
+    require_page(html)
 
     from lookalike.images.decode import UnreadableImage
     from lookalike.index import hits as answer
@@ -142,17 +159,25 @@ def search(
     from lookalike.index.filters import parse_conditions
 
     options: dict[str, Any] = {"where": parse_conditions(where), "min_score": min_score, "rerank": rerank}
-    options |= {"one_per_label": one_per_label, "group_by": group_by, "offset": offset}
+    options |= {"one_per_label": one_per_label, "group_by": group_by, "offset": offset, "exact": exact}
     photos, answers = PhotoIndex(index), []
-    for query, is_text in asked:
+    for query, is_text, box in asked:
         try:
-            hits = photos.search_text(query, k, **options) if is_text else photos.search(query, k, box=crop, **options)
+            hits = photos.search_text(query, k, **options) if is_text else photos.search(query, k, box=box, **options)
         except UnreadableImage as error:
             note(f"error: {error}")
             continue
-        answers.append((query, is_text, hits))
+        answers.append((query, is_text, box, hits))
         if as_json:
-            print(json.dumps({"query": query, "hits": list(map(answer.as_json, hits))}))
+            print(
+                json.dumps(
+                    {
+                        "query": query,
+                        **({"crop": box} if len(boxes) > 1 else {}),
+                        "hits": list(map(answer.as_json, hits)),
+                    }
+                )
+            )
         elif hits:
             _show_hits(query, hits, offset)
         else:
@@ -160,7 +185,7 @@ def search(
     if html and answers:
         from lookalike.index.contact_sheet import write_contact_sheet
 
-        write_contact_sheet(html, answers, crop, _no_match(where, min_score, offset))
+        write_contact_sheet(html, answers, _no_match(where, min_score, offset))
         note(f"Contact sheet: {html}")
     raise typer.Exit(int(len(answers) < len(asked)))
 
@@ -182,30 +207,54 @@ def duplicates(
         raise LookalikeError(
             f"The photos are no longer in {snapshot.photos}. Run `lookalike index` on their new place."
         )
-    paths = dict.fromkeys(snapshot.path_of(item) for item in snapshot.each(snapshot.present()) if not item.upload)
-    found = find_duplicates(sorted(paths), similarity)
+    items = defaultdict(list)
+    for item in snapshot.each(snapshot.present()):
+        items[snapshot.path_of(item)].append(item)
+    found = find_duplicates(sorted(items), similarity)
     _show_skipped(found.skipped)
-    for number, group in enumerate(found.groups, 1):
+    grouped = {path for group in found.groups for path in group}
+    groups = [*found.groups, *([path] for path in sorted(items) if len(items[path]) > 1 and path not in grouped)]
+    for number, group in enumerate(groups, 1):
+        copies = [(path, item) for path in group for item in items[path]]
         if as_json:
-            print(json.dumps(list(map(str, group))))
-        else:
-            say("\n  ".join([f"Group {number}", *("{}  ({} x {})".format(path, *found.sizes[path]) for path in group)]))
-    note(f"Groups of copies: {len(found.groups):,}, each with its largest picture first. Nothing was deleted.")
+            print(json.dumps([str(path) for path, _ in copies]))
+            continue
+        say(f"Group {number}{': their labels differ' * (len({item.labels for _, item in copies}) > 1)}")
+        for path, item in copies:
+            size = ["({} x {})".format(*found.sizes[path])] if path in found.sizes else []
+            about = [
+                *([f"id {item.key}"] if item.key else []),
+                *([f"label {', '.join(item.labels)}"] if item.labels else []),
+            ]
+            say("  ".join(["", str(path), *size, *about]))
+    note(f"Groups of copies: {len(groups):,}, each with its largest picture first. Nothing was deleted.")
 
 
 @app.command(epilog="Example: lookalike export model.ckpt model.onnx")
 def export(
     source: Annotated[Path, Argument(help="A checkpoint or an index.")],
     file: Annotated[str, Argument(help="FILE.onnx for the model. For an index: FILE.npy, FILE.parquet or a folder.")],
+    precision: Annotated[
+        Literal["auto", "int8", "float32"], Option(help="Of FILE.onnx. auto takes an index's own.")
+    ] = "float32",
 ) -> None:
     """Write a model as ONNX, or an index's signatures for other programs."""
     if file.lower().endswith(".onnx"):
         from lookalike.export.fits import fit_of
         from lookalike.export.onnx import export_checkpoint
         from lookalike.index.model import checkpoint_file, digest_of
+        from lookalike.index.storage.folder import IndexStore
 
-        difference = export_checkpoint(checkpoint_file(source), fit_of(digest_of(source)), Path(file))
-        say(f"Wrote {file}. On three photos, its outputs are within {difference:.0e} of torch's.")
+        if precision == "auto" and not (store := IndexStore(source)).exists():
+            raise LookalikeError("--precision auto is measured on photos. Export an index of yours, or give int8.")
+        chosen = (store.read_finished().header.encoder.precision or "float32") if precision == "auto" else precision
+        difference = export_checkpoint(checkpoint_file(source), fit_of(digest_of(source)), Path(file), chosen)
+        if chosen == "int8":
+            say(f"Wrote {file}, in int8. It takes one image at a time.")
+        else:
+            say(f"Wrote {file}. On three photos, its outputs are within {difference:.0e} of torch's.")
+    elif precision != "float32":
+        raise LookalikeError("--precision is for FILE.onnx. Leave it out.")
     elif source.is_file():
         raise LookalikeError(f"{file} must end in .onnx, to hold a checkpoint. Signatures are exported from an index.")
     else:
@@ -251,17 +300,20 @@ def _show_skipped(reasons: Mapping[str, str]) -> None:
         note(f"Skipped {name}: {reason}.")
 
 
-def _no_match(where: Sequence[str], min_score: float | None, offset: int) -> str:
+def _no_match(where: Sequence[str], min_score: float | str | None, offset: int) -> str:
     if offset:
         return f"No more hits after the first {offset:,}."
-    wanted = [*(f"has {condition}" for condition in where), *([] if min_score is None else [f"scores {min_score:g}"])]
+    score = (
+        [] if min_score is None else ["is surely of the same thing" if min_score == "auto" else f"scores {min_score:g}"]
+    )
+    wanted = [*(f"has {condition}" for condition in where), *score]
     return f"No match: no photo {' and '.join(wanted)}." if wanted else "No match: the index is empty."
 
 
 def _show_hits(query: str, hits: Sequence["Hit"], offset: int) -> None:
     header = ["rank", "score", "photo", "label"]
     rows = [[str(rank), f"{hit.score:.4f}", hit.name, hit.label or ""] for rank, hit in enumerate(hits, offset + 1)]
-    if hits[0].predicted_class is not None:
+    if hits[0].code_similarity is not None:
         header += ["code", "class", "predicted"]
         for row, hit in zip(rows, hits, strict=True):
             row += [f"{hit.code_similarity:.3f}", f"{hit.class_similarity:.3f}", hit.predicted_class or ""]

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from lookalike.data.sampling import TrainingBatches
-from lookalike.processes import joined_arrays, own_share
+from lookalike.processes import joined_arrays
+from lookalike.ranks import own_share
 from lookalike.relevance import relevant
 from lookalike.search import Descriptors, Gallery
 from lookalike.threads import chunks

@@ -17,11 +17,10 @@ from torch.nn.functional import normalize
 from torch.utils.data import DataLoader
 
 from lookalike.data.loading import DEFAULT_BATCH_SIZE, Draws, Inputs, Loading
-from lookalike.data.retrieval_set import RetrievalSet
+from lookalike.data.retrieval_set import VAL_FRACTION, VAL_GALLERY_SIZE, RetrievalSet
 from lookalike.data.sources.checking import unreadable_files
 from lookalike.data.sources.folder import list_folder
 from lookalike.data.sources.table import read_hierarchy
-from lookalike.data.splits import hold_out
 from lookalike.data.truth import Task
 from lookalike.errors import LookalikeError, require_choice, require_count, require_field_types, require_number
 from lookalike.images.preprocess import Preprocessing
@@ -80,9 +79,9 @@ class RetrievalDataModule(LightningDataModule):
     distractors: str | Path | None = None
     hierarchy: str | Path | None = None
     cutoff: int | None = None
-    val_fraction: float = 0.1
+    val_fraction: float = VAL_FRACTION
     val_class_fraction: float = 0.0
-    val_gallery_size: int | None = 100_000
+    val_gallery_size: int | None = VAL_GALLERY_SIZE
     split_seed: int = 0
     sampling: str = "balanced"
     samples_per_class: int | None = None
@@ -130,10 +129,7 @@ class RetrievalDataModule(LightningDataModule):
 
     @cached_property
     def dataset(self) -> RetrievalSet:
-        dataset = self.read()
-        if not len(dataset.val):
-            val = hold_out(dataset.records, dataset.train, self.val_fraction, self.val_class_fraction, self.split_seed)
-            dataset = replace(dataset, train=np.setdiff1d(dataset.train, val), val=val, val_is_drawn=True)
+        dataset = self.read().with_drawn_validation(self.val_fraction, self.val_class_fraction, self.split_seed)
         if self.cutoff is not None:
             dataset = replace(dataset, rules=replace(dataset.rules, ap="at_k", cutoff=self.cutoff))
         if self.fit_path is not None:

@@ -13,6 +13,7 @@ import numpy as np
 from lookalike.cache.folder import remembered_for_each
 from lookalike.files import file_digest, path_from
 from lookalike.images.decode import Box, ImageSource
+from lookalike.ranks import from_all_ranks, own_share
 from lookalike.relevance import is_labelled
 from lookalike.threads import available_cores, chunks, in_threads
 
@@ -108,14 +109,13 @@ class Records:
     @cached_property
     def digests(self) -> np.ndarray:
         """(N,): 64 bits of each file's SHA-256, or 0 where it cannot be read. The processes share the reading."""
-        from lookalike.processes import joined_arrays, own_share  # a search reads this file, and has no torch
 
         def read(names: Sequence[bytes]) -> list[bytes]:
             outcomes = remembered_for_each([self.root / os.fsdecode(name) for name in names], "digest", file_digest)
             return [bytes.fromhex(each[:16]) if isinstance(each, str) else bytes(8) for each in outcomes]
 
         parts = in_threads(read, list(chunks(self.names[own_share(len(self))].tolist(), 256)), available_cores())
-        return joined_arrays([np.frombuffer(bytearray(b"".join(map(b"".join, parts))), "<i8")])
+        return np.frombuffer(bytearray().join(from_all_ranks(b"".join(map(b"".join, parts)))), "<i8")
 
     def source(self, image: int) -> ImageSource:
         path = self.root / self.name(image)

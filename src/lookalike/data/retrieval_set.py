@@ -10,9 +10,11 @@ from typing import Self
 import numpy as np
 
 from lookalike.data.records import Records, id_array
-from lookalike.data.splits import copies_among
+from lookalike.data.splits import copies_among, hold_out
 from lookalike.data.truth import Judgement, ScoringRules, Task, by_label
 from lookalike.terminal import counted, some_of
+
+VAL_FRACTION, VAL_GALLERY_SIZE = 0.1, 100_000
 
 _MOST_REASONS = 5
 
@@ -91,6 +93,13 @@ class RetrievalSet:
         truths = {"": by_label(self.records.labels, gallery)}
         task = Task(queries, gallery, truths, ScoringRules(), self._in_classes_of(self.train, queries))
         return task if any(1 < len(truths[""][query].positives) < len(gallery) for query in queries) else None
+
+    def with_drawn_validation(self, fraction: float = VAL_FRACTION, class_fraction: float = 0.0, seed: int = 0) -> Self:
+        """With some of the training images held out, unless it has validation images."""
+        if len(self.val):
+            return self
+        val = hold_out(self.records, self.train, fraction, class_fraction, seed)
+        return replace(self, train=np.setdiff1d(self.train, val), val=val, val_is_drawn=True)
 
     def with_validation_of(self, size: int | None) -> Self:
         """With at most `size` images in validation's gallery."""

@@ -13,6 +13,8 @@ from scipy.ndimage import gaussian_filter
 
 from lookalike.images.decode import ImageSource
 
+SAME_PICTURE = 0.7  # the similarity from which two pictures are copies, unless the user gives another
+
 _MOST_PIXELS = 2048**2
 _SKETCH_SIDE = 16
 SKETCH_LENGTH = _SKETCH_SIDE**2 + 1

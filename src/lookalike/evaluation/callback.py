@@ -20,7 +20,8 @@ from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.evaluation.metric import CPU, RetrievalScores, as_signatures, evaluate_by_labels, rank, with_map
 from lookalike.evaluation.scoring import Evaluation
 from lookalike.nn.encoder import Encoder
-from lookalike.processes import from_all_ranks, joined_arrays, own_share
+from lookalike.processes import joined_arrays
+from lookalike.ranks import from_all_ranks, own_share
 from lookalike.reranking.base import Context, Reranker
 from lookalike.search import Rule, Signatures
 from lookalike.search.ranking import Ranking

@@ -13,7 +13,7 @@ import numpy as np
 
 from lookalike.data.datasets.benchmark import endings
 from lookalike.data.records import Records
-from lookalike.data.sources.table import read_lines
+from lookalike.data.sources.text_files import read_lines
 from lookalike.data.truth import Task
 from lookalike.errors import LookalikeError
 from lookalike.evaluation.measures import Outcome, Summary, summarise

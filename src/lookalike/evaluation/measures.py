@@ -13,7 +13,8 @@ from scipy.special import digamma
 from scipy.stats import hypergeom
 
 from lookalike.data.truth import Judgement, ScoringRules
-from lookalike.processes import from_all_ranks, joined_arrays
+from lookalike.processes import joined_arrays
+from lookalike.ranks import from_all_ranks
 from lookalike.search import Codes, Gallery, Placement
 
 RADIUS = 2

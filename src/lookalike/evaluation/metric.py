@@ -12,7 +12,8 @@ from lookalike.data.truth import ScoringRules, Task, by_label
 from lookalike.errors import LookalikeError, LookalikeWarning
 from lookalike.evaluation.device_gallery import DeviceGallery, fits_on
 from lookalike.evaluation.scoring import Evaluation
-from lookalike.processes import from_all_ranks, joined_rows
+from lookalike.processes import joined_rows
+from lookalike.ranks import from_all_ranks
 from lookalike.search import Codes, Descriptors, Gallery, Rule, Signatures
 from lookalike.search.ranking import Ranking
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from lookalike.data.truth import Judgement, Task, Truth
 from lookalike.evaluation.measures import DEPTHS, RADIUS, Outcome, Summary, precision_within_radius, summarise
-from lookalike.processes import joined_arrays, own_share
+from lookalike.processes import joined_arrays
+from lookalike.ranks import own_share
 from lookalike.search import Codes, Descriptors
 from lookalike.search.ranking import Ranking
 

@@ -10,7 +10,8 @@ import torch
 
 from lookalike.data.records import Records, id_array
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.sources.table import Table, tidy
+from lookalike.data.sources.spelling import tidy
+from lookalike.data.sources.table import Table
 from lookalike.data.truth import Judgement, ScoringRules, Task
 from lookalike.errors import LookalikeError
 from lookalike.evaluation.scoring import Evaluation

@@ -27,7 +27,7 @@ from lookalike.files import file_digest
 from lookalike.methods.base import RetrievalModel
 from lookalike.methods.supervised import SupervisedModel
 from lookalike.nn.backbones.base import Backbone
-from lookalike.processes import from_all_ranks
+from lookalike.ranks import from_all_ranks
 from lookalike.terminal import note, say_wrapped
 from lookalike.training.recipe import DEFAULT_EPOCHS
 from lookalike.training.starting import model_file

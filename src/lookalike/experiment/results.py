@@ -35,7 +35,7 @@ from lookalike.experiment.reports.tables import headline, inert_path, write_csv
 from lookalike.files import write_json
 from lookalike.methods.base import RetrievalModel
 from lookalike.nn.backbones.base import Backbone
-from lookalike.processes import from_all_ranks
+from lookalike.ranks import from_all_ranks
 from lookalike.terminal import note, say, show_skipped, show_table
 from lookalike.training.stage import backbone_dtype
 

@@ -30,7 +30,10 @@ class EncoderMetadata:
     @classmethod
     def of(cls, encoder: "Encoder", fit: str = "") -> Self:
         head, preprocessing = encoder.head, encoder.extractor.backbone.preprocessing
-        is_trained, knows_novelty = bool([*head.parameters()]), hasattr(head, "usual_remainder")
+        is_trained, knows_novelty = (
+            bool([*head.parameters()]),
+            any(hasattr(part, "usual_remainder") for part in head.modules()),
+        )
         return cls(preprocessing, list(head.class_names), head.weighted_bits, head.rule, is_trained, fit, knows_novelty)
 
     def to_json(self) -> str:

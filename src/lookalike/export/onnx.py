@@ -9,6 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -16,6 +17,8 @@ from torch.nn.functional import pad
 from lookalike.checkpoint.file import read_checkpoint
 from lookalike.checkpoint.provenance import method_name
 from lookalike.errors import LookalikeError, first_line
+from lookalike.export.fusion import with_fused_attention
+from lookalike.export.int8 import in_8_bits
 from lookalike.export.metadata import METADATA_KEY, EncoderMetadata
 from lookalike.export.runtime import Graph
 from lookalike.files import replacing, require_new_file
@@ -27,7 +30,9 @@ from lookalike.nn.encoder import Encoder
 from lookalike.search.signatures import from_outputs
 
 TOLERANCE = 5e-3  # of an output's largest value
+_FUSED_TOLERANCE = 1e-4
 _PHOTOS = ("astronaut.png", "coffee.png", "rocket.jpg")
+_PHOTOS_FOR_SCALES = (*_PHOTOS, "chelsea.png", "motorcycle_left.png", "hubble_deep_field.jpg", "ihc.png", "page.png")
 
 Step = Callable[[Tensor], dict[str, Tensor]]
 
@@ -36,13 +41,13 @@ class NotExportable(Exception):
     """The text is the reason."""
 
 
-def export_checkpoint(checkpoint: Path, fit: str, file: Path) -> float:
-    """Returns the largest difference from torch, as a share of that output's largest value."""
+def export_checkpoint(checkpoint: Path, fit: str, file: Path, precision: str = "float32") -> float:
+    """Returns the largest difference of the float graph from torch, as a share of that output's largest value."""
     require_new_file(file)
     stored = read_checkpoint(checkpoint)
     try:
         exporter = Exporter(stored.encoder, fit)
-        graph = exporter.whole()
+        graph = exporter.whole_in_8_bits() if precision == "int8" else exporter.whole()
     except NotExportable as error:
         name = method_name(stored.provenance) if stored.provenance else "the model"
         raise LookalikeError(
@@ -78,11 +83,31 @@ class Exporter:
         self._require_true_outputs()
         return self._graph(lambda images: self._head(self._features(images)), "images", self._images)
 
-    def extractor(self) -> bytes:
-        return self._graph(lambda images: {"features": self._features(images)}, "images", self._images)
+    def whole_in_8_bits(self) -> bytes:
+        """It takes one image at a time, as the scales of a batch would make each vector depend on the others."""
+        extractor = onnx.load_from_string(self.in_8_bits(self.extractor(portable=True)))
+        head = onnx.compose.add_prefix(onnx.load_from_string(self.head()), "head/", rename_outputs=False)
+        del extractor.metadata_props[:]
+        return onnx.compose.merge_models(extractor, head, [("features", "head/features")]).SerializeToString()
+
+    def extractor(self, *, portable: bool = False) -> bytes:
+        """It takes one image at a time. Unless it is `portable`, it has operators that only ONNX Runtime knows."""
+        step = lambda images: {"features": self._features(images)}  # noqa: E731
+        return self._graph(step, "images", self._images, one_at_a_time=True, fused=not portable)
+
+    def in_8_bits(self, extractor: bytes) -> bytes:
+        """What `extractor` gave. Fixed scales come from bundled photographs, so only the model decides a vector."""
+        photos = (ImageSource((files("skimage") / "data" / name).read_bytes()) for name in _PHOTOS_FOR_SCALES)
+        images = (stacked([decode(photo, self._metadata.preprocessing).picture]) for photo in photos)
+        try:
+            with _quietly():
+                Graph(content := in_8_bits(extractor, images))
+        except Exception as error:  # the quantiser and the runtime raise many kinds
+            raise NotExportable(f"it cannot be put into 8 bits: {first_line(error)}") from error
+        return content
 
     def head(self) -> bytes:
-        return self._graph(self._head, "features", self._require_true_outputs())
+        return self._graph(self._head, "features", self._require_true_outputs(), one_at_a_time=True)
 
     def _features(self, images: Tensor) -> Tensor:
         extractor = self._encoder.extractor
@@ -108,13 +133,17 @@ class Exporter:
                 return features
         raise NotExportable(f"the signatures of {type(self._encoder.head).__name__} do not come from its `outputs`")
 
-    def _graph(self, step: Step, input_name: str, batch: Tensor) -> bytes:
+    def _graph(
+        self, step: Step, input_name: str, batch: Tensor, *, one_at_a_time: bool = False, fused: bool = False
+    ) -> bytes:
+        """A graph of fixed shapes is exported several times as fast."""
         has_any_shape = input_name == "images" and self._metadata.preprocessing.resize == "keep"
-        trials = [batch[:1], batch, *([batch.mT, batch[..., : batch.shape[2]]] if has_any_shape else [])]
-        free = {0: "batch", **({2: "height", 3: "width"} if has_any_shape else {})}
-        content, difference = _exported(
-            _Traced(self._encoder, step), input_name, batch[:2], free, trials, self._metadata.to_json()
-        )
+        example = batch[:1] if one_at_a_time else batch[:2]
+        trials = [batch[2:]] if one_at_a_time else [batch[:1], batch]
+        trials += [trials[-1].mT, trials[-1][..., : batch.shape[2]]] if has_any_shape else []
+        free = ({} if one_at_a_time else {0: "batch"}) | ({2: "height", 3: "width"} if has_any_shape else {})
+        traced = _Traced(self._encoder, step)
+        content, difference = _exported(traced, input_name, example, free, trials, self._metadata.to_json(), fused)
         self.largest_difference = max(self.largest_difference, difference)
         return content
 
@@ -133,6 +162,7 @@ def _exported(
     free: Mapping[int, str],
     trials: Sequence[Tensor],
     metadata: str,
+    fused: bool = False,
 ) -> tuple[bytes, float]:
     """The graph, and its largest difference from torch on the `trials`. `free` are the axes that may have any size."""
     expected = [traced.step(trial) for trial in trials]
@@ -143,7 +173,7 @@ def _exported(
                 (example,),
                 input_names=[input_name],
                 output_names=list(expected[0]),
-                dynamic_shapes=(dict(free),),
+                dynamic_shapes=(dict(free),) if free else None,
                 verbose=False,
             )
         assert program is not None
@@ -151,24 +181,28 @@ def _exported(
         for node in model.graph.node:
             del node.metadata_props[:]  # stack traces, with the paths of this machine
         model.metadata_props.add(key=METADATA_KEY, value=metadata)
-        graph = Graph(content := model.SerializeToString())
-        runs = [graph(trial.contiguous().numpy()) for trial in trials]
+        if fused and (faster := with_fused_attention(model)):
+            with contextlib.suppress(Exception):  # the plain graph serves where fusing has misread a network
+                return _checked(faster, trials, expected, _FUSED_TOLERANCE)
+        return _checked(model, trials, expected, TOLERANCE)
     except Exception as error:  # the exporter and the runtime raise many kinds
         raise NotExportable(first_line(error.__cause__ or error)) from error
-    return content, max(_difference(*pair) for pair in zip(runs, expected, strict=True))
 
 
-def _difference(outputs: Mapping[str, np.ndarray], expected: Mapping[str, Tensor]) -> float:
+def _checked(
+    model: onnx.ModelProto, trials: Sequence[Tensor], expected: Sequence[Mapping[str, Tensor]], tolerance: float
+) -> tuple[bytes, float]:
     """Bits and classes may differ in a near-tie, so the numbers that decide them are compared."""
-    largest = 0.0
-    for name, found in outputs.items():
-        if found.dtype.kind == "f":
-            true = expected[name].numpy()
-            difference = float(np.abs(found - true).max() / max(np.abs(true).max(), 1e-6))
-            if not difference <= TOLERANCE:
-                raise NotExportable(f"ONNX Runtime's `{name}` differs from torch's by {difference:.1%}")
-            largest = max(largest, difference)
-    return largest
+    graph, largest = Graph(content := model.SerializeToString()), 0.0
+    for trial, outputs in zip(trials, expected, strict=True):
+        for name, found in graph(trial.contiguous().numpy()).items():
+            if found.dtype.kind == "f":
+                true = outputs[name].numpy()
+                difference = float(np.abs(found - true).max() / max(np.abs(true).max(), 1e-6))
+                if not difference <= tolerance:
+                    raise NotExportable(f"ONNX Runtime's `{name}` differs from torch's by {difference:.1%}")
+                largest = max(largest, difference)
+    return content, largest
 
 
 class _Traced(nn.Module):

@@ -4,18 +4,22 @@ import ctypes
 import os
 import weakref
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lookalike.errors import LookalikeError, first_line
 from lookalike.export.metadata import METADATA_KEY, EncoderMetadata
 from lookalike.search import Signatures
-from lookalike.search.signatures import from_outputs
+from lookalike.search.signatures import LABEL_CENTRES, from_outputs
 from lookalike.threads import compute_threads
 
 # It would report to Microsoft, from a thread that a forked child then waits for. This is read on import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
+
+if TYPE_CHECKING:
+    from lookalike.search.beam import Coder
 
 MOST_LETTERS = 2000
 
@@ -33,11 +37,11 @@ if hasattr(os, "register_at_fork"):
 
 
 class Graph:
-    """The content of one ONNX file. Damage is a ValueError."""
+    """The content of one ONNX file. Damage is a ValueError. Several threads may run it at once."""
 
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: bytes, threads: int | None = None) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = compute_threads()
+        options.intra_op_num_threads = threads or compute_threads()
         options.log_severity_level = 4  # errors are raised anyway
         options.add_session_config_entry("session.force_spinning_stop", "1")  # ranking needs the cores next
         try:
@@ -62,6 +66,14 @@ class OnnxEncoder:
     def features(self, images: np.ndarray) -> np.ndarray:
         """What the last graph takes."""
         return self.graphs[0](images)["features"] if len(self.graphs) > 1 else images
+
+    def stored(self, features: np.ndarray, coder: "Coder | None") -> Signatures:
+        """Signatures as an index stores them. Only an additive quantiser has a `coder`."""
+        outputs = self.graphs[-1](features)
+        if "tables" in outputs:
+            own = coder.encode(outputs["query"]) if coder else outputs["tables"].argmax(axis=2)
+            outputs["centres"] = np.hstack([own, *([outputs[LABEL_CENTRES]] if LABEL_CENTRES in outputs else [])])
+        return from_outputs(outputs, self.metadata.weighted_bits, len(self.metadata.class_names))
 
     def signatures(self, features: np.ndarray) -> Signatures:
         return from_outputs(self.graphs[-1](features), self.metadata.weighted_bits, len(self.metadata.class_names))

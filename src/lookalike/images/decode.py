@@ -17,8 +17,10 @@ from lookalike.errors import LookalikeError, first_line
 from lookalike.files import as_path
 from lookalike.images import viewing
 from lookalike.images.formats import (
+    LONGEST_SIDE,
     MAX_PIXELS,
     MissingDecoder,
+    TooLong,
     TooManyPixels,
     gate,
     is_jpeg_in_passes,
@@ -113,6 +115,8 @@ class ImageSource:
 
     def _decode(self, image: Image.Image, least_size: int | None) -> Image.Image:
         (width, height), source = image.size, self
+        if max(width, height) > LONGEST_SIDE:
+            raise TooLong
         with gate.room_for(width * height):
             if width * height > self.most_pixels and is_jpeg_in_passes(image):
                 require_few_enough(width * height, self.most_pixels)
@@ -166,6 +170,8 @@ def why_unreadable(error: Exception) -> str:
         return error.reason
     if isinstance(error, MissingDecoder):
         return str(error)
+    if isinstance(error, TooLong):
+        return f"it has a side of more than the limit of {LONGEST_SIDE:,} pixels"
     if isinstance(error, Image.DecompressionBombError):
         limit = error.args[0] if isinstance(error, TooManyPixels) else MAX_PIXELS
         return f"it has more than the limit of {limit // 10**6} megapixels"

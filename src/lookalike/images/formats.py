@@ -15,6 +15,7 @@ from PIL import ExifTags, Image, JpegImagePlugin, TiffImagePlugin, TiffTags
 from lookalike.images import jxl
 
 MAX_PIXELS = 500_000_000
+LONGEST_SIDE = 2**18  # resizing takes memory in step with a side, however thin the picture
 RAW_SUFFIXES = (
     *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl"),
     *(".pef", ".srw", ".mrw", ".3fr", ".iiq", ".erf", ".kdc", ".dcr", ".mef", ".mos"),
@@ -37,6 +38,10 @@ class MissingDecoder(Exception):
 
 class TooManyPixels(Image.DecompressionBombError):
     """Its argument is the limit."""
+
+
+class TooLong(Image.DecompressionBombError):
+    """A side is longer than `LONGEST_SIDE`."""
 
 
 def require_few_enough(pixels: int, most_pixels: int) -> None:

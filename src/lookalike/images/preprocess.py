@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
@@ -16,7 +17,7 @@ from lookalike.images.decode import (
     check_file_size,
     why_unreadable,
 )
-from lookalike.threads import in_threads, map_ahead
+from lookalike.threads import in_threads, map_ahead, map_lazily
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -176,5 +177,27 @@ def encode_photos(
         yield Encoded(
             encode(stacked(each.picture for each in decoded)) if decoded else None,
             [each.digest for each in decoded],
+            {place: error for place, error in enumerate(outcomes) if isinstance(error, UnreadableImage)},
+        )
+
+
+def encode_each(
+    encode: Callable[[np.ndarray], np.ndarray],
+    batches: Sequence[Sequence[ImageSource]],
+    preprocessing: Preprocessing,
+    threads: int,
+) -> Iterator[Encoded[np.ndarray]]:
+    """As `encode_photos`, but each thread decodes and encodes an image of its own, and goes on into the next batch."""
+
+    def one(source: ImageSource) -> tuple[np.ndarray, str] | UnreadableImage:
+        (decoded,) = decode_all([source], preprocessing, 1)
+        return (encode(stacked([decoded.picture])), decoded.digest) if isinstance(decoded, Decoded) else decoded
+
+    stream = map_lazily(one, chain.from_iterable(batches), threads)
+    for outcomes in (list(islice(stream, len(batch))) for batch in batches):
+        encoded = [outcome for outcome in outcomes if isinstance(outcome, tuple)]
+        yield Encoded(
+            np.concatenate([values for values, _ in encoded]) if encoded else None,
+            [digest for _, digest in encoded],
             {place: error for place, error in enumerate(outcomes) if isinstance(error, UnreadableImage)},
         )

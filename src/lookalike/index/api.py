@@ -14,10 +14,11 @@ from lookalike.errors import LookalikeError, LookalikeWarning, suggestion
 from lookalike.files import as_path
 from lookalike.images.decode import Box, Picture, is_picture, source_of
 from lookalike.index import edits
-from lookalike.index.calibration import Suggestion, suggest_min_score
 from lookalike.index.exports import export_arrays
 from lookalike.index.filters import Value, Where
-from lookalike.index.hits import Hit, Options
+from lookalike.index.hits import AUTO, Hit, MinScore, Options
+from lookalike.index.identify.answers import Identification
+from lookalike.index.identify.calibration import Suggestion
 from lookalike.index.search import Query, Searcher
 from lookalike.index.storage.folder import IndexStore
 from lookalike.reranking.base import Reranker
@@ -60,10 +61,11 @@ class PhotoIndex:
         one_per_label: bool = False,
         rerank: str | Reranker | None = None,
         where: Where | None = None,
-        min_score: float | None = None,
+        min_score: MinScore = None,
         group_by: str | None = None,
         offset: int = 0,
         fit: str | None = None,
+        exact: bool = False,
     ) -> list[Hit]:
         """The `k` photos most like the query, best first.
 
@@ -75,14 +77,16 @@ class PhotoIndex:
                 qam_channels.
             where: only photos with these values, by column, or by "label". A list allows any of its values.
                 `{"price": {"gte": 5, "lt": 10}}` is a range; there are also `lte`, `gt` and `not`.
-            min_score: leave out hits that score less. No hit then means "no match".
+            min_score: leave out hits that score less before any re-ranking. No hit then means "no match". "auto"
+                gives no hit where `identify` would answer unknown, and holds for any model.
             group_by: keep only the best photo for each value of this column. Photos without a value all stay.
             offset: pass over so many hits, for a later page.
             fit: refuse unless the index is of this one. A row that `encode` gave carries its own.
+            exact: read all of an index that was made with `recall`, and not only the nearest cells.
         """
         if isinstance(query, list | tuple | set):
             raise LookalikeError("A query is one picture. For several, call search with each, or search_many.")
-        options = Options(k, where, min_score, one_per_label, rerank, group_by, offset, fit)
+        options = Options(k, where, min_score, one_per_label, rerank, group_by, offset, fit, exact)
         return self._search([_query(query, "The query", box)], options)[0]
 
     def search_many(
@@ -93,16 +97,17 @@ class PhotoIndex:
         one_per_label: bool = False,
         rerank: str | Reranker | None = None,
         where: Where | None = None,
-        min_score: float | None = None,
+        min_score: MinScore = None,
         group_by: str | None = None,
         offset: int = 0,
         fit: str | None = None,
+        exact: bool = False,
     ) -> list[list[Hit]]:
         """What `search` gives for each query, in their order. The array that `encode` gave is such a list."""
         is_row = isinstance(queries, np.ndarray) and queries.ndim == 1 and queries.dtype.kind == "f"
         if is_row or is_picture(queries) or not isinstance(queries, Iterable):
             raise LookalikeError("search_many takes a list of queries. For one, call search.")
-        options = Options(k, where, min_score, one_per_label, rerank, group_by, offset, fit)
+        options = Options(k, where, min_score, one_per_label, rerank, group_by, offset, fit, exact)
         return self._search([_query(query, f"queries[{place}]") for place, query in enumerate(queries)], options)
 
     def search_text(
@@ -113,14 +118,25 @@ class PhotoIndex:
         one_per_label: bool = False,
         rerank: str | Reranker | None = None,
         where: Where | None = None,
-        min_score: float | None = None,
+        min_score: MinScore = None,
         group_by: str | None = None,
         offset: int = 0,
+        exact: bool = False,
     ) -> list[Hit]:
         """As `search`, for words. The backbone must be CLIP or SigLIP. Scores are far lower than a picture's."""
         if not isinstance(text, str):
             raise LookalikeError(f"search_text takes one text, not a {type(text).__name__}.")
-        return self._search([text], Options(k, where, min_score, one_per_label, rerank, group_by, offset))[0]
+        options = Options(k, where, min_score, one_per_label, rerank, group_by, offset, exact=exact)
+        return self._search([text], options)[0]
+
+    def identify(self, query: Picture | np.ndarray, k: int = 5, *, box: Box | None = None) -> Identification:
+        """The label that the query shows, or unknown, with the `k` likeliest labels. The arguments are `search`'s."""
+        return self._ready().identify([_query(query, "The query", box)], k)[0]
+
+    def identify_many(self, queries: Iterable[Picture | np.ndarray], k: int = 5) -> list[Identification]:
+        """What `identify` gives for each query, in their order."""
+        asked = [_query(query, f"queries[{place}]") for place, query in enumerate(_several("identify_many", queries))]
+        return self._ready().identify(asked, k)
 
     def add(
         self,
@@ -153,40 +169,45 @@ class PhotoIndex:
             raise LookalikeError(
                 f"add_many takes path, label, fields and id, not {key}.{suggestion(key, _ADDITION_KEYS)}"
             )
-        names = edits.edit(self._store, [edits.Addition.of(*map(photo.get, _ADDITION_KEYS)) for photo in given])
-        self.reload()
-        return names
+        return self._edit([edits.Addition.of(*map(photo.get, _ADDITION_KEYS)) for photo in given]).names
 
     def set_fields(self, id: Id, fields: Fields, label: Labels = None) -> None:
         """Change an item's values, by its id, name or path. The others stay. This needs no picture, and no torch."""
-        edits.edit(self._store, told=[(edits.as_id(id), edits.as_told(label, fields))])
-        self.reload()
+        self._edit(changes=[(edits.as_id(id), edits.as_edits(label, fields))])
 
     def set_fields_many(self, fields_by_id: Mapping[Id, Fields]) -> None:
         """As `set_fields` for each, in one change."""
         if not isinstance(fields_by_id, Mapping):
             raise LookalikeError('set_fields_many takes the fields by id, as in {"a.jpg": {"price": 7}}.')
-        told = [(edits.as_id(id), edits.as_told(None, fields)) for id, fields in fields_by_id.items()]
-        edits.edit(self._store, told=told)
-        self.reload()
+        self._edit(changes=[(edits.as_id(id), edits.as_edits(None, fields)) for id, fields in fields_by_id.items()])
 
-    def remove(self, name: Id) -> None:
+    def remove(self, name: Id) -> edits.Removal:
         """Take an item out, by its id, name or path. Its file is not touched, and updates leave it out."""
-        self.remove_many([name])
+        return self.remove_many([name])
 
-    def remove_many(self, names: Iterable[Id]) -> None:
+    def remove_many(self, names: Iterable[Id]) -> edits.Removal:
         """As `remove` for each, in one change."""
-        edits.edit(self._store, removals=list(map(edits.as_id, _several("remove_many", names))))
+        return self._removal(self._edit(removals=list(map(edits.as_id, _several("remove_many", names)))))
+
+    def remove_where(self, where: Where) -> edits.Removal:
+        """As `remove` for each item that a search with this filter could find, such as `{"label": "milk"}`."""
+        return self._removal(self._edit(removing_where={} if where is None else where))
+
+    def compact(self) -> None:
+        """Write the index anew, which erases what was removed. It reads no source, and encodes nothing."""
+        from lookalike.index.update.apply import compact
+
+        compact(self._store)
         self.reload()
 
     def reload(self) -> None:
         """Take in what other programs have changed."""
         with self._lock:
-            self._searcher = Searcher(self._store.read_finished(), self._searcher.views)
+            self._searcher = Searcher(self._store.read_finished(), self._searcher)
 
     def suggest_min_score(self) -> Suggestion:
         """A value for `min_score`, with its rates on the index's own photos."""
-        return suggest_min_score(self._searcher)
+        return self._ready().suggestion()
 
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
         """Write FILE.npy in faiss's layout, FILE.parquet, or a folder as `embed` does. Returns the paths.
@@ -201,12 +222,27 @@ class PhotoIndex:
             return [Path(path)]
         return export_arrays(self._searcher.snapshot, as_path("The file", path))
 
-    def _search(self, queries: list[Query], options: Options) -> list[list[Hit]]:
+    def _edit(self, *additions: Any, **others: Any) -> edits.Edited:
+        done = edits.edit(self._store, *additions, **others)
+        edits.tidy_up(self._store)
+        self.reload()
+        return done
+
+    def _removal(self, done: edits.Edited) -> edits.Removal:
+        return edits.Removal(done.num_removed, not self._searcher.snapshot.state.has_removed)
+
+    def _ready(self, needs_more_files: bool = True) -> Searcher:
+        """It takes in the index as it is now, if an update has replaced files that have not been read yet."""
         snapshot = self._searcher.snapshot
-        needs_more_files = options.rerank is not None or any(isinstance(query, str) for query in queries)
-        if not snapshot.catalogue.is_intact() or (needs_more_files and not snapshot.encoder.path.exists()):
-            self.reload()  # the files that it reads have been replaced
-        answers = (searcher := self._searcher).search(queries, options)
+        unread = (snapshot.index / file.name for file in snapshot.header.files)
+        if not snapshot.is_intact() or (needs_more_files and not all(map(Path.exists, unread))):
+            self.reload()
+        return self._searcher
+
+    def _search(self, queries: list[Query], options: Options) -> list[list[Hit]]:
+        has_text = any(isinstance(query, str) for query in queries)
+        searcher = self._ready(has_text or options.rerank is not None or options.min_score == AUTO)
+        answers = searcher.search(queries, options)
         for doubt in searcher.doubts(queries, options):
             warnings.warn(doubt, LookalikeWarning, stacklevel=3)
         return answers

@@ -26,8 +26,7 @@ def describe_fit(index: Snapshot) -> dict[str, object]:
         about["advice"] = f"The index has outgrown the {earlier:,} photos that its quantiser was fitted on. {remedy}"
     if len(later) >= _FEWEST_TO_JUDGE:
         chosen = np.random.default_rng(0).permutation(later)[:_MOST_TO_JUDGE].tolist()
-        records = np.frombuffer(b"".join(index.records.read(chosen)), np.uint8).reshape(len(chosen), -1)
-        sample, centres = index.header.layout.unpack(records), index.encoder.codebook.centres
+        sample, centres = index.signatures[chosen], index.encoder.codebook.centres
         assert isinstance(sample, Quantised)
         # Labels' parts may follow the vector's own, which end with one that holds only a length.
         own = int((~centres.any(axis=(1, 2))).argmax())

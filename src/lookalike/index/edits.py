@@ -9,19 +9,45 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lookalike.data.sources.pictures import Pictures
-from lookalike.data.sources.table import plain, tidy
+from lookalike.data.sources.spelling import plain, tidy
 from lookalike.errors import LookalikeError
 from lookalike.files import as_path, file_digest, path_from, replacing
 from lookalike.images.decode import ImageSource, UnreadableImage, check_file_size, why_unreadable
 from lookalike.images.preprocess import encode_photos
-from lookalike.index.filters import as_text, as_texts, require_columns
+from lookalike.index.filters import Where, as_text, as_texts, make_filter, require_columns
 from lookalike.index.items import LABEL, Cells, Item, Status, now, short_digest
-from lookalike.index.storage.folder import IndexStore
+from lookalike.index.storage.folder import Busy, IndexStore
 from lookalike.index.storage.journal import Change
+from lookalike.index.storage.set_aside import erase
 from lookalike.index.storage.snapshot import UPLOADS, Snapshot
 from lookalike.index.storage.vectors import pack
+from lookalike.terminal import counted
 
-MOST_ID_LETTERS = 1024
+MOST_ID_LETTERS, MOST_VALUE_LETTERS = 1024, 65_536
+MOST_COLUMNS, MOST_VALUES = 256, 1024  # of one item, and of one of its cells
+ERASED_AT_ONCE = 5000  # an index of so many rows is written anew in a moment
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What a removal did. A picture that was given under an id is deleted in any case.
+
+    Attributes:
+        count: of the items that were taken out.
+        is_erased: whether their labels, fields and signatures have left the disk too.
+        note: says when they will, if they have not.
+    """
+
+    count: int
+    is_erased: bool
+
+    @property
+    def note(self) -> str:
+        later = "Their labels, fields and signatures leave the disk with the next update, or `lookalike compact`."
+        return "" if self.is_erased else later
+
+    def __repr__(self) -> str:
+        return f"Removed {counted(self.count, 'item')}. {self.note}".strip()
 
 
 class UnknownItem(LookalikeError):
@@ -33,49 +59,59 @@ class Addition:
     """With an `id`, the picture's bytes go into the index. Without, its file stays where it is."""
 
     source: ImageSource
-    told: Cells
+    cells: Cells
     id: str | None = None
 
     @classmethod
     def of(cls, path: object, label: object = None, fields: Any = None, id: object = None) -> "Addition":
-        told = as_told(label, fields)
+        cells = as_edits(label, fields)
         if id is None and isinstance(path, bytes):
             raise LookalikeError("A picture that is given as bytes has no name. Give it an id=.")
         if id is None:
-            return cls(ImageSource(as_path("The photo", path)), told)
+            return cls(ImageSource(as_path("The photo", path)), cells)
         if isinstance(path, bytes):
-            return cls(ImageSource(path, name="The picture"), told, as_id(id))
+            return cls(ImageSource(path, name="The picture"), cells, as_id(id))
         try:
             check_file_size(file := as_path("The photo", path), file.stat().st_size)
-            return cls(ImageSource(file.read_bytes(), name=str(file)), told, as_id(id))
+            return cls(ImageSource(file.read_bytes(), name=str(file)), cells, as_id(id))
         except OSError as error:
             raise UnreadableImage(path, why_unreadable(error)) from error
 
 
 def as_id(value: object) -> str:
-    text = (
-        Path(value).as_posix()
-        if isinstance(value, os.PathLike)
-        else value
-        if isinstance(value, str)
-        else as_text("The id", value)
-    )
+    value = Path(value).as_posix() if isinstance(value, os.PathLike) else value
+    text = value if isinstance(value, str) else as_text("The id", value)
     with suppress(UnicodeError):
         if 0 < len(text) <= MOST_ID_LETTERS and b"\0" not in os.fsencode(text):
             return text
     raise LookalikeError(f"The id {text[:50]!r} does not work: give 1 to {MOST_ID_LETTERS:,} letters.")
 
 
-def as_told(label: object, fields: Mapping[str, object] | None) -> Cells:
+def as_edits(label: object, fields: Mapping[str, object] | None) -> Cells:
     """No values clear a column."""
     require_columns("fields", fields := {} if fields is None else fields)
     if LABEL in map(plain, fields):
         raise LookalikeError("fields has a column called label. Give that as label= instead.")
-    told = {
-        name: () if value is None else tuple(dict.fromkeys(filter(None, as_texts(f"The field {name}", value))))
+    if len(set(map(plain, fields))) < len(fields):
+        raise LookalikeError("fields has one column in two spellings. Give each once.")
+    cells = {
+        as_text("A column's name", name): ()
+        if value is None
+        else tuple(dict.fromkeys(filter(None, as_texts(f"The field {name}", value))))
         for name, value in fields.items()
     }
-    return told if label is None else told | {LABEL: tuple(sorted(set(map(tidy, as_texts("label", label))) - {""}))}
+    cells |= {} if label is None else {LABEL: tuple(sorted(set(map(tidy, as_texts("label", label))) - {""}))}
+    for name, values in cells.items():
+        if (
+            len(cells) > MOST_COLUMNS
+            or len(values) > MOST_VALUES
+            or len(name) + sum(map(len, values)) > MOST_VALUE_LETTERS
+        ):
+            raise LookalikeError(
+                f"{name[:50]} is past a limit: an item takes {MOST_COLUMNS} columns, and each of them "
+                f"{MOST_VALUES:,} values with {MOST_VALUE_LETTERS:,} letters in all. Give less."
+            )
+    return cells
 
 
 class _Draft:
@@ -83,7 +119,7 @@ class _Draft:
 
     def __init__(self, index: Snapshot) -> None:
         self.index = index
-        self._rows: dict[int, tuple[Item, bytes] | None] = {}
+        self._rows: dict[int, tuple[Item, bytes]] = {}
         self._new_under: dict[object, list[int]] = {}
 
     def with_id(self, id: str) -> list[Item]:
@@ -101,24 +137,20 @@ class _Draft:
         if not item.has_record:
             record = bytes(self.index.header.layout.record_size)
         elif record is None:
-            record = row[1] if (row := self._rows.get(item.number)) else self.index.records.read([item.number])[0]
+            record = (
+                row[1] if (row := self._rows.get(item.number)) else self.index.signatures.as_records([item.number])[0]
+            )
         self._rows[item.number] = item, record
         for key in {item.id, item.name, item.picture}:
             self._new_under.setdefault(key, []).append(item.number)
 
-    def drop(self, item: Item) -> None:
-        self._rows[item.number] = None
-
     def change(self) -> Change:
-        rows = [row for row in self._rows.values() if row]
-        dropped = [number for number, row in self._rows.items() if row is None and number >= 0]
-        return Change(
-            [item._replace(number=max(item.number, -1)) for item, _ in rows], [row[1] for row in rows], dropped
-        )
+        rows = self._rows.values()
+        return Change([item._replace(number=max(item.number, -1)) for item, _ in rows], [record for _, record in rows])
 
     def _current(self, stored: Iterable[Item], key: object) -> list[Item]:
         changed = (self._rows[number] for number in dict.fromkeys(self._new_under.get(key, ())))
-        return [*(item for item in stored if item.number not in self._rows), *(row[0] for row in changed if row)]
+        return [*(item for item in stored if item.number not in self._rows), *(row[0] for row in changed)]
 
 
 class _Encoded(NamedTuple):
@@ -127,16 +159,25 @@ class _Encoded(NamedTuple):
     record: bytes
 
 
+class Edited(NamedTuple):
+    """The additions' names or ids, and the number of items that were removed."""
+
+    names: list[str]
+    num_removed: int
+
+
 def edit(
     store: IndexStore,
     additions: Sequence[Addition] = (),
-    told: Sequence[tuple[str, Cells]] = (),
+    changes: Sequence[tuple[str, Cells]] = (),
     removals: Sequence[str] = (),
     *,
+    removing_where: Where | None = None,
     by_id_alone: bool = False,
-) -> list[str]:
-    """Returns the additions' names or ids. Their pictures are encoded before other writers are kept out."""
-    at = time.time()
+) -> Edited:
+    """The additions' images are encoded before other writers are kept out."""
+    if both := {*removals} & {*(each.id for each in additions), *(id for id, _ in changes)}:
+        raise LookalikeError(f"{min(both)} is both removed and given in one change. Make that two changes.")
     while True:
         before = store.read_finished()
         names = [each.id or _name(before, Path(str(each.source))) for each in additions]
@@ -147,15 +188,55 @@ def edit(
             if additions and (index.header.encoder.fit != before.header.encoder.fit):
                 continue  # an update has brought another encoder meanwhile
             for each, name, picture in zip(additions, names, pictures, strict=True):
-                (_add_upload if each.id else _add_file)(draft, each, name, picture, at)
-            for id, cells in told:
+                (_add_upload if each.id else _add_file)(draft, each, name, picture)
+            for id, cells in changes:
                 for item in _meant(draft, id, by_id_alone):
-                    draft.put(item.telling(cells, at))
-            for item in [item for id in removals for item in _meant(draft, id, by_id_alone)]:
-                draft.put(item.removed()) if item.digest else draft.drop(item)
-            has_removed, precisions = index.state.has_removed or bool(removals), [*index.state.precisions, *precisions]
-            store.commit(store.append(index, draft.change(), has_removed=has_removed, precisions=sorted({*precisions})))
-            return names
+                    draft.put(item.edited(cells))
+            leaving = {item.number: item for id in removals for item in _meant(draft, id, by_id_alone)}
+            if removing_where is not None:
+                leaving |= {item.number: item for item in index.each(_matching(index, removing_where))}
+            for item in leaving.values():
+                draft.put(item.removed())
+            for each, picture in zip(additions, pictures, strict=True):
+                if each.id:
+                    _keep_upload(index.index, each, picture.digest)
+            state = {"has_removed": index.state.has_removed or bool(leaving)}
+            change, precisions = draft.change(), sorted({*index.state.precisions, *precisions})
+            store.commit(store.append(index, change, **state, precisions=precisions))
+            _delete_unused(
+                store.read_finished(), index.numbered(item.number for item in change.items if item.number >= 0)
+            )
+            erase(store.path, [item.id for item in leaving.values()])
+            return Edited(names, len(leaving))
+
+
+def tidy_up(store: IndexStore) -> None:
+    """Folds a long journal in, and erases what was removed from a small index."""
+    index = store.read_finished()
+    if index.has_long_journal() or (index.state.has_removed and index.num_rows <= ERASED_AT_ONCE):
+        from lookalike.index.update.apply import compact
+
+        with suppress(Busy):  # an update is under way
+            compact(store, seconds_to_wait=0)
+
+
+def _matching(index: Snapshot, where: Where) -> Any:
+    if not (wanted := make_filter(where, index.columns)):
+        raise LookalikeError("The filter is empty, and would remove every item. Name a column and a value.")
+    return index.present(wanted)
+
+
+def _keep_upload(index: Path, addition: Addition, digest: bytes) -> None:
+    assert isinstance(addition.source.content, bytes)
+    (index / UPLOADS).mkdir(exist_ok=True)
+    with replacing(index / UPLOADS / digest.hex()) as file:
+        file.write(addition.source.content)
+
+
+def _delete_unused(index: Snapshot, replaced: Sequence[Item]) -> None:
+    for item in replaced:
+        if item.upload and not any(other.upload for other in index.showing([item.upload])):
+            index.path_of(item).unlink(missing_ok=True)
 
 
 def _meant(draft: _Draft, id: str, by_id_alone: bool) -> list[Item]:
@@ -170,17 +251,13 @@ def _meant(draft: _Draft, id: str, by_id_alone: bool) -> list[Item]:
     )
 
 
-def _add_upload(draft: _Draft, addition: Addition, id: str, picture: _Encoded, at: float) -> None:
-    assert isinstance(addition.source.content, bytes)
-    (folder := draft.index.index / UPLOADS).mkdir(exist_ok=True)
-    with replacing(folder / picture.digest.hex()) as file:
-        file.write(addition.source.content)
+def _add_upload(draft: _Draft, addition: Addition, id: str, picture: _Encoded) -> None:
     known = draft.with_id(id)
     for item in [item for item in known if not item.missing_since] or known[:1] or [Item(id, id, b"", born=now())]:
-        draft.put(_added(item._replace(upload=picture.digest), addition, at), picture.record)
+        draft.put(_added(item._replace(upload=picture.digest, is_upload_seen=False), addition), picture.record)
 
 
-def _add_file(draft: _Draft, addition: Addition, name: str, picture: _Encoded, at: float) -> None:
+def _add_file(draft: _Draft, addition: Addition, name: str, picture: _Encoded) -> None:
     """As in an update, an item goes with its picture first, and with its name second."""
     namesakes = draft.named(name)
     items = [item for item in namesakes if item.digest == picture.digest]
@@ -189,16 +266,16 @@ def _add_file(draft: _Draft, addition: Addition, name: str, picture: _Encoded, a
         items = moved if len(moved) == 1 else []
     for item in namesakes:
         if item.digest != picture.digest and not item.missing_since and (items or item.status == Status.REMOVED):
-            draft.put(item.missing(int(at)))
+            draft.put(item.missing(int(time.time())))
     items = items or [item for item in namesakes if not item.missing_since and item.status != Status.REMOVED]
     for item in (items := items or [Item(None, name, b"", born=now())]):
         here = item._replace(name=name, digest=picture.digest, stamp=picture.stamp, upload=b"")
-        draft.put(_added(here, addition, at), picture.record)
+        draft.put(_added(here, addition), picture.record)
 
 
-def _added(item: Item, addition: Addition, at: float) -> Item:
-    item = item._replace(status=Status.PRESENT, is_added=True, has_record=True, missing_since=0, seen=0)
-    return item.telling(addition.told, at)
+def _added(item: Item, addition: Addition) -> Item:
+    item = item._replace(status=Status.PRESENT, is_added=True, has_record=True, missing_since=0)
+    return item.edited(addition.cells)
 
 
 def _has_lost_its_file(draft: _Draft, item: Item) -> bool:
@@ -217,9 +294,7 @@ def _encode(index: Snapshot, additions: Sequence[Addition], names: Sequence[str]
             raise UnreadableImage(each.source, stamp.reason)
         stamps.append(stamp)
     step, precision = _step(index)
-    batches = encode_photos(
-        step, ([each.source] for each in additions), index.encoder.for_queries.metadata.preprocessing
-    )
+    batches = encode_photos(step, ([each.source] for each in additions), index.encoder.metadata.preprocessing)
     rows: Iterator[tuple[bytes, str]] = (
         row for batch in batches for row in zip(batch.whole(), batch.digests, strict=True)
     )
@@ -229,15 +304,16 @@ def _encode(index: Snapshot, additions: Sequence[Addition], names: Sequence[str]
 
 
 def _step(index: Snapshot) -> tuple[Callable[[Any], list[bytes]], str]:
-    """From images to records. Only a quantiser's search for a code needs torch."""
-    keeps_features, onnx = index.header.layout.feature_bytes > 0, index.encoder.for_queries
-    if index.header.encoder.has_graphs and "codes" not in index.header.layout.fields:
+    """From images to records, and its precision. Only an encoder that has not been exported needs torch."""
+    keeps_features, files = index.header.layout.feature_bytes > 0, index.header.encoder
+    if files.has_graphs and (files.is_exported or "codes" not in index.header.layout.fields):
+        onnx: Any = index.encoder.for_queries
 
         def by_onnx(images: Any) -> list[bytes]:
-            features = onnx.features(images)  # type: ignore[attr-defined]
-            return pack(onnx.signatures(features), features if keeps_features else None)  # type: ignore[attr-defined]
+            features = onnx.features(images)
+            return pack(onnx.stored(features, index.encoder.coder), features if keeps_features else None)
 
-        return by_onnx, "float32"
+        return by_onnx, files.precision or "float32"
     encoder = index.encoder.on_best_device
     import torch
 

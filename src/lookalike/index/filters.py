@@ -1,6 +1,7 @@
 """Filters, and the types by which cells compare. A cell is kept as text, and read as a number or a flag too."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from numbers import Real
@@ -8,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lookalike.data.sources.table import plain, tidy
+from lookalike.data.sources.spelling import plain, tidy
 from lookalike.errors import LookalikeError, suggestion
-from lookalike.index.items import ID, LABEL
+from lookalike.index.items import ID, LABEL, Values
 from lookalike.terminal import some_of
 
 MOST_VALUES = 10_000
@@ -39,9 +40,8 @@ class Column(NamedTuple):
     @property
     def type(self) -> str:
         """That of most cells."""
-        return max({"text": self.texts, "number": self.numbers, "flag": self.flags}.items(), key=lambda pair: pair[1])[
-            0
-        ]
+        counts = {"text": self.texts, "number": self.numbers, "flag": self.flags}
+        return max(counts, key=counts.__getitem__)
 
 
 class Condition(NamedTuple):
@@ -64,10 +64,24 @@ def typed(column: str, text: str) -> Typed:
     return tidy(text).encode(errors="surrogatepass")
 
 
+def differ(column: str, one: Values, other: Values) -> bool:
+    """As filters compare: 10.0 is 10."""
+    first, second = ({typed(plain(column), text.strip()) for text in each if text.strip()} for each in (one, other))
+    return first != second
+
+
+def shown(value: Typed) -> str:
+    return value.decode(errors="surrogatepass") if isinstance(value, bytes) else str(value)
+
+
 def as_text(name: str, value: object) -> str:
     if not isinstance(value, str | Real | np.bool_) or (isinstance(value, Real) and not math.isfinite(value)):
         raise LookalikeError(f"{name} is {value!r}. Give text or a number.")
-    return str(value).strip()
+    try:
+        os.fsencode(text := str(value).strip())
+    except UnicodeError:
+        raise LookalikeError(f"{name} is {value!r}, which is not valid Unicode. Give whole letters.") from None
+    return text
 
 
 def as_texts(name: str, values: Any) -> list[str]:
@@ -112,7 +126,9 @@ def make_filter(where: Where | None, columns: Mapping[str, Column]) -> Filter:
             if "" in texts:
                 raise LookalikeError(f"The filter on {name} has an empty value. Give one, or leave the filter out.")
             if operator in RANGES:
-                conditions += [_range(column, operator, text, columns.get(column, Column(name))) for text in texts]
+                ranges = [_range(column, operator, text, columns.get(column, Column(name))) for text in texts]
+                tightest = min if operator.startswith("l") else max
+                conditions += [tightest(ranges)] if ranges else []
             elif operator in (ANY_OF, NONE_OF):
                 cells = [typed(column, text) for text in texts]
                 cells += [other for word, others in _FLAGS.items() if word in cells for other in others]

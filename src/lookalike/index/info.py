@@ -5,22 +5,16 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from lookalike.checkpoint.file import Checkpoint, read_checkpoint, read_contents
-from lookalike.checkpoint.provenance import method_name
-from lookalike.data.sources.source import is_pattern
+from lookalike.data.sources.source import is_pattern, open_source
 from lookalike.errors import LookalikeError
-from lookalike.index.calibration import FEWEST_PHOTOS, TooFewPhotos, suggest_min_score
 from lookalike.index.drift import describe_fit
+from lookalike.index.identify.calibration import FEWEST_PHOTOS, calibrated
 from lookalike.index.items import LABEL, Status
-from lookalike.index.search import Searcher
 from lookalike.index.storage.catalogue import Catalogue
 from lookalike.index.storage.folder import IndexStore
 from lookalike.index.storage.snapshot import Snapshot
-from lookalike.nn.backbones.image_text import ImageTextBackbone
-from lookalike.search import Codes, Descriptors
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".ods", ".numbers")  # zip files, as checkpoints are
-_TRAINING = {"data": "trained_on", "split_digest": "split_digest", "seed": "seed"}
 
 
 def describe(path: Path, label_separator: str | None = None) -> dict[str, Any]:
@@ -33,14 +27,25 @@ def describe(path: Path, label_separator: str | None = None) -> dict[str, Any]:
         return describe_checkpoint(path / "model.ckpt")
     if path.suffix == ".ckpt" or (zipfile.is_zipfile(path) and path.suffix.lower() not in _SPREADSHEETS):
         return describe_checkpoint(path)
+    return _describe_source(path, label_separator)
 
-    from lookalike.data.datasets.own_photos import describe_data  # this imports Lightning
 
-    return describe_data(path, label_separator)
+def _describe_source(path: Path, label_separator: str | None) -> dict[str, Any]:
+    from lookalike.data.own_sets import describe_data, folder_set, holds_lists, manifest_set
+    from lookalike.data.retrieval_set import VAL_GALLERY_SIZE
+
+    if holds_lists(path):
+        from lookalike.data.datasets.lists import Lists  # this imports Lightning
+
+        return describe_data(Lists(path=str(path)).dataset)
+    source = open_source(path, label_separator)
+    dataset = folder_set(source, seed=0) if source.is_folder else manifest_set(source, seed=0)
+    return describe_data(dataset.with_drawn_validation().with_validation_of(VAL_GALLERY_SIZE))
 
 
 def describe_index(path: Path) -> dict[str, object]:
     index = IndexStore(path).read_finished()
+    encoder = index.header.encoder
     edited = Counter((item.status, item.is_added) for item in index.each(index.rows(Catalogue.edited)))
     columns = [column for name, column in index.columns.items() if name != LABEL]
     extras = {
@@ -57,49 +62,51 @@ def describe_index(path: Path) -> dict[str, object]:
         **{name: value for name, value in extras.items() if value},
         "folder": str(index.address or index.photos),
         "encoder": str(index.encoder.path),
-        "fit": index.header.encoder.fit,
-        **_about(index.encoder.checkpoint),
-        "precision": ", ".join(index.state.precisions),
-        "queries_run_on": "ONNX Runtime" if index.header.encoder.has_graphs else "torch",
-        "takes_text": "text" in index.header.encoder.files,
+        "fit": encoder.fit,
+        **(encoder.about or _about(index.encoder.checkpoint)),
+        "precision": (encoder.precision or "float32") if encoder.has_graphs else ", ".join(index.state.precisions),
+        **({} if encoder.agreement is None else {"int8_agreement": encoder.agreement}),
+        "photos_encoded_in": ", ".join(index.state.precisions),
+        "queries_run_on": "ONNX Runtime" if encoder.has_graphs else "torch",
+        "takes_text": "text" in encoder.files,
         **describe_fit(index),
-        **_min_score(index),
+        **_cells(index),
+        **_calibration(index),
     }
 
 
-def _min_score(index: Snapshot) -> dict[str, object]:
-    try:
-        suggestion = suggest_min_score(Searcher(index))
-    except TooFewPhotos:
-        return {"min_score_unknown": f"it needs {FEWEST_PHOTOS} different photos that can be read"}
+def _cells(index: Snapshot) -> dict[str, object]:
+    arrays = index.records.gallery_arrays
+    if index.state.recall is None or "measured" not in arrays:
+        return {} if index.state.recall is None else {"recall": 1.0, "recall_wanted": index.state.recall}
+    _, recall, num_read = arrays["measured"].tolist()
+    cells = {"cells": len(arrays["directions"]) - 1, "cells_searched": round(num_read, 1)}
+    return {"recall": round(recall, 4), "recall_wanted": index.state.recall, **cells}
+
+
+def _calibration(index: Snapshot) -> dict[str, object]:
+    calibration, about = calibrated(index), dict[str, object]()
+    if calibration.confidence:
+        measured_on = f"{calibration.num_queries:,} queries" if calibration.num_queries else "its own photos"
+        about = {
+            "min_confidence": round(calibration.confidence.threshold, 3),
+            "false_accepts": calibration.false_accepts,
+        }
+        about["calibrated_on"] = measured_on
+    if (suggestion := calibration.suggestion) is None:
+        return about | {"min_score_unknown": f"it needs {FEWEST_PHOTOS} different photos"}
     rates = {"min_score_keeps": suggestion.keeps, "min_score_turns_away": suggestion.turns_away}
     measured = {name: round(rate, 3) for name, rate in rates.items() if rate is not None}
-    return {"min_score": suggestion.min_score, **measured, "min_score_measured_on": suggestion.photos}
+    return {**about, "min_score": suggestion.min_score, **measured, "min_score_measured_on": suggestion.photos}
 
 
 def describe_checkpoint(path: Path) -> dict[str, object]:
+    from lookalike.checkpoint.file import read_checkpoint, read_contents
+
     return {"format_version": read_contents(path)[0]["format_version"], **_about(read_checkpoint(path))}
 
 
-def _about(checkpoint: Checkpoint) -> dict[str, object]:
-    encoder, trained = checkpoint.encoder, checkpoint.provenance
-    backbone, head = encoder.extractor.backbone, encoder.head
-    signature = encoder.encode(encoder.blank_image())
-    is_plain = isinstance(backbone, ImageTextBackbone)
-    about: dict[str, object] = {
-        "model": method_name(trained)
-        if trained
-        else "the backbone's own output"
-        if is_plain
-        else "default, whitened on the photos themselves",
-        "backbone": backbone.name,
-        "image_size": backbone.preprocessing.image_size,
-        **({"num_bits": signature.num_bits} if isinstance(signature, Codes) else {}),
-        **({"dim": signature.vectors.shape[1]} if isinstance(signature, Descriptors) else {}),
-        "bytes_per_image": signature.bytes_per_image,
-    }
-    if head.class_names:
-        about["classes"] = len(head.class_names)
-        if isinstance(signature, Codes):
-            about |= {"scoring": head.rule.scoring, "threshold": head.rule.threshold}
-    return about | {name: trained[key] for key, name in _TRAINING.items() if key in trained}
+def _about(checkpoint: Any) -> dict[str, object]:
+    from lookalike.index.encoding.storing import describe_model  # this imports torch
+
+    return describe_model(checkpoint)

@@ -1,4 +1,4 @@
-"""What an index holds. An item points to a picture, and has what its source lists and what the user has told."""
+"""What an index holds. An item has what its source says, and over that the user's edits."""
 
 import hashlib
 import time
@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from lookalike.data.sources.table import plain
+from lookalike.data.sources.spelling import plain
 
 LABEL, ID = "label", "id"  # columns that every index has
 DIGEST_BYTES = 16
 
 Values = tuple[str, ...]
-Cells = Mapping[str, Values]  # by column, as its source spells it. None is empty.
+Cells = Mapping[str, Values]  # by column, as its source spells it. A null is left out.
 
 NOTHING: Mapping[str, Any] = {}
 
@@ -20,15 +20,21 @@ NOTHING: Mapping[str, Any] = {}
 class Status(IntEnum):
     PRESENT = 0
     AWAY = 1  # its file is not there, and may come back
-    REMOVED = 2  # only what keeps it out is left: its id, its name and its picture's digest
+    REMOVED = 2  # only what keeps it out is left: its id, its name and its image's digest
 
 
-class Told(NamedTuple):
-    """A user's word on one column. It holds until the table's cell changes."""
+class Edit(NamedTuple):
+    """The user's values for one column.
 
-    values: Values  # none clears the column
-    over: Values | None  # what the table's cell was. None until an update has seen it.
-    at: float  # in seconds since 1970
+    Attributes:
+        values: none clears the column.
+        over: the source's values, as the index last knew them. None if it knew none.
+        is_new: whether no update has read the item's row since.
+    """
+
+    values: Values
+    over: Values | None
+    is_new: bool = True
 
 
 class Item(NamedTuple):
@@ -40,11 +46,10 @@ class Item(NamedTuple):
         stamp: changes whenever the file does.
         seen: a hash of all that the source said of it, so that an update passes over it. 0 asks for a closer look.
         born: when it arrived, in microseconds since 1970. 0 for those of the first run.
-        told_since: when the user first said something of it, likewise.
         is_added: it stays whether or not its source lists it.
-        upload: the digest of a picture that the index itself keeps, in its file's place.
+        upload: the digest of an image that the index itself keeps, in its file's place.
+        is_upload_seen: whether an update has read the item's row since that was given.
         missing_since: when an update found its file gone, in seconds since 1970.
-        home: its former name, while a copy of its file stands in for that one.
         has_record: False where the place of its signature is blank.
         number: the row that it was read from.
     """
@@ -57,12 +62,11 @@ class Item(NamedTuple):
     seen: int = 0
     status: Status = Status.PRESENT
     born: int = 0
-    told: Mapping[str, Told] = NOTHING
-    told_since: int = 0
+    edits: Mapping[str, Edit] = NOTHING
     is_added: bool = False
     upload: bytes = b""
+    is_upload_seen: bool = False
     missing_since: int = 0
-    home: str | None = None
     has_record: bool = True
     number: int = -1
 
@@ -77,28 +81,39 @@ class Item(NamedTuple):
     @property
     def is_edited(self) -> bool:
         """Whether it holds something that cannot be computed again."""
-        return bool(self.told) or self.is_added or self.status == Status.REMOVED
+        return bool(self.edits) or self.is_added or self.status == Status.REMOVED
+
+    @property
+    def exact_values(self) -> Cells:
+        """Its cells, with the user's values in their place."""
+        if not self.edits:
+            return self.cells
+        cleared = overruled(self.cells, dict.fromkeys(self.edits))
+        given = {column: edit.values for column, edit in self.edits.items() if edit.values}
+        return {column: values for column, values in (cleared | given).items() if values is not None}
 
     @property
     def values(self) -> Cells:
-        """Its cells, with what was told in their place."""
-        if not self.told:
-            return self.cells
-        told = {column: said.values for column, said in self.told.items()}
-        return {column: values for column, values in overruled(self.cells, told).items() if values}
+        """Those as they are shown and compared: with no blanks around them, and none empty."""
+        cells = self.exact_values.items()
+        return {column: kept for column, values in cells if (kept := tuple(filter(None, map(str.strip, values))))}
 
     @property
     def labels(self) -> Values:
-        return self.values.get(LABEL, ())
+        return self.exact_values.get(LABEL, ())
 
     @property
     def fields(self) -> dict[str, str]:
         """As text to show."""
         return {column: ", ".join(values) for column, values in self.values.items() if column != LABEL}
 
-    def telling(self, given: Cells, at: float) -> "Item":
-        told = {column: Told(values, cell(self.cells, column), at) for column, values in given.items()}
-        return self._replace(told=overruled(self.told, told), told_since=self.told_since or now(), home=None)
+    def edited(self, given: Cells) -> "Item":
+        known = {plain(column): edit.over for column, edit in self.edits.items()}
+        edits = {
+            column: Edit(values, known.get(plain(column), cell(self.cells, column) if self.cells else None))
+            for column, values in given.items()
+        }
+        return self._replace(edits=overruled(self.edits, edits), seen=0)
 
     def removed(self) -> "Item":
         kept = Item(self.key, self.name, self.digest, NOTHING, self.stamp, self.seen, Status.REMOVED, self.born)

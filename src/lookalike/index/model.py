@@ -3,19 +3,20 @@
 import json
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
-
-from lookalike.checkpoint.file import read_checkpoint
 from lookalike.data.sources.containers import EMBEDDED, ENCODER
-from lookalike.export.embeddings import Model
 from lookalike.export.fits import fit_of
 from lookalike.files import as_path, file_digest
 from lookalike.index.storage.folder import IndexStore
-from lookalike.index.update.devices import Devices
+
+if TYPE_CHECKING:
+    import torch
+
+    from lookalike.export.embeddings import Model
 
 
-def load(checkpoint_or_index: str | os.PathLike[str], device: str | torch.device | None = None) -> Model:
+def load(checkpoint_or_index: str | os.PathLike[str], device: "str | torch.device | None" = None) -> "Model":
     """The model that made an index, or that a checkpoint holds. It computes in float32.
 
     Args:
@@ -27,6 +28,12 @@ def load(checkpoint_or_index: str | os.PathLike[str], device: str | torch.device
         rows = load("photos.index").encode(["query.jpg"])
         ```
     """
+    import torch
+
+    from lookalike.checkpoint.file import read_checkpoint
+    from lookalike.export.embeddings import Model
+    from lookalike.index.encoding.devices import Devices
+
     chosen = Devices.named(device).device
     path = as_path("The checkpoint or index", checkpoint_or_index)
     encoder = read_checkpoint(checkpoint_file(path)).encoder

@@ -1,26 +1,28 @@
 """Searching a snapshot of an index. Where the encoder has been exported, this imports no torch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from lookalike.errors import LookalikeError
+from lookalike.errors import LookalikeError, require_count
 from lookalike.export.fits import is_marked, is_of_another_fit, mark_of_row
 from lookalike.files import bytes_digest, file_digest
 from lookalike.images.decode import ImageSource
 from lookalike.images.preprocess import encode_photos
-from lookalike.index.filters import Where, known_column, make_filter, typed
-from lookalike.index.hits import Hit, Options
-from lookalike.index.items import ID, Item, cell, short_digest
+from lookalike.index.filters import Where, known_column, make_filter
+from lookalike.index.grouping import first_of_each
+from lookalike.index.hits import AUTO, Hit, Options, as_hits, shown_score
+from lookalike.index.identify.answers import Identification, Judge
+from lookalike.index.identify.calibration import Suggestion
+from lookalike.index.items import Item, short_digest
 from lookalike.index.storage.catalogue import tie
 from lookalike.index.storage.damage import FOREIGN_SIGNATURES, damaged
 from lookalike.index.storage.snapshot import Snapshot
-from lookalike.index.storage.vectors import Layout, stored_classes
+from lookalike.index.storage.vectors import Layout
 from lookalike.index.views import View, Views
 from lookalike.reranking.base import Context, Reranker
 from lookalike.reranking.names import reranker_of
@@ -39,33 +41,47 @@ class OtherFit(LookalikeError):
 
 
 class Searcher:
-    """Threads may share it. `views` may be those of an earlier snapshot's, whose work is then not done again."""
+    """Threads may share it. What an `earlier` snapshot's searcher has built is not built again."""
 
-    def __init__(self, snapshot: Snapshot, views: Views | None = None) -> None:
+    def __init__(self, snapshot: Snapshot, earlier: "Searcher | None" = None) -> None:
         self.snapshot = snapshot
-        self.views = views or Views()
+        self._views: Views = earlier._views if earlier else Views()
+        self.judge: Judge = earlier.judge if earlier else Judge()
 
-    def search(self, queries: Sequence[Query], options: Options) -> list[list[Hit]]:
+    def search(
+        self, queries: Sequence[Query], options: Options, encoded: Iterable[Signatures] | None = None
+    ) -> list[list[Hit]]:
+        """`encoded` is what `encode` gave for these queries, if that is at hand."""
         self._require_fit(options.fit, "The query")
-        view, depth = self.view(options.where), options.offset + options.k
+        view, least = self.view(options.where), options.min_score
         grouping = None if options.grouping is None else known_column(options.grouping, self.snapshot.columns)
-        if options.min_score and is_marked(float(options.min_score)) and any(isinstance(each, str) for each in queries):
+        if least and any(isinstance(each, str) for each in queries) and (least == AUTO or is_marked(float(least))):
             raise LookalikeError(
                 "That min_score was suggested for pictures, and a text scores far lower. Leave it out."
             )
-        answers, encoded = [], self.encode(queries)
+        view, encoded = view.exactly() if options.exact else view, iter(encoded or self.encode(queries))
+        answers: list[list[Hit]] = []
         for part in chunks(queries, _QUERIES_AT_ONCE):
             own_items = [self._own_item(query, view) for query in part]
             signatures = list(map(self._with_stored_bits, islice(encoded, len(part)), own_items))
-            ranking = Ranking(view, concatenate([_without_exponent(each) for each in signatures]))  # type: ignore[arg-type]
+            ranking = Ranking(view, concatenate([each.without_exponents() for each in signatures]))  # type: ignore[arg-type]
             ranking = self._reranked(ranking, part, options.rerank) if options.rerank and len(view) else ranking
-            positions, scores = ranking.search(np.arange(len(part)), depth)
+            positions, scores = ranking.search(slice(None), options.offset + options.k)
             for row, (own, query) in enumerate(zip(own_items, signatures, strict=True)):
-                best = dict(zip(positions[row].tolist(), scores[row].tolist(), strict=True))
-                answers.append(
-                    self._answer(ranking.of_queries(slice(row, row + 1)), query, own, best, options, grouping)
-                )
+                if least == AUTO and own is None and not self.judge.is_match(self.view(), query):
+                    answers.append([])
+                    continue
+                alone = ranking if len(part) == 1 else ranking.of_queries(slice(row, row + 1))
+                answers.append(self._answer(alone, query, own, positions[row], scores[row], options, grouping))
         return answers
+
+    def identify(self, queries: Sequence[Query], k: int, fit: str | None = None) -> list[Identification]:
+        require_count("k", k)
+        self._require_fit(fit, "The query")
+        return [self.judge.identify(self.view(), query, k) for query in self.encode(queries)]
+
+    def suggestion(self) -> Suggestion:
+        return self.judge.suggestion(self.view())
 
     def doubts(self, queries: Sequence[Query], options: Options) -> Iterator[str]:
         """What the user should know of these answers."""
@@ -76,19 +92,32 @@ class Searcher:
                 "The query's row does not show which fit it is of, as it was not left as encode gave it. "
                 f"If it is of this index's, give fit={encoder.fit}."
             )
-        if options.min_score is not None and is_of_another_fit(float(options.min_score), encoder.fits):
-            yield f"min_score={options.min_score} was suggested for another fit of the index. Ask for a new one."
+        if (least := options.min_score) is None or least == AUTO:
+            return
+        if is_of_another_fit(float(least), encoder.fits):
+            yield f"min_score={least} was suggested for another fit of the index. Ask for a new one."
+        elif self.snapshot.state.has_had_another_model and options.fit is None and not is_marked(float(least)):
+            yield (
+                f"The index has had another model, whose scores differ. If min_score={least} is meant for this one, "
+                f"give fit={encoder.fit} with it. min_score=auto holds for any model."
+            )
 
     def like(self, item: Item) -> Query:
         """A code's query holds more than is stored, so its picture is used where that is at hand."""
         path = self.snapshot.path_of(item)
-        return item if isinstance(self.snapshot.signatures, Descriptors) or not path.is_file() else ImageSource(path)
+        return (
+            item
+            if isinstance(self.snapshot.header.layout.example, Descriptors) or not path.is_file()
+            else ImageSource(path)
+        )
 
     def encode(self, queries: Sequence[Query]) -> Iterator[Signatures]:
         """One at a time, so that a query's hits do not depend on the others. The next is decoded meanwhile."""
-        encoder, layout = self.snapshot.encoder.for_queries, self.snapshot.header.layout
+        encoder, layout = self.snapshot.encoder, self.snapshot.header.layout
         pictures = ([query] for query in queries if isinstance(query, ImageSource))
-        encoded = encode_photos(encoder.queries, pictures, encoder.metadata.preprocessing)
+        encoded = encode_photos(
+            lambda images: encoder.for_queries.queries(images), pictures, encoder.metadata.preprocessing
+        )
         for query in queries:
             if isinstance(query, ImageSource):
                 if Layout.like(signature := next(encoded).whole(), layout.feature_bytes) != layout:
@@ -100,7 +129,7 @@ class Searcher:
                 yield self._from_row(query) if isinstance(query, np.ndarray) else self._from_stored(query)
 
     def view(self, where: Where | None = None) -> View:
-        return self.views.get(self.snapshot, make_filter(where, self.snapshot.columns))
+        return self._views.get(self.snapshot, make_filter(where, self.snapshot.columns))
 
     def _require_fit(self, fit: str | None, what: str) -> None:
         if fit is not None and fit not in (encoder := self.snapshot.header.encoder).fits:
@@ -111,15 +140,15 @@ class Searcher:
 
     def _from_stored(self, item: Item) -> Signatures:
         encoder = self.snapshot.encoder
-        num_classes = len(encoder.for_queries.metadata.class_names)
+        num_classes = len(encoder.metadata.class_names)
         return as_query(self.snapshot.signatures[[item.number]], lambda: encoder.codebook, num_classes)
 
     def _from_text(self, text: str) -> Signatures:
         encoder = self.snapshot.encoder
-        return text_queries(encoder.for_text(text), self.snapshot.signatures, lambda: encoder.codebook)
+        return text_queries(encoder.for_text(text), self.snapshot.header.layout.example, lambda: encoder.codebook)
 
     def _from_row(self, row: np.ndarray) -> Descriptors:
-        stored = self.snapshot.signatures
+        stored = self.snapshot.header.layout.example
         if not isinstance(stored, Descriptors):
             raise LookalikeError("Only an index of float descriptors takes a row as a query. Give the picture itself.")
         dim, is_row = stored.vectors.shape[1], row.dtype.kind == "f" and row.shape[:-1] in ((), (1,)) and row.ndim
@@ -147,7 +176,7 @@ class Searcher:
             picture,
             lambda: encoder.on_best_device,
             lambda: encoder.codebook,
-            len(encoder.for_queries.metadata.class_names),
+            len(encoder.metadata.class_names),
         )
         return reranker_of(rerank)(ranking, context)
 
@@ -156,29 +185,38 @@ class Searcher:
         ranking: Ranking,
         query: Signatures,
         own: int | None,
-        best: dict[int, float],
+        numbers: np.ndarray,
+        scores: np.ndarray,
         options: Options,
         grouping: str | None,
     ) -> list[Hit]:
-        """`ranking` is this query's alone, and `best` are its first scores, by number."""
-        least = -math.inf if options.min_score is None else options.min_score
+        """`ranking` is this query's alone, and has given these first hits. It is asked on until enough are left."""
         depth = wanted = options.offset + options.k
-        first = {}
-        if own is not None and ranking.shortlist is None:  # it leads where it ties for first: photos can share a code
-            (score,) = reference.scores(ranking.queries, self.snapshot.signatures[[own]], ranking.gallery.rule)
-            first = {own: float(score)} if score == max(best.values()) else {}
         while True:
-            shown = {
-                number: score if options.rerank else shown_score(score, query)
-                for number, score in (first | best).items()
-            }
-            scores = {number: score for number, score in shown.items() if score >= least}
-            items = self.snapshot.numbered(scores)
-            items = _first_of_each(items, grouping) if grouping else items
-            if len(items) >= wanted or len(scores) < depth:
-                return self._hits(ranking, items[options.offset : wanted], scores)
+            if own is not None and ranking.shortlist is None and self._plain_scores(ranking, [own])[0] == scores[0]:
+                # It leads where it ties for first: photos can share a code.
+                numbers, scores = np.append(own, numbers[numbers != own]), np.append(scores[0], scores[numbers != own])
+            is_last, kept = len(numbers) < depth, numbers
+            if options.min_score not in (None, AUTO):  # a re-ranker's scores are on another scale, and cannot judge
+                plain = scores if ranking.shortlist is None else self._plain_scores(ranking, numbers)
+                passes = np.array([shown_score(score, query) for score in plain.tolist()]) >= options.min_score
+                is_past_shortlist = ranking.shortlist is None or depth > ranking.shortlist.positions.shape[1]
+                is_last, kept = is_last or (is_past_shortlist and not passes[-1]), numbers[passes]
+            if grouping:
+                items = first_of_each(self.snapshot, kept, grouping, wanted)
+            else:
+                items = self.snapshot.numbered(kept[:wanted].tolist())
+            if len(items) >= wanted or is_last:
+                break
             depth *= 8
-            best = dict(zip(*(part[0].tolist() for part in ranking.search(np.arange(1), depth)), strict=True))
+            numbers, scores = (part[0] for part in ranking.search(slice(None), depth))
+        shown = dict(zip(numbers.tolist(), scores.tolist(), strict=True))
+        if not options.rerank:
+            shown = {item.number: shown_score(shown[item.number], query) for item in items}
+        return as_hits(self.snapshot, ranking.queries, shown, items[options.offset :], ranking.matched(0))
+
+    def _plain_scores(self, ranking: Ranking, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
+        return reference.scores(ranking.queries, self.snapshot.signatures[numbers], ranking.gallery.rule)
 
     def _own_item(self, query: Query, view: View) -> int | None:
         """The number of the query's own file or, failing that, of a copy."""
@@ -198,63 +236,6 @@ class Searcher:
 
     def _with_stored_bits(self, query: Signatures, own: int | None) -> Signatures:
         """An indexed photo keeps its code, though another precision may put a bit on the other side of a near-tie."""
-        stored = self.snapshot.signatures
-        if own is None or not isinstance(query, Codes) or not isinstance(stored, Codes):
+        if own is None or not isinstance(query, Codes):
             return query
-        return replace(query, bits=stored.bits[[own]])
-
-    def _hits(self, ranking: Ranking, items: list[Item], scores: dict[int, float]) -> list[Hit]:
-        explanations = self._explanations(ranking, np.array([item.number for item in items], np.int64))
-        regions = ranking.matched(0)
-        return [
-            as_hit(self.snapshot, item, scores[item.number], region=regions.get(item.number), **explanation)
-            for item, explanation in zip(items, explanations, strict=True)
-        ]
-
-    def _explanations(self, ranking: Ranking, numbers: np.ndarray) -> list[dict[str, Any]]:
-        """What HDSH's hits have besides."""
-        classes = stored_classes(stored := self.snapshot.signatures[numbers])
-        if classes is None or not len(numbers):
-            return [{}] * len(numbers)
-        names = self.snapshot.encoder.for_queries.metadata.class_names
-        parts = reference.parts(ranking.queries, stored, ranking.gallery.rule)
-        return [
-            {
-                "code_similarity": float(by_code),
-                "class_similarity": float(by_class),
-                "predicted_class": names[likeliest],
-            }
-            for by_code, by_class, likeliest in zip(*parts, classes[:, 0], strict=True)
-        ]
-
-
-def as_hit(index: Snapshot, item: Item, score: float, **more: Any) -> Hit:
-    described: dict[str, Any] = {
-        "labels": item.labels,
-        "fields": item.fields,
-        "id": item.id,
-        "picture": item.picture.hex(),
-    }
-    return Hit(index.place_of(item), item.name, ", ".join(item.labels) or None, score, **described, **more)
-
-
-def shown_score(score: float, query: Signatures) -> float:
-    """A novel query's scores are lowered, in their order. Its own picture keeps 1."""
-    has_exponent = isinstance(query, Descriptors) and query.exponents is not None
-    return score ** float(query.exponents[0]) if has_exponent and 0 < score < 1 else score  # type: ignore[union-attr, index]
-
-
-def _without_exponent(query: Signatures) -> Signatures:
-    return query.stored() if isinstance(query, Descriptors) else query
-
-
-def _first_of_each(items: list[Item], column: str) -> list[Item]:
-    """Those that have no value all stay."""
-    met: set[object] = set()
-    firsts = []
-    for item in items:
-        values = {typed(column, text) for text in cell(item.values, column) or [item.id] * (column == ID)}
-        if not values or not met.issuperset(values):
-            firsts.append(item)
-            met |= values
-    return firsts
+        return replace(query, bits=self.snapshot.signatures[[own]].bits)  # type: ignore[union-attr]

@@ -1,5 +1,6 @@
-"""The items that a filter leaves, ready to be ranked. A change adds a small gallery beside the large one."""
+"""The items that a filter leaves, ready to be ranked: those of the catalogue, and beside them the journal's few."""
 
+import copy
 import threading
 from typing import NamedTuple
 
@@ -8,22 +9,23 @@ import numpy as np
 from lookalike.errors import LookalikeError
 from lookalike.index.filters import Filter
 from lookalike.index.storage.catalogue import tie
-from lookalike.index.storage.damage import FOREIGN_SIGNATURES, damaged
+from lookalike.index.storage.damage import FOREIGN_SIGNATURES, damaged, reading
 from lookalike.index.storage.snapshot import Snapshot
 from lookalike.index.storage.vectors import stored_classes
-from lookalike.search import Gallery, Signatures, TopK
+from lookalike.search import Codes, Gallery, Rule, Signatures, TopK
 
-MOST_CHANGES = 1000  # past so many, a filter's gallery is built again
+MOST_GONE = 200  # a search asks for so many more hits at most, before its gallery is made again without them
+NARROW = 10_000  # a filter that leaves fewer items gets a gallery of its own, which is searched exactly
 
 _FILTERS_KEPT = 8
 
 
 class _Base(NamedTuple):
-    """A filter's gallery at one moment, and for each row then, whether it is in there."""
+    """The catalogue's rows that matched and held when the journal's first `num_left` had gone."""
 
-    snapshot: Snapshot
     gallery: Gallery
-    has: np.ndarray
+    has: np.ndarray  # for each row, whether it is among them
+    num_left: int
 
 
 class View:
@@ -31,19 +33,15 @@ class View:
 
     def __init__(self, snapshot: Snapshot, wanted: Filter, earlier: "View | None") -> None:
         self.snapshot, self.signatures = snapshot, snapshot.signatures
-        self.rule = snapshot.encoder.for_queries.metadata.rule
-        self._added, self._gone = np.empty(0, np.int64), np.empty(0, np.int64)
-        self._recent: Gallery | None = None
-        if earlier is None or not _is_shortly_after(earlier._base.snapshot, snapshot):
-            has = np.zeros(snapshot.num_rows, bool)
-            has[numbers := snapshot.present(wanted)] = True
-            self._base: _Base = _Base(snapshot, self._gallery(self.signatures, numbers), has)
-            return
-        self._base = then, _, has = earlier._base
-        left = np.array(snapshot.journal.left[then.num_left : snapshot.num_left], np.int64)
-        self._gone = left[left < then.num_rows][has[left[left < then.num_rows]]]
-        if snapshot.num_rows > then.num_rows and len(added := snapshot.present(wanted, start=then.num_rows)):
-            self._added, self._recent = added, self._gallery(self.signatures[added], None)
+        self.rule: Rule = snapshot.encoder.metadata.rule
+        base = earlier._base if earlier and earlier.snapshot.journal is snapshot.journal else None
+        with reading(snapshot.index):
+            if base is None or base.num_left > snapshot.num_left or len(self._gone_from(base)) > MOST_GONE:
+                base = self._new_base(wanted)
+        self._base: _Base = base
+        self._is_exact = False
+        self._gone, self._added = self._gone_from(base), snapshot.present(wanted, start=snapshot.catalogue.count)
+        self._recent = self._gallery(self.signatures[self._added]) if len(self._added) else None
 
     def __len__(self) -> int:
         return len(self._base.gallery) - len(self._gone) + len(self._added)
@@ -57,8 +55,17 @@ class View:
         older = self._base.gallery.positions
         return np.append(older[~np.isin(older, self._gone)] if len(self._gone) else older, self._added)
 
+    def exactly(self) -> "View":
+        """The same view, which reads all of the index's cells."""
+        view = copy.copy(self)
+        view._is_exact = True
+        return view
+
     def search(self, queries: Signatures, k: int) -> TopK:
-        hits = self._base.gallery.search(queries, k + len(self._gone))
+        try:
+            hits = self._base.gallery.search(queries, k + len(self._gone), exact=self._is_exact)
+        except ValueError as error:
+            raise damaged(self.snapshot.index, str(error)) from error
         if self._recent is None and not len(self._gone):
             return hits
         positions, scores = hits.positions, np.where(np.isin(hits.positions, self._gone), -np.inf, hits.scores)
@@ -70,12 +77,31 @@ class View:
             if np.isin(recent, hits.scores).any():
                 ties.flat[:] = [tie(item.name) for item in self.snapshot.numbered(positions.flat)]
         best = np.lexsort((ties, -scores))[:, : min(k, len(self))]
-        return TopK(
-            np.take_along_axis(positions, best, 1), np.take_along_axis(scores, best, 1).astype(hits.scores.dtype)
-        )
+        scores = np.take_along_axis(scores, best, 1).astype(hits.scores.dtype)
+        return TopK(np.take_along_axis(positions, best, 1), scores)
 
-    def _gallery(self, signatures: Signatures, among: np.ndarray | None) -> Gallery:
-        classes, num_classes = stored_classes(signatures), len(self.snapshot.encoder.for_queries.metadata.class_names)
+    def _gone_from(self, base: _Base) -> np.ndarray:
+        left = np.array(self.snapshot.journal.left[base.num_left : self.snapshot.num_left], np.int64)
+        left = left[left < len(base.has)]
+        return left[base.has[left]]
+
+    def _new_base(self, wanted: Filter) -> _Base:
+        snapshot, records = self.snapshot, self.snapshot.records
+        order, has = snapshot.order, np.zeros(snapshot.catalogue.count, bool)
+        has[order] = True
+        arrays, stored = records.gallery_arrays, snapshot.header.layout.unpack(records.stored)
+        whole = _Base(Gallery(stored, self.rule, among=order, arrays=arrays), has, 0) if arrays else None
+        if whole and not wanted and len(self._gone_from(whole)) <= MOST_GONE:
+            return whole
+        has &= snapshot.holding(wanted)[: len(has)]
+        is_allowed = has[order]
+        if whole and not isinstance(stored, Codes) and np.count_nonzero(is_allowed) >= NARROW:
+            return _Base(whole.gallery.only(is_allowed), has, snapshot.num_left)
+        records.verify(np.flatnonzero(has))
+        return _Base(self._gallery(stored, order[is_allowed].astype(np.int64)), has, snapshot.num_left)
+
+    def _gallery(self, signatures: Signatures, among: np.ndarray | None = None) -> Gallery:
+        classes, num_classes = stored_classes(signatures), len(self.snapshot.encoder.metadata.class_names)
         try:
             if classes is None or classes.max(initial=0) < num_classes:  # the kernels check no bounds
                 return Gallery(signatures, self.rule, among=among)
@@ -92,15 +118,12 @@ class Views:
         self._lock = threading.Lock()
 
     def get(self, snapshot: Snapshot, wanted: Filter) -> View:
-        if (view := self._latest.get(wanted)) is None or view.snapshot is not snapshot:
+        if (view := self._latest.get(wanted)) is not None and view.snapshot is snapshot and not wanted:
+            return view
+        if view is None or view.snapshot is not snapshot:
             view = View(snapshot, wanted, view)
         with self._lock:
             others = [(key, other) for key, other in self._latest.items() if key != wanted]
             kept = [(key, other) for key, other in others if other.snapshot.journal is snapshot.journal]
             self._latest = dict([*(pair for pair in kept if not pair[0]), *kept[-_FILTERS_KEPT:], (wanted, view)])
         return view
-
-
-def _is_shortly_after(then: Snapshot, now: Snapshot) -> bool:
-    changes = now.num_rows - then.num_rows, now.num_left - then.num_left
-    return now.journal is then.journal and min(changes) >= 0 and max(changes) <= MOST_CHANGES

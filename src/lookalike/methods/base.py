@@ -22,9 +22,9 @@ from lookalike.nn.backbones import create_backbone
 from lookalike.nn.backbones.base import Backbone
 from lookalike.nn.encoder import Encoder, Head
 from lookalike.nn.heads.quantised import QuantisedHead, unquantised
-from lookalike.nn.quantisers import require_bytes
 from lookalike.parts import python_only
 from lookalike.search.rules import Rule
+from lookalike.search.signatures import require_bytes
 from lookalike.training.blend import merged_copy
 from lookalike.training.checkpoint import StoredModel, upgraded, without_encoder
 from lookalike.training.data_images import DataImages, caveats_of, merged_digests

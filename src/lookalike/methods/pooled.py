@@ -15,9 +15,10 @@ from lookalike.nn.encoder import Encoder, Extractor, Head
 from lookalike.nn.functional.projections import completed_axes, random_rotation
 from lookalike.nn.heads.descriptor import LAST_LAYERS, DescriptorHead, Pooling, pooled_encoder
 from lookalike.nn.heads.quantised import QuantisedHead
-from lookalike.nn.quantisers import ProductQuantiser, require_bytes
+from lookalike.nn.quantisers import ProductQuantiser
 from lookalike.nn.readouts import RegionMaxima
 from lookalike.nn.transforms import Projection, WithinClassWhitening
+from lookalike.search.signatures import require_bytes
 from lookalike.training.images import FittingImages, Supervision
 from lookalike.training.whitening import whitening_statistics
 

@@ -1,18 +1,22 @@
 """Quantisers: from embeddings to 4-bit codes for the gallery, and to look-up tables for the query."""
 
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot, pad
 
-from lookalike.errors import require_count
 from lookalike.nn.functional import additive
 from lookalike.nn.functional.additive import NUM_CENTRES
 from lookalike.nn.functional.projections import Spectrum, completed_axes
 from lookalike.nn.transforms import FEWEST_TO_WHITEN
 from lookalike.search.codebook import Codebook
 
-LEAST_BYTES, MOST_BYTES = 8, 256
+if TYPE_CHECKING:
+    from lookalike.search.beam import Coder
+
 FITTING_SAMPLE = 10_000
 
 _DIMS_FOR_EACH_PART = 6
@@ -20,12 +24,9 @@ _EFFICIENCY = 0.85  # the share of its bits with which an ideal quantiser would 
 _NEW_VARIANCE = 0.4  # in mean variances: new classes also vary where the fitted ones did not
 _PRIOR = 100.0  # in vectors: a centre with far fewer stays where it was drawn
 _REFITS = 2
+_CODER_ARRAYS = ("centres", "probes", "corrections", "mean", "axes", "coded_shares", "lengths")
 
 _ITERATIONS = 25
-
-
-def require_bytes(name: str, num_bytes: object) -> None:
-    require_count(name, num_bytes, least=LEAST_BYTES, most=MOST_BYTES)
 
 
 class Quantiser(nn.Module):
@@ -108,9 +109,12 @@ class AdditiveQuantiser(Quantiser):
         self.register_buffer("lengths", torch.linspace(0.7, 1.15, NUM_CENTRES))
 
     def encode(self, embeddings: Tensor) -> Tensor:
-        codes = self._search(self._targets(embeddings), self.beam)
-        lengths = additive.decode(codes, self.centres).norm(dim=1, keepdim=True)
-        return torch.cat([codes, (lengths - self.lengths).abs().argmin(dim=1, keepdim=True)], dim=1)
+        return torch.from_numpy(self.coder().encode(embeddings.detach().cpu().numpy())).long().to(embeddings.device)
+
+    def coder(self) -> "Coder":
+        """Encodes as this quantiser does, in NumPy."""
+        arrays = [getattr(self, name).cpu().numpy() for name in _CODER_ARRAYS]
+        return _coder(self.beam, *((array.tobytes(), array.shape) for array in arrays))
 
     def tables(self, embeddings: Tensor) -> Tensor:
         queries = self._project(embeddings)
@@ -129,14 +133,6 @@ class AdditiveQuantiser(Quantiser):
 
     def _project(self, embeddings: Tensor) -> Tensor:
         return normalize(embeddings - self.mean) @ self.axes.T
-
-    def _targets(self, embeddings: Tensor) -> Tensor:
-        """The vectors to encode, scaled so that each decodes to a length of about 1."""
-        projected = self._project(embeddings)
-        return projected / (projected.square() @ self.coded_shares).sqrt().clamp(min=1e-6)[:, None]
-
-    def _search(self, targets: Tensor, beam: int) -> Tensor:
-        return additive.beam_search(targets, self.centres, self.probes, self.corrections, beam)
 
     def _fit(self, embeddings: Tensor, generator: torch.Generator) -> None:
         # The mean of a few is mostly one of them, and centring would erase that one. With their negatives it is 0.
@@ -158,9 +154,19 @@ class AdditiveQuantiser(Quantiser):
             self.probes, self.corrections = additive.look_ahead(centres, weights * energy / level)
 
         adopt(start)
-        targets = self._targets(embeddings)
+        targets = self.coder().targets(embeddings.numpy())
         for _ in range(_REFITS):
-            adopt(additive.refit(targets, self._search(targets, beam=2), start, _PRIOR))
+            codes = torch.from_numpy(self.coder().codes(targets, beam=2)).long()
+            adopt(additive.refit(torch.from_numpy(targets), codes, start, _PRIOR))
+
+
+@lru_cache(2)
+def _coder(beam: int, *arrays: tuple[bytes, tuple[int, ...]]) -> "Coder":
+    """Known by its content, so that its tables are made once, and never outlast a new fit."""
+    from lookalike.search.beam import Coder  # importing numba takes a moment
+
+    values = (np.frombuffer(content, np.float32).reshape(shape).copy() for content, shape in arrays)
+    return Coder(**dict(zip(_CODER_ARRAYS, values, strict=True)), beam=beam)
 
 
 def _expected_variances(spectrum: Spectrum) -> Tensor:

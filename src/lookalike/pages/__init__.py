@@ -2,10 +2,12 @@
 
 import base64
 import io
+import re
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from PIL import Image
 
 from lookalike.files import write_text
@@ -29,7 +31,12 @@ def jpeg_uri(picture: Image.Image) -> str:
     return data_uri(buffer.getvalue(), "image/jpeg")
 
 
-_templates.filters.update(jpeg_uri=jpeg_uri, data_uri=data_uri)
+def with_code(text: str) -> Markup:
+    """What stands between backticks becomes code."""
+    return Markup(re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(text))))
+
+
+_templates.filters.update(jpeg_uri=jpeg_uri, data_uri=data_uri, with_code=with_code)
 
 
 def render(template: str, content: dict[str, Any]) -> str:

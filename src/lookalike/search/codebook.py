@@ -1,9 +1,10 @@
-"""Queries that come from no picture: a stored signature, or a text's vector."""
+"""Between signatures and vectors: what a code stands for, and queries from a stored signature or a text."""
 
 import io
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -38,6 +39,12 @@ class Codebook:
         weights = gain * (np.arange(num_classes) == own) * (strength / FULL_STRENGTH) ** 2 - loss
         return replace(query, class_weights=weights[None].astype(np.float16))
 
+    @cached_property
+    def reader(self) -> np.ndarray:
+        """(parts * 16, dim): a query's tables, less the `offsets`, times this are about its vector."""
+        centred = self.centres - self.centres.mean(axis=1, keepdims=True)
+        return np.linalg.pinv(centred.reshape(-1, centred.shape[2]), rcond=1e-3).T.astype(np.float32)
+
     def to_bytes(self) -> bytes:
         np.savez(content := io.BytesIO(), **asdict(self))
         return content.getvalue()
@@ -47,7 +54,28 @@ class Codebook:
         return cls(**np.load(io.BytesIO(content)))
 
 
-def as_query(stored: Signatures, codebook: Callable[[], Codebook], num_classes: int) -> Signatures:
+def stored_vectors(stored: Signatures, codebook: Callable[[], Any]) -> np.ndarray:
+    """float32 (N, dim): descriptors, the sums of quantised codes' centres, or a Hamming code's bits as 1 and -1."""
+    if isinstance(stored, Descriptors):
+        return stored.vectors
+    if isinstance(stored, Codes):
+        return 2 * np.unpackbits(stored.bits, axis=1, count=stored.num_bits, bitorder="little").astype(np.float32) - 1
+    centres = codebook().centres
+    return sum(centres[part, codes] for part, codes in enumerate(stored.centres().T)).astype(np.float32)  # type: ignore[union-attr]
+
+
+def query_vectors(queries: Signatures, codebook: Callable[[], Any]) -> np.ndarray:
+    """The queries in the space of `stored_vectors`, with all that they hold beyond a signature but their class."""
+    if isinstance(queries, Quantised):
+        return (queries.tables - codebook().offsets).reshape(len(queries), -1).astype(np.float32) @ codebook().reader
+    vectors = stored_vectors(queries, codebook)
+    if isinstance(queries, Codes) and queries.bit_weights is not None:
+        low, high = np.unpackbits(queries.bit_weights, axis=2, count=queries.num_bits, bitorder="little").swapaxes(0, 1)
+        return vectors * (low + 2 * high)
+    return vectors
+
+
+def as_query(stored: Signatures, codebook: Callable[[], Any], num_classes: int) -> Signatures:
     """Of one signature. A code's bits weigh alike, and it is as confident as it is sure of its class."""
     if isinstance(stored, Quantised):
         return codebook().query(stored, num_classes)
@@ -56,7 +84,7 @@ def as_query(stored: Signatures, codebook: Callable[[], Codebook], num_classes: 
     return stored
 
 
-def text_queries(vectors: np.ndarray, example: Signatures, codebook: Callable[[], Codebook]) -> Signatures:
+def text_queries(vectors: np.ndarray, example: Signatures, codebook: Callable[[], Any]) -> Signatures:
     """Of a text tower's unit vectors, for a gallery like `example`. A score is the cosine, or close to it.
 
     Text lies far from all pictures, so it is not centred as they are: its product with their mean is added back.

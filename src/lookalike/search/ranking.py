@@ -31,7 +31,7 @@ class Ranking:
         regions = self.regions[row, known].astype(float).round(4).tolist()
         return dict(zip(self.shortlist.positions[row, known].tolist(), map(tuple, regions), strict=True))
 
-    def search(self, rows: np.ndarray, k: int) -> TopK:
+    def search(self, rows: np.ndarray | slice, k: int) -> TopK:
         """The best `k` hits of the queries in these rows."""
         hits = self.gallery.search(self.queries[rows], k)
         if self.shortlist is None:

@@ -12,6 +12,18 @@ class TopK(NamedTuple):
     scores: np.ndarray
 
 
+class Wanted(NamedTuple):
+    """Which images a search may give.
+
+    Attributes:
+        allowed: bool (N,), by position. If it is empty, every image is.
+        gates: float64 (Q, cells). A cell is read only while the query's k-th score is at most this. None reads all.
+    """
+
+    allowed: np.ndarray = np.empty(0, bool)
+    gates: np.ndarray | None = None
+
+
 class Placement(NamedTuple):
     """Where one query's targets stand in its ranking of the whole gallery. All are int64 (T,).
 

@@ -6,9 +6,17 @@ from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
+from lookalike.errors import require_count
+
 MAX_BIT_WEIGHT = 3
 NUM_CENTRES = 16  # of each part of a quantised signature
 FULL_STRENGTH = 15
+LABEL_CENTRES = "label_centres"  # an encoder's output: the last parts of a code, where those hold labels
+LEAST_BYTES, MOST_BYTES = 8, 256  # of a quantised signature
+
+
+def require_bytes(name: str, num_bytes: object) -> None:
+    require_count(name, num_bytes, least=LEAST_BYTES, most=MOST_BYTES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +31,18 @@ class _Rows:
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     def __getitem__(self, rows: slice | np.ndarray | Sequence[int]) -> Self:
+        if isinstance(rows, slice) and rows == slice(None):
+            return self
         index = rows if isinstance(rows, slice | np.ndarray) else list(rows)
         return replace(self, **{name: array[index] for name, array in self.arrays().items()})
 
     def stored(self) -> Self:
         """Without the fields that only a query needs."""
         return replace(self, **dict.fromkeys(self._QUERY_ONLY))
+
+    def without_exponents(self) -> Self:
+        """As a gallery ranks them. Some queries have exponents and some none, and they could not be joined."""
+        return replace(self, exponents=None) if getattr(self, "exponents", None) is not None else self  # type: ignore[call-arg]
 
     @property
     def bytes_per_image(self) -> int:
@@ -145,6 +159,7 @@ class Quantised(_Rows):
         tables: float16 (N, parts, 16). Queries only.
         class_weights: float16 (N, M), of any sign, for the first M classes. All others weigh 0. Queries only.
         wanted_classes: uint32 (N, M), the classes that those weights are for, if not the first M. Queries only.
+        exponents: as in `Descriptors`.
 
     Example:
         >>> images = Quantised.from_centres(np.array([[0, 3, 0, 0], [2, 0, 0, 0]]))
@@ -158,8 +173,9 @@ class Quantised(_Rows):
     tables: np.ndarray | None = None
     class_weights: np.ndarray | None = None
     wanted_classes: np.ndarray | None = None
+    exponents: np.ndarray | None = None
 
-    _QUERY_ONLY = ("tables", "wanted_classes", "class_weights")
+    _QUERY_ONLY = ("tables", "wanted_classes", "class_weights", "exponents")
 
     def __post_init__(self) -> None:
         size = len(self.codes)
@@ -238,6 +254,8 @@ AnySignatures = TypeVar("AnySignatures", bound=Signatures)
 
 def concatenate(parts: Sequence[AnySignatures]) -> AnySignatures:
     """The rows of one or more parts, which have the same fields set."""
+    if len(parts) == 1:
+        return parts[0]
     arrays = [part.arrays() for part in parts]
     if any(each.keys() != arrays[0].keys() for each in arrays):
         raise ValueError("signatures with different fields cannot be joined")
@@ -272,7 +290,7 @@ def from_outputs(outputs: Mapping[str, np.ndarray], weighted_bits: bool, num_cla
             probabilities=probabilities,
             confidence=outputs.get("confidence"),
         )
-    return Quantised.from_centres(
+    quantised = Quantised.from_centres(
         outputs.get("centres", np.zeros(outputs["tables"].shape[:2], np.uint8)),
         tables=outputs["tables"],
         num_classes=num_classes,
@@ -280,3 +298,4 @@ def from_outputs(outputs: Mapping[str, np.ndarray], weighted_bits: bool, num_cla
         probabilities=probabilities,
         class_weights=outputs.get("class_weights"),
     )
+    return replace(quantised, exponents=outputs.get("exponent"))

@@ -12,7 +12,7 @@ from typing import Self
 
 from fastapi import HTTPException, Request
 
-from lookalike.data.sources.table import read_lines
+from lookalike.data.sources.text_files import read_lines
 from lookalike.errors import LookalikeError
 
 _OWN_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -38,6 +38,8 @@ class Access:
         is_open: it may do without a key.
         host_names: if there are any, a request for another is refused, so that no web page reaches it under its own.
         origins: web sites whose pages may call it.
+        read_keys: may search, and not change.
+        shows_paths: whether callers on this machine are shown its paths.
     """
 
     keys: Sequence[str] = ()
@@ -45,10 +47,14 @@ class Access:
     is_open: bool = False
     host_names: Sequence[str] = ()
     origins: Sequence[str] = ()
+    read_keys: Sequence[str] = ()
+    shows_paths: bool = False
 
     def on(self, host: str, *, is_loopback: bool) -> Self:
         """For a server that listens there, unless that would be careless."""
-        if not (self.keys or self.is_open) and (self.is_writable or not is_loopback):
+        if self.is_writable and self.read_keys and not {*self.keys} - {*self.read_keys}:
+            raise LookalikeError("--writable needs a key that may change. Give one of its own in --api-key-file FILE.")
+        if not (self.keys or self.read_keys or self.is_open) and (self.is_writable or not is_loopback):
             danger = "--writable lets every caller change" if self.is_writable else f"--host {host} lets others see"
             raise LookalikeError(f"{danger} the photos. Give --api-key-file FILE, or --open if that is meant.")
         origins = [origin.lower().rstrip("/") for origin in self.origins]
@@ -62,19 +68,28 @@ class Access:
             raise HTTPException(400, f"This server is not known as {name}. Start it with --allow-host {name}.")
 
     async def require_key(self, request: Request) -> None:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        is_right = [hmac.compare_digest(given.strip().encode(), key.encode()) for key in self.keys]
-        if self.keys and not (scheme.lower() == "bearer" and any(is_right)):
-            cause = "The API key is wrong." if given else "This server needs its API key."
+        if (keys := [*self.keys, *self.read_keys]) and not _has_one_of(request, keys):
+            cause = "The API key is wrong." if "authorization" in request.headers else "This server needs its API key."
             raise HTTPException(401, f"{cause} Send it as Authorization: Bearer KEY.", {"WWW-Authenticate": "Bearer"})
 
-    async def require_writable(self) -> None:
+    async def require_writable(self, request: Request) -> None:
         if not self.is_writable:
             raise HTTPException(405, "This server only reads. Start it with --writable.", {"Allow": "GET"})
+        if _has_one_of(request, self.read_keys):
+            raise HTTPException(403, "This key may only search. Send one of --api-key-file's.")
+
+    def shows_paths_to(self, request: Request) -> bool:
+        return self.shows_paths and _is_local(request)
 
 
-def is_local(request: Request) -> bool:
-    """A proxy on this machine is no local caller, and nor is another site's page in this machine's browser."""
+def _has_one_of(request: Request, keys: Sequence[str]) -> bool:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    is_right = [hmac.compare_digest(given.strip().encode(), key.encode()) for key in keys]
+    return scheme.lower() == "bearer" and any(is_right)
+
+
+def _is_local(request: Request) -> bool:
+    """A proxy that says it is one is no local caller, and nor is another site's page in this machine's browser."""
     is_own_page = request.headers.get("origin") in (None, f"{request.url.scheme}://{request.url.netloc}")
     is_direct = request.url.hostname in _OWN_NAMES and not any(name in request.headers for name in _FROM_A_PROXY)
     with suppress(ValueError):

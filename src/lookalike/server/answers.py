@@ -4,6 +4,7 @@ import io
 import random
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
@@ -12,12 +13,17 @@ from fastapi import HTTPException
 
 from lookalike.errors import LookalikeError
 from lookalike.images.decode import ImageSource, parse_box, thumbnail
-from lookalike.index.hits import Hit, as_json
+from lookalike.index.hits import Hit, as_hit, as_json
+from lookalike.index.identify import answers as identifying
+from lookalike.index.identify.calibration import TooFewPhotos
 from lookalike.index.items import Item, Status
-from lookalike.index.search import Query, Searcher, as_hit
+from lookalike.index.search import Query, Searcher
 from lookalike.pages import render
+from lookalike.search import Signatures
 from lookalike.server import limits, schemas
 from lookalike.server.access import is_path_of_this_machine
+
+_CANDIDATES_BESIDE_HITS = 3
 
 
 @dataclass(frozen=True)
@@ -25,18 +31,41 @@ class Answers:
     """From one state of the index, for one caller."""
 
     searcher: Searcher
-    is_local: bool
+    shows_paths: bool
 
     def search(self, queries: Sequence[tuple[str, Query]], asked: schemas.Search) -> list[dict[str, Any]]:
-        parts, options = [_cropped(query, asked) for _, query in queries], asked.options
-        found, doubts = self.searcher.search(parts, options), list(self.searcher.doubts(parts, options))
+        """An answer for each query and box."""
+        names, parts = zip(*_cropped(queries, asked), strict=True)
+        options, encoded = asked.options, list(self.searcher.encode(parts))
+        found, doubts = self.searcher.search(parts, options, encoded), list(self.searcher.doubts(parts, options))
         more = {"fit": self.searcher.snapshot.header.encoder.fit, **({"notes": doubts} if doubts else {})}
+        judged = [
+            self._judged(name, each) if asked.judge and not isinstance(part, str) else {}
+            for name, part, each in zip(names, parts, encoded, strict=True)
+        ]
         return [
-            {"query": name, "hits": [self._shown(hit, asked.cards) for hit in hits], **more}
-            for (name, _), hits in zip(queries, found, strict=True)
+            {"query": name, "hits": [self._shown(hit, asked.cards) for hit in hits], **judgement, **more}
+            for name, hits, judgement in zip(names, found, judged, strict=True)
         ]
 
-    def search_from(self, id: str, asked: schemas.Search) -> dict[str, Any]:
+    def identify(self, queries: Sequence[tuple[str, Query]], asked: schemas.Identify) -> list[dict[str, Any]]:
+        names, parts = zip(*_cropped(queries, asked), strict=True)
+        return list(map(self._identified, names, self.searcher.identify(parts, asked.k, asked.fit)))
+
+    def _identified(self, name: str, answer: identifying.Identification) -> dict[str, Any]:
+        shown = identifying.as_json(answer, lambda hit: self._shown(hit, with_card=False))
+        return {"query": name, **shown, "fit": self.searcher.snapshot.header.encoder.fit}
+
+    def _judged(self, name: str, query: Signatures) -> dict[str, Any]:
+        judge, view = self.searcher.judge, self.searcher.view()
+        with suppress(identifying.NoLabels):
+            answer = judge.identify(view, query, _CANDIDATES_BESIDE_HITS)
+            return {"is_match": answer.label is not None, "identification": self._identified(name, answer)}
+        with suppress(TooFewPhotos):
+            return {"is_match": judge.is_match(view, query)}
+        return {"is_match": None}
+
+    def search_from(self, id: str, asked: schemas.Search) -> list[dict[str, Any]]:
         if asked.text is not None:
             raise LookalikeError("A search is from a photo or from a text. Send a text to /search.")
         item, snapshot = self._at_hand(id), self.searcher.snapshot
@@ -45,7 +74,7 @@ class Answers:
             if not (path := snapshot.path_of(item)).is_file():
                 raise HTTPException(404, f"The server has no file of {name} to take a part from. Search for all of it.")
             query = ImageSource(path.read_bytes(), name=name)
-        return self.search([(name, query)], asked)[0]
+        return self.search([(name, query)], asked)
 
     def sample(self, asked: schemas.Sample) -> list[dict[str, Any]]:
         numbers = self.searcher.view(asked.conditions).positions
@@ -88,7 +117,7 @@ class Answers:
         shown = as_json(hit)
         if not has_score:
             del shown["score"]
-        if not self.is_local:
+        if not self.shows_paths:
             del shown["path"]
             if is_path_of_this_machine(hit.name):
                 shown |= {"name": PurePath(hit.name).name, "id": hit.picture if hit.id == hit.name else hit.id}
@@ -109,12 +138,15 @@ def as_jpeg(picture: Any) -> bytes:
     return content.getvalue()
 
 
-def _cropped(query: Query, asked: schemas.Search) -> Query:
-    if (box := asked.crop or asked.part) is None:
-        return query
-    if not isinstance(query, ImageSource) or (asked.crop and asked.part):
+def _cropped(queries: Sequence[tuple[str, Query]], asked: schemas.Parts) -> list[tuple[str, Query]]:
+    if not (boxes := asked.crop or asked.part):
+        return list(queries)
+    if (asked.crop and asked.part) or not all(isinstance(query, ImageSource) for _, query in queries):
         raise LookalikeError("Give either crop or part, and only with a picture.")
-    return replace(query, box=parse_box(box), box_in_shares=not asked.crop)
+    if len(queries) * len(boxes) > limits.MOST_QUERIES:
+        raise LookalikeError(f"The pictures times the boxes are over {limits.MOST_QUERIES}. Send fewer at a time.")
+    how = [{"box": parse_box(box), "box_in_shares": not asked.crop} for box in boxes]
+    return [(name, replace(query, **each)) for name, query in queries for each in how]  # type: ignore[type-var, arg-type]
 
 
 def is_picture(id: str) -> bool:

@@ -24,8 +24,9 @@ from lookalike.index.storage.damage import Damaged
 from lookalike.index.storage.folder import Busy
 from lookalike.pages import render
 from lookalike.server import changing, limits, schemas, searching
-from lookalike.server.access import Access, is_local, without_folders
+from lookalike.server.access import Access, without_folders
 from lookalike.server.monitoring import Monitor
+from lookalike.server.parameters import require_known_parameters
 from lookalike.server.service import Json, Service
 from lookalike.server.watcher import IndexWatcher
 
@@ -55,10 +56,14 @@ def create_app(index: IndexWatcher, access: Access, *, has_access_log: bool = Fa
         dependencies=[Depends(access.require_known_host)],
         responses={"4XX": {"model": schemas.Problem}, "5XX": {"model": schemas.Problem}},
     )
-    monitor = Monitor(service := Service(index), has_access_log)
-    with_key = [Depends(access.require_key), *([Depends(HTTPBearer(auto_error=False))] if access.keys else [])]
-    app.include_router(searching.routes(service), dependencies=with_key)
-    app.include_router(changing.routes(service), dependencies=[*with_key, Depends(access.require_writable)])
+    monitor = Monitor(service := Service(index, access), has_access_log)
+    with_key = [
+        Depends(access.require_key),
+        *([Depends(HTTPBearer(auto_error=False))] if access.keys or access.read_keys else []),
+    ]
+    as_sent = Depends(require_known_parameters)
+    app.include_router(searching.routes(service), dependencies=[*with_key, as_sent])
+    app.include_router(changing.routes(service), dependencies=[*with_key, Depends(access.require_writable), as_sent])
 
     @app.get("/health", response_model=schemas.Health)
     async def health(request: Request) -> Response:
@@ -70,7 +75,8 @@ def create_app(index: IndexWatcher, access: Access, *, has_access_log: bool = Fa
         state |= {"takes_text": "text" in encoder.files, "can_verify": find_spec("cv2") is not None}
         state |= {"writable": access.is_writable, "most_body_bytes": limits.MOST_BODY_BYTES}
         return Json(
-            state | ({"problem": _for(request, index, problem)} if problem else {}), 503 if status == "failing" else 200
+            state | ({"problem": _for(request, service, problem)} if problem else {}),
+            503 if status == "failing" else 200,
         )
 
     @app.get("/metrics", dependencies=with_key, response_class=Response)
@@ -84,13 +90,14 @@ def create_app(index: IndexWatcher, access: Access, *, has_access_log: bool = Fa
         _page_file(lambda: render("api.html", {"api": app.openapi()}), "text/html")
     )
     for kind in (LookalikeError, RequestValidationError, StarletteError, *_STATUSES):
-        app.add_exception_handler(kind, partial(_refuse, index))
+        app.add_exception_handler(kind, partial(_refuse, service))
     if access.origins:
         app.add_middleware(
             CORSMiddleware, allow_origins=access.origins, allow_methods=["*"], allow_headers=["authorization"]
         )
     app.add_middleware(monitor.around)
     app.add_middleware(limits.DrainRefusedBodies)
+    app.openapi()  # each request is checked against it, and the first should not wait for it
     return app
 
 
@@ -101,13 +108,12 @@ def _page_file(content: Callable[[], str | bytes], media_type: str) -> Callable[
     return send
 
 
-def _for(request: Request, index: IndexWatcher, message: str) -> str:
-    return (
-        message if is_local(request) else without_folders(message, [index.store.path, index.searcher.snapshot.photos])
-    )
+def _for(request: Request, service: Service, message: str) -> str:
+    folders = [service.index.store.path, service.index.searcher.snapshot.photos]
+    return message if service.access.shows_paths_to(request) else without_folders(message, folders)
 
 
-async def _refuse(index: IndexWatcher, request: Request, error: Exception) -> Response:
+async def _refuse(service: Service, request: Request, error: Exception) -> Response:
     """Every refusal is one sentence or two, as `detail`."""
     if isinstance(error, StarletteError):
         return Json({"detail": error.detail}, error.status_code, error.headers)
@@ -120,7 +126,7 @@ async def _refuse(index: IndexWatcher, request: Request, error: Exception) -> Re
             cause = f"there is no such parameter. {fix}"
         return Json({"detail": f"{name}: {cause}."}, 422)
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
-    if isinstance(error, UnreadableImage) and not is_local(request):
+    if isinstance(error, UnreadableImage) and not service.access.shows_paths_to(request):
         error = UnreadableImage(PurePath(error.name).name, error.reason)
-    detail = _for(request, index, explain(error) or "The server has failed.")
+    detail = _for(request, service, explain(error) or "The server has failed.")
     return Json({"detail": detail}, status, {"Retry-After": "5"} if status == 503 else None)

@@ -1,7 +1,7 @@
 """A request's body: a picture's bytes, a form, or JSON."""
 
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from fastapi import HTTPException, Request
@@ -33,10 +33,21 @@ async def read_body(request: Request, lists: tuple[str, ...] = ()) -> Body:
         return await _form(request, content, lists)
     if not content.lstrip().startswith(b"{"):  # as no picture does
         return Body([("body", content)], {})
+    if sum(map(content.count, (b",", b"[", b"{"))) > limits.MOST_JSON_VALUES:
+        raise HTTPException(413, f"The body has over {limits.MOST_JSON_VALUES:,} values. Send fewer at a time.")
     try:
-        return Body([], json.loads(content), is_json=True)
+        return Body([], json.loads(content, object_pairs_hook=each_once), is_json=True)
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"The body is not JSON: {error}.") from None
+
+
+def each_once(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in values:
+            raise HTTPException(422, f"{name[:50]}: it is given twice. Give it once.")
+        values[name] = value
+    return values
 
 
 async def read_json(request: Request, model: type[Model]) -> Model:
@@ -51,7 +62,9 @@ def validated(model: type[Model], values: dict[str, Any]) -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        raise RequestValidationError(error.errors()) from None
+        raise RequestValidationError(
+            error.errors(include_url=False, include_context=False, include_input=False)[:1]
+        ) from None
 
 
 def described(json_model: type[BaseModel], *, takes_pictures: bool = False) -> dict[str, Any]:
@@ -75,11 +88,9 @@ async def _form(request: Request, content: bytes, lists: tuple[str, ...]) -> Bod
         form = await _InMemory(request.headers, stream(), max_files=limits.MOST_QUERIES).parse()
     except (MultiPartException, ValueError) as error:
         raise HTTPException(400, f"The form cannot be read: {str(error).rstrip('.')}.") from None
-    body = Body([], {})
-    for name, value in form.multi_items():
-        if not isinstance(value, str):
-            body.pictures.append((value.filename or name, await value.read()))
-        else:
-            body.values[name] = [*body.values.get(name, []), value] if name in lists else value
+    parts = form.multi_items()
+    pictures = [(value.filename or name, await value.read()) for name, value in parts if not isinstance(value, str)]
+    texts = [(name, value) for name, value in parts if isinstance(value, str)]
     await form.close()
-    return body
+    repeated = {name: [value for other, value in texts if other == name] for name, _ in texts if name in lists}
+    return Body(pictures, each_once(pair for pair in texts if pair[0] not in lists) | repeated)

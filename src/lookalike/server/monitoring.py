@@ -23,10 +23,18 @@ class Monitor:
         ProcessCollector(registry=registry)
         self._requests = Counter("lookalike_requests", "Answers.", ["method", "route", "status"], registry=registry)
         self._seconds = Histogram("lookalike_request_seconds", "Their time.", ["method", "route"], registry=registry)
+        outcomes = service.identifications
         for name, meaning, read in [
             ("photos", "Items that are searched.", lambda: len(service.index.searcher.snapshot)),
             ("requests_waiting", "Requests that wait or are at work.", lambda: service.admission.count),
             ("stale", "1 while the index on disk cannot be read.", lambda: service.index.problem is not None),
+            ("identified", "Queries that have been given a label, or called unknown.", lambda: outcomes.total()),
+            (
+                "unknown_share",
+                "The share of those that were unknown.",
+                lambda: outcomes["unknown"] / (outcomes.total() or 1),
+            ),
+            ("identified_unknown", "Their number.", lambda: outcomes["unknown"]),
             ("failing", "1 while searches fail.", lambda: service.index.status == "failing"),
         ]:
             Gauge(f"lookalike_{name}", meaning, registry=registry).set_function(read)

@@ -27,7 +27,7 @@ def serve(index: Path, host: str, port: int, access: Access, has_access_log: boo
         threading.Thread(target=watcher.watch, args=[stopped], daemon=True).start()
         photos, shown = counted(len(watcher.searcher.snapshot), "photo"), f"[{host}]" if ":" in host else host
         say(f"Serving {photos} at http://{shown}:{port}/ until Ctrl-C. The API is described at /docs.")
-        if access.is_open and not access.keys:
+        if access.is_open and not (access.keys or access.read_keys):
             note(f"There is no key: whoever gets here can {'change' if access.is_writable else 'see'} every photo.")
         try:
             web_server(app).run([listener])

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from lookalike.errors import LookalikeError
 from lookalike.guard import explain
 from lookalike.index.storage.damage import Damaged
 from lookalike.server import limits
-from lookalike.server.access import is_local
+from lookalike.server.access import Access
 from lookalike.server.answers import Answers
 from lookalike.server.watcher import IndexWatcher
 
@@ -29,20 +30,21 @@ class Json(Response):
 
 
 class Service:
-    def __init__(self, index: IndexWatcher) -> None:
-        self.index = index
+    def __init__(self, index: IndexWatcher, access: Access) -> None:
+        self.index, self.access = index, access
+        self.identifications = Counter[str]()  # known and unknown
         self.admission = limits.Admission()
         # The encoder takes all cores for one picture. A second thread decodes the next meanwhile.
         self.searching, self.drawing = ThreadPoolExecutor(2), ThreadPoolExecutor(2)
-        self.measuring, self.writing = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self.tidying, self.writing = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
     async def run(self, threads: ThreadPoolExecutor, request: Request, work: Callable[[Answers], Result]) -> Result:
         """Hold a place of the `admission`."""
 
         def attempt() -> Result:
-            if not self.index.searcher.snapshot.catalogue.is_intact():
+            if not self.index.searcher.snapshot.is_intact():
                 self.index.look()
-            return work(Answers(self.index.searcher, is_local(request)))
+            return work(Answers(self.index.searcher, self.access.shows_paths_to(request)))
 
         try:
             return await asyncio.wrap_future(threads.submit(attempt))

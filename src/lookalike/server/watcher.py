@@ -7,14 +7,12 @@ from PIL import Image
 
 from lookalike.guard import explain
 from lookalike.images.decode import ImageSource
-from lookalike.index.calibration import Suggestion, suggest_min_score
 from lookalike.index.hits import Options
 from lookalike.index.search import Searcher
 from lookalike.index.storage.folder import IndexStore
 from lookalike.terminal import note
 
 SECONDS_BETWEEN_LOOKS = 0.5
-_GROWTH_TO_MEASURE_AGAIN = 0.1
 
 
 class IndexWatcher:
@@ -30,18 +28,13 @@ class IndexWatcher:
         self.searcher = _tried(Searcher(self.store.read_finished()))
         self.problem: str | None = None
         self.failure: str | None = None
-        self._suggested: tuple[str, int, Suggestion] | None = None
         self._lock = threading.Lock()
 
     @property
     def status(self) -> str:
-        return (
-            "failing"
-            if self.failure or not self.searcher.snapshot.catalogue.is_intact()
-            else "stale"
-            if self.problem
-            else "ok"
-        )
+        if self.failure or not self.searcher.snapshot.is_intact():
+            return "failing"
+        return "stale" if self.problem else "ok"
 
     def watch(self, stopped: threading.Event) -> None:
         while not stopped.wait(SECONDS_BETWEEN_LOOKS):
@@ -57,20 +50,12 @@ class IndexWatcher:
                 if now.journal is not before.snapshot.journal or now.encoder is not before.snapshot.encoder:
                     self.searcher, self.failure = _tried(Searcher(now)), None
                 elif now is not before.snapshot:
-                    self.searcher = Searcher(now, before.views)
+                    self.searcher = Searcher(now, before)
                 self.problem = None
             except Exception as error:  # whatever it is, the last index goes on serving
                 if self.problem != (problem := explain(error) or repr(error)):
                     note(f"Still serving the index as it was. {problem}")
                 self.problem = problem
-
-    def suggestion(self) -> Suggestion:
-        """It takes seconds to measure, and a few photos more or less do not move it."""
-        searcher = self.searcher
-        fit, size, known = searcher.snapshot.header.encoder.fit, len(searcher.snapshot), self._suggested
-        if not known or known[0] != fit or abs(size - known[1]) > _GROWTH_TO_MEASURE_AGAIN * size:
-            self._suggested = known = fit, size, suggest_min_score(searcher)
-        return known[2]
 
     def _still_works(self) -> bool:
         try:

@@ -19,7 +19,7 @@ from lookalike.data.records import id_array
 from lookalike.data.sampling import run_seed
 from lookalike.data.splits import FEWEST_TO_HOLD_OUT, FOLDS
 from lookalike.errors import LookalikeError
-from lookalike.processes import from_all_ranks
+from lookalike.ranks import from_all_ranks
 from lookalike.relevance import is_labelled
 from lookalike.training.images import Classes, FittingImages, HeldOut, Rows
 

@@ -10,7 +10,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch.optim.lr_scheduler import LRScheduler
 
-from lookalike.processes import from_all_ranks
+from lookalike.ranks import from_all_ranks
 
 
 class KeepRandomState(Callback):

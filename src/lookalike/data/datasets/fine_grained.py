@@ -11,7 +11,7 @@ from lookalike.data.datasets.benchmark import Benchmark
 from lookalike.data.datasets.landmarks import as_box
 from lookalike.data.records import Records
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.sources.table import read_lines
+from lookalike.data.sources.text_files import read_lines
 from lookalike.data.truth import ScoringRules
 from lookalike.errors import LookalikeError, require_choice
 from lookalike.images.decode import Box

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from lookalike.cache.folder import part_folder
-from lookalike.data.datasets.own_photos import with_roles
 from lookalike.data.module import RetrievalDataModule
+from lookalike.data.own_sets import with_roles
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.sources.photo_list import Photo, PhotoList, roles_of
+from lookalike.data.sources.layout import roles_of
+from lookalike.data.sources.photo_list import Photo, PhotoList
+from lookalike.data.sources.rows import Notes
 from lookalike.errors import LookalikeError, first_line
 from lookalike.files import replacing
 from lookalike.terminal import progress_bar, some_of
@@ -47,11 +49,12 @@ class HuggingFace(RetrievalDataModule):
             raise LookalikeError(
                 f"None of the splits {some_of(list(splits))} is named train, val or test. Rename them."
             )
-        listed = PhotoList(part_folder("huggingface"), [], split_source="the data set's splits" if roles else None)
+        root, entries = part_folder("huggingface"), []
         for name, split in splits.items():
-            photos = zip(self._files(split, listed.root), self._labels(split), strict=True)
-            listed.entries += [Photo(file, labels, roles.get(name, frozenset())) for file, labels in photos]
-        return with_roles("huggingface", listed, self.split_seed)
+            photos = zip(self._files(split, root), self._labels(split), strict=True)
+            entries += [Photo(file, labels, roles.get(name, frozenset())) for file, labels in photos]
+        notes = Notes(split_source="the data set's splits" if roles else None)
+        return with_roles("huggingface", PhotoList(root, entries, notes), self.split_seed)
 
     def _splits(self) -> dict[str, Any]:
         try:

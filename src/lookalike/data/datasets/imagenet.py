@@ -11,7 +11,8 @@ from lookalike.data.datasets.benchmark import Benchmark
 from lookalike.data.datasets.lists import read_list
 from lookalike.data.records import Records, id_array, name_array, shuffle_keys
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.sources.table import read_table, read_text
+from lookalike.data.sources.table import read_table
+from lookalike.data.sources.text_files import read_text
 from lookalike.data.truth import ScoringRules
 from lookalike.errors import LookalikeError, require_count
 

@@ -12,7 +12,7 @@ from lookalike.data.datasets.benchmark import Benchmark
 from lookalike.data.module import with_photos
 from lookalike.data.records import Records, id_array
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.sources.table import read_text
+from lookalike.data.sources.text_files import read_text
 from lookalike.data.truth import Judgement, ScoringRules
 from lookalike.errors import LookalikeError
 from lookalike.images.decode import Box, ImageSource

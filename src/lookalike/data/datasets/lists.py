@@ -9,19 +9,16 @@ from typing import ClassVar
 import numpy as np
 
 from lookalike.data.datasets.benchmark import Benchmark
+from lookalike.data.own_sets import LIST_NAMES
 from lookalike.data.records import Records, id_array
 from lookalike.data.retrieval_set import RetrievalSet
-from lookalike.data.sources.table import read_lines, tidy
+from lookalike.data.sources.spelling import tidy
+from lookalike.data.sources.text_files import read_lines
 from lookalike.data.truth import ScoringRules
 from lookalike.errors import LookalikeError
 from lookalike.terminal import counted
 
-LIST_NAMES = ("train.txt", "test.txt", "database.txt")
 _FLAGS = {"0": "0", "1": "1", "0.0": "0", "1.0": "1"}
-
-
-def holds_lists(folder: Path) -> bool:
-    return all((folder / name).is_file() for name in LIST_NAMES)
 
 
 def read_list(file: Path) -> dict[str, str]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from lookalike.data.datasets.benchmark import Benchmark
 from lookalike.data.datasets.caltech import Caltech101
 from lookalike.data.datasets.fine_grained import Cub200
-from lookalike.data.sources.table import read_lines, read_table
+from lookalike.data.sources.table import read_table
+from lookalike.data.sources.text_files import read_lines
 from lookalike.errors import LookalikeError
 from lookalike.files import replacing
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from lookalike.cache.folder import remembered_for_each
 from lookalike.errors import LookalikeError, first_line
 from lookalike.images.decode import ImageSource, why_unreadable
-from lookalike.processes import from_all_ranks, own_share
+from lookalike.ranks import from_all_ranks, own_share
 from lookalike.terminal import progress_bar
 from lookalike.threads import available_cores
 

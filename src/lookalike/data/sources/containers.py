@@ -1,9 +1,11 @@
-"""Files that hold many pictures: the names of their kinds, and reading Parquet with a column of bytes."""
+"""Files and folders that hold many images: how to know them, and reading Parquet with a column of bytes."""
 
+import json
 import tarfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from lookalike.errors import LookalikeError, first_line
@@ -11,6 +13,13 @@ from lookalike.errors import LookalikeError, first_line
 EMBEDDED = "_lookalike.json"  # marks a folder that `lookalike embed` wrote
 ENCODER = "_encoder.ckpt"  # lies beside it
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+INDEX_HEADER, INDEX_FORMAT = "index.json", "lookalike index"
+
+
+def is_index(folder: Path) -> bool:
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        return json.loads((folder / INDEX_HEADER).read_bytes())["format"] == INDEX_FORMAT
+    return False
 
 
 @contextmanager

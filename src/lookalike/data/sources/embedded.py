@@ -4,22 +4,29 @@ import functools
 import json
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as compute
 
+from lookalike.data.sources.addresses import is_address
 from lookalike.data.sources.cells import texts
 from lookalike.data.sources.containers import EMBEDDED
-from lookalike.data.sources.photo_list import Photo, PhotoList
+from lookalike.data.sources.manifest import read_rows
 from lookalike.data.sources.pictures import Pictures
-from lookalike.data.sources.table import SEVERAL, plain
+from lookalike.data.sources.rows import Rows
+from lookalike.data.sources.table import Table
 from lookalike.errors import LookalikeError
+from lookalike.terminal import some_of
 
 FORMAT_VERSION = 2
-OWN_COLUMNS = ("id", "embedding", "path", "picture", "signature", "stamp")
+OWN_COLUMNS = ("id", "embedding", "path", "picture", "signature", "stamp", "file_stamp")
+
+_GROUPS_IN_A_SAMPLE = 256
+_FORMAT_1_SEPARATOR = "\x1f"  # stood between several values in a text
 
 
 @dataclass(frozen=True)
@@ -69,61 +76,91 @@ def part_names(folder: Pictures) -> list[str]:
     return sorted(name for name in names if name.endswith(".parquet") and not name.startswith(("_", ".")))
 
 
-class Embedded:
-    """Its rows by their pictures' digests. It holds one row group at a time, and is fastest in the rows' own order."""
+def as_root(photos: str) -> Path | str:
+    return photos if is_address(photos) else Path(photos)
 
-    def __init__(self, folder: Pictures, files: Sequence[str] | None = None) -> None:
-        self.folder, self.about, self.files = folder, About.read(folder), files or part_names(folder)
+
+def stored_rows(folder: Pictures, files: Sequence[str], how: str, fit: str | None = None) -> Iterator[Rows]:
+    """The rows of files that Lookalike wrote, without their embeddings. They must be of this `fit`, if one is given."""
+    tables = _tables(folder, files, fit)
+    if how == "whole":
+        tables = iter([pa.concat_tables(tables, promote_options="permissive")])
+    first = 1
+    for table in tables:
+        columns = {name: _with_lists(table[name].combine_chunks()) for name in table.column_names}
+        is_path = compute.equal(columns["id"], columns["path"])
+        columns["id"] = compute.if_else(is_path, pa.scalar(None, pa.string()), columns["id"])
+        digests, numbers = digest_bytes(columns.pop("picture")), range(first, first := first + len(table))
+        rows = read_rows(Table(str(folder.root), list(columns), list(columns.values()), numbers), None, list)
+        # Without its embeddings, an image is known by its file, as in any table.
+        stamps, known = digests.view("<i8")[::2].tolist(), digests.view("V16").tolist()
+        yield replace(rows, stamps=stamps, digests=known) if fit and how != "whole" else rows
+
+
+def _tables(folder: Pictures, files: Sequence[str], fit: str | None) -> Iterator[pa.Table]:
+    for name in files:
+        with folder.open_parquet(name) as file:
+            if fit and (own := (file.schema_arrow.metadata or {}).get(b"fit", b"").decode()) != fit:
+                raise LookalikeError(
+                    f"{name} is of the fit {own or 'of another program'}, and the rest of {folder.root} of {fit}. "
+                    "Move it out."
+                )
+            left_out = ("embedding", "signature", "stamp", "file_stamp")
+            wanted = [column for column in file.schema_arrow.names if column not in left_out]
+            yield from (file.read_row_group(group, wanted, use_threads=False) for group in range(file.num_row_groups))
+
+
+def _with_lists(column: pa.Array) -> pa.Array:
+    is_joined = column.type == pa.string() and compute.any(compute.match_substring(column, _FORMAT_1_SEPARATOR)).as_py()
+    return compute.split_pattern(column, _FORMAT_1_SEPARATOR) if is_joined else column
+
+
+def digest_bytes(column: Any) -> np.ndarray:
+    """The bytes of a column of hexadecimal digests, one after the other."""
+    return np.frombuffer(bytes.fromhex("".join(texts(column))), np.uint8)  # type: ignore[arg-type]
+
+
+class Embeddings:
+    """Its rows by their images' digests. It holds one row group at a time, and is fastest in the rows' own order."""
+
+    def __init__(self, folder: Pictures, files: Sequence[str]) -> None:
+        self.folder, self.about, self.files = folder, About.read(folder), files
         self._lock = threading.Lock()
         self._held: tuple[tuple[int, str], np.ndarray] | None = None
 
-    def groups(self, wanted: Any) -> Iterator[tuple[str, int, pa.Table]]:
-        """Each row group with its file and number. `wanted` says which columns."""
-        for name in self.files:
-            with self.folder.open_parquet(name) as file:
-                if (fit := (file.schema_arrow.metadata or {}).get(b"fit", b"").decode()) != self.about.fit:
-                    raise LookalikeError(
-                        f"{name} is of the fit {fit or 'of another program'}, and the rest of {self.folder.root} "
-                        f"of {self.about.fit}. Move it out."
-                    )
-                columns = list(filter(wanted, file.schema_arrow.names))
-                yield from ((name, group, file.read_row_group(group, columns)) for group in range(file.num_row_groups))
+    @classmethod
+    def finished(cls, folder: Pictures) -> Self:
+        stored = cls(folder, part_names(folder))
+        if not stored.about.is_finished:
+            raise LookalikeError(
+                f"{folder.root} is not finished. Run the same `lookalike embed` again: it goes on from there."
+            )
+        if lost := sorted({*stored.about.parts} - {*stored.files}):
+            raise LookalikeError(f"{folder.root} has lost {some_of(lost)}. Restore it, or run `lookalike embed` again.")
+        return stored
 
-    def lists(self) -> Iterator[PhotoList]:
-        for _, _, table in self.groups(lambda column: column not in ("embedding", "signature")):
-            others = {name: texts(table[name]) for name in table.column_names if name not in OWN_COLUMNS}
-            labels = others.pop("label", [""] * len(table))
-            fields: Any = [{}] * len(table)
-            if others:
-                rows = zip(*others.values(), strict=True)
-                fields = [
-                    {name: tuple(cell.split(SEVERAL)) for name, cell in zip(others, row, strict=True) if cell}
-                    for row in rows
-                ]
-            own = (table[name].to_pylist() for name in ("id", "path", "picture"))
-            photos = [
-                Photo(
-                    name,
-                    tuple(label.split(SEVERAL)) if label else (),
-                    fields=cells,
-                    key=None if id == name else id,
-                    stamp=int(picture[:15], 16),
-                    digest=bytes.fromhex(picture),
-                )
-                for id, name, picture, label, cells in zip(*own, labels, fields, strict=True)
-            ]
-            columns = frozenset(plain(name) for name in table.column_names if name not in OWN_COLUMNS)
-            yield PhotoList(Path(), photos, columns=columns)
+    def rows(self, how: str) -> Iterator[Rows]:
+        return stored_rows(self.folder, self.files, how, self.about.fit)
 
     def __len__(self) -> int:
         return int(self._places[2][-1])
 
     def find(self, digests: Sequence[bytes]) -> np.ndarray:
         """Each one's row, or -1."""
+        if not digests or not self.files:
+            return np.full(len(digests), -1)
         keys, rows, *_ = self._places
-        wanted = np.frombuffer(b"".join(digest[:8] for digest in digests), ">u8").astype(np.uint64)
+        wanted = np.frombuffer(b"".join(digests), np.uint64)[::2]
         places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
-        return np.where(keys[places] == wanted, rows[places], -1)
+        return np.where(keys[places] == wanted, rows[places].astype(np.int64), -1)
+
+    def sample(self, count: int) -> np.ndarray:
+        """So many rows at most, drawn from some hundred row groups, so that not all have to be read."""
+        random, starts = np.random.default_rng(0), self._places[2]
+        groups = random.permutation(len(starts) - 1)
+        enough = max(np.diff(starts)[groups].cumsum().searchsorted(count) + 1, _GROUPS_IN_A_SAMPLE)
+        rows = np.concatenate([np.arange(starts[group], starts[group + 1]) for group in groups[:enough]])
+        return np.sort(random.choice(rows, min(count, len(rows)), replace=False))
 
     def read(self, rows: np.ndarray, column: str) -> np.ndarray:
         """(rows, size): their float32 `embedding`, or the bytes of their `signature`."""
@@ -139,18 +176,22 @@ class Embedded:
 
     @functools.cached_property
     def has_signatures(self) -> bool:
-        return "signature" in next(self.groups(lambda column: column == "signature"))[2].column_names
+        with self.folder.open_parquet(self.files[0]) as file:
+            return "signature" in file.schema_arrow.names
 
     @functools.cached_property
     def _places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[tuple[str, int]]]:
         """The sorted beginnings of the digests and their rows; each group's first row, and its file and number."""
         keys, groups = [], []
-        for name, group, table in self.groups(lambda column: column == "picture"):
-            keys.append(np.frombuffer(bytes.fromhex("".join(table[0].to_pylist())), ">u8")[::2].astype(np.uint64))
-            groups.append((name, group))
+        for name in self.files:
+            with self.folder.open_parquet(name) as file:
+                for group in range(file.num_row_groups):
+                    digests = digest_bytes(file.read_row_group(group, ["picture"])[0].combine_chunks())
+                    keys.append(digests.view(np.uint64)[::2].copy())
+                    groups.append((name, group))
         starts, joined = np.cumsum([0, *map(len, keys)]), np.concatenate(keys)
         del keys
-        rows = joined.argsort(kind="stable")
+        rows = joined.argsort().astype(np.min_scalar_type(-len(joined)))
         return joined[rows], rows, starts, groups
 
     def _group(self, group: int, column: str) -> np.ndarray:

@@ -1,18 +1,18 @@
-"""A folder of photos. Its sub-folders give the labels and, if they are named so, the split."""
+"""A folder of images: what lies in it, and its rows."""
 
 import errno
 import os
-import posixpath
 import stat
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from lookalike.cache.folder import remembered
-from lookalike.data.sources.photo_list import USUAL_SPLITS, Photo, PhotoList, Roles, roles_of
-from lookalike.data.sources.table import tidy
+from lookalike.data.sources.cells import text_column
+from lookalike.data.sources.layout import place_images, roles_of
+from lookalike.data.sources.rows import Roles, Rows
 from lookalike.errors import LookalikeError
 from lookalike.images.decode import why_unreadable
 from lookalike.images.formats import IMAGE_SUFFIXES
@@ -28,8 +28,6 @@ _SYSTEM_NAMES = {
 }
 _IMAGE, _FOLDER, _OTHER, _UNKNOWN = "ifo?"
 
-Parts = tuple[str, ...]  # of a folder's path
-
 
 @dataclass
 class Listing:
@@ -40,7 +38,7 @@ class Listing:
         skipped: folders and links that could not be followed, with the reason.
         unreachable: those of them that may hold photos, such as a link to a drive that is away. A loop holds none.
         other_files: how many files that are no photos there are of each ending.
-        tables: those of them that may hold photos.
+        tables: those of them that may hold photos, or describe them.
     """
 
     images: list[str] = field(default_factory=list)
@@ -49,10 +47,26 @@ class Listing:
     other_files: Counter[str] = field(default_factory=Counter)
     tables: list[str] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, names: Iterable[str]) -> Self:
+        """From the names of all files, as a bucket lists them."""
+        listing = cls()
+        for name in sorted(names):
+            if not any(map(is_passed_over, name.split("/"))):
+                listing.images.append(name) if name.lower().endswith(IMAGE_SUFFIXES) else listing.add_other(name)
+        return listing
+
     def add_other(self, name: str) -> None:
         self.other_files[suffix := Path(name).suffix.lower()] += 1
-        if suffix in (".parquet", ".tar", ".gz", ".tgz", ".jsonl", ".ndjson"):
+        if suffix in (".parquet", ".tar", ".gz", ".tgz", ".jsonl", ".ndjson", ".csv"):
             self.tables.append(name)
+
+    def remarks(self, used: Collection[str]) -> list[str]:
+        """On the other files, but for the `used` ones."""
+        if not (others := self.other_files - Counter(Path(name).suffix.lower() for name in used)):
+            return []
+        endings = some_of([f"{count:,} {ending or 'with no ending'}" for ending, count in others.most_common()], 20)
+        return [f"Passed over {counted(others.total(), 'other file')}, in no format that is read: {endings}."]
 
 
 def list_folder(folder: Path, *, remember: bool = False) -> Listing:
@@ -143,67 +157,15 @@ def _kind(entry: os.DirEntry[str] | Path) -> str:
     return _FOLDER if stat.S_ISDIR(entry.stat().st_mode) else _OTHER
 
 
-def read_folder(folder: Path, listing: Listing | None = None) -> PhotoList:
-    """A photo's label is its folder, such as `cats` or `animals/cats`, less the part that names a split."""
-    listing = listing or list_folder(folder)
-    listed = PhotoList(folder, [], skipped=listing.skipped, unreachable=listing.unreachable)
-    folders = {name: tuple(name.split("/")) if name else () for name in set(map(posixpath.dirname, listing.images))}
-    placed = _place(sorted(folders.values()), listed)
-    described = {}  # shared by a folder's photos, which may be millions
-    for name, parts in folders.items():
-        label, roles = placed.get(parts, (name, Roles()))
-        described[name] = (unicodedata.normalize("NFC", label),) if label else (), roles
-    no_fields: dict[str, tuple[str, ...]] = {}
-    listed.entries = [Photo(name, *described[posixpath.dirname(name)], fields=no_fields) for name in listing.images]
-    if listing.other_files:
-        endings = [f"{count:,} {ending or 'with no ending'}" for ending, count in listing.other_files.most_common()]
-        total = counted(listing.other_files.total(), "other file")
-        listed.remarks.append(f"Passed over {total}, in no format that is read: {some_of(endings, most=20)}.")
-    return listed
-
-
-def _place(folders: list[Parts], listed: PhotoList) -> dict[Parts, tuple[str, Roles]]:
-    """The label and the roles of each folder that is in a split. What is doubtful is noted in `listed`."""
-    depth, roles = _find_splits(folders)
-    if not roles:
-        if doubtful := sorted(roles_of({parts[0] for parts in folders if len(parts) > 1})):
-            listed.remarks.append(
-                f"The folder {doubtful[0]} is read as a part of its photos' labels, since no split stands beside it."
-            )
-        return {}
-    inside = {parts for parts in folders if len(parts) > depth and parts[depth] in roles}
-    above = {parts[:length] for parts in inside for length in range(depth + 1)}
-    start = depth if len(above) == depth + 1 else 0  # folders that only wrap the splits are no part of a label
-    placed = {parts: ("/".join(parts[start:depth] + parts[depth + 1 :]), roles[parts[depth]]) for parts in inside}
-    listed.split_source = f"the folders {some_of(sorted(roles))}"
-    if strangers := sorted({"/".join(parts[: depth + 1]) for parts in set(folders) - inside - above}):
-        listed.problems.append(
-            f"{listed.root} is split by {listed.split_source}, but {some_of(strangers)} cannot be placed. "
-            f"Move those photos into a split or out of the folder, or name their folder {USUAL_SPLITS}."
-        )
-    listed.problems += _misspelt(placed.values())
-    return placed
-
-
-def _find_splits(folders: list[Parts]) -> tuple[int, Mapping[str, Roles]]:
-    """The first depth at which the folders are all splits, or two are splits that hold class folders."""
-    for depth in range(max(map(len, folders), default=0)):
-        names = {parts[depth] for parts in folders if len(parts) > depth}
-        roles = roles_of(names)
-        with_classes = {parts[depth] for parts in folders if len(parts) > depth + 1} & roles.keys()
-        if len(set(roles.values())) > 1 and (len(roles) == len(names) or len(with_classes) > 1):
-            return depth, roles
-    return 0, {}
-
-
-def _misspelt(placed: Collection[tuple[str, Roles]]) -> list[str]:
-    """`train/Cats` and `test/cats` are one class spelt twice. `train/A` and `train/a` are two."""
-    spellings: dict[str, list[tuple[str, Roles]]] = defaultdict(list)
-    for label, roles in sorted(set(placed), key=lambda pair: pair[0]):
-        spellings[tidy(label).casefold()].append((unicodedata.normalize("NFC", label), roles))
-    return [
-        f"The class folders {uses[0][0]} and {uses[-1][0]} differ by letter case or blanks alone. "
-        "Spell them alike if they are one class, or rename one."
-        for uses in spellings.values()
-        if uses[0][0] != uses[-1][0] and len({roles for _, roles in uses}) == len(uses)
-    ]
+def folder_rows(names: list[str], root: object) -> Rows:
+    """A folder's images. Their label and their split, if they have one, are their columns."""
+    labels, splits, notes = place_images(names, root)
+    label_sets = {label: (label,) if label else () for label in set(labels)}  # shared by millions of images
+    roles, no_role = roles_of(set(filter(None, splits))), Roles()
+    return Rows.of(
+        names,
+        labels=[label_sets[label] for label in labels],
+        roles=[roles.get(split or "", no_role) for split in splits],
+        columns={"label": text_column(labels)} | ({"split": text_column(splits)} if notes.split_source else {}),
+        notes=notes,
+    )

@@ -5,14 +5,20 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+import pyarrow as pa
+
+from lookalike.data.sources.cells import cell_values, is_flat_list, typed_if_exact
 from lookalike.data.sources.folder import is_image
-from lookalike.data.sources.photo_list import USUAL_SPLITS, Photo, PhotoList, Roles, roles_of
-from lookalike.data.sources.table import SEVERAL, Table, plain, tidy
+from lookalike.data.sources.layout import OTHER_CAMERAS, USUAL_SPLITS, roles_of
+from lookalike.data.sources.rows import Notes, Roles, Rows
+from lookalike.data.sources.spelling import plain, tidy
+from lookalike.data.sources.table import Table
 from lookalike.errors import LookalikeError
 from lookalike.images.decode import Box
 from lookalike.terminal import some_of
@@ -67,7 +73,7 @@ class Columns:
     @classmethod
     def of(cls, table: Table) -> Self:
         columns = cls(table, parent=table.column("parent"), id=next(iter(table.find("id")), None))
-        if not (candidates := picture_columns(table.header)):
+        if not (candidates := image_columns(table.header)):
             raise LookalikeError(f"{table.path} has no column path, and none of pictures. Add one.")
         if (path := columns._one("path", candidates)) is None:
             raise LookalikeError(columns.problems[0])
@@ -85,8 +91,8 @@ class Columns:
         used = {self.path, self.label, self.split, self.parent, *self.flags, *self.box}
         return [
             name or f"number {position + 1} (no name)"
-            for position, name in enumerate(self.table.header)
-            if name not in used and (name or any(cells[position] for cells in self.table.rows.values()))
+            for position, (name, column) in enumerate(zip(self.table.header, self.table.columns, strict=True))
+            if name not in used and (name or column.null_count < len(column))
         ]
 
     def _one(self, name: str, candidates: list[str]) -> str | None:
@@ -108,7 +114,7 @@ class Columns:
         return []
 
 
-def picture_columns(header: Sequence[str]) -> list[str]:
+def image_columns(header: Sequence[str]) -> list[str]:
     found = ([name for name in header if plain(name) in names] for names in (_PATH, _ADDRESS))
     return next(filter(None, found), [])
 
@@ -118,91 +124,90 @@ def split_column_beside(header: Sequence[str]) -> str:
     return _SPLIT_OF_FILE if any(plain(name) in _SPLIT for name in header) else "split"
 
 
-def read_table_of_photos(manifest: Path) -> Table:
-    if manifest.is_file() and is_image(manifest):
-        raise LookalikeError(f"{manifest} is one photo. Give the folder that holds it, or a table of photos.")
-    return Table.read(manifest, [(*_PATH, *_ADDRESS)], (*_LABEL, *_SPLIT, *_FLAGS, *_BOX, "parent"))
+def read_manifest(file: Path) -> Table:
+    """A text file. Paths, ids and labels are names, and stay text. Other columns are typed where that loses nothing."""
+    if file.is_file() and is_image(file):
+        raise LookalikeError(f"{file} is one photo. Give the folder that holds it, or a table of photos.")
+    table = Table.read(file, [(*_PATH, *_ADDRESS)], (*_LABEL, *_SPLIT, *_FLAGS, *_BOX, "parent"))
+    names, pairs = table.find(*_PATH, *_LABEL, "id"), zip(table.header, table.columns, strict=True)
+    return replace(table, columns=[column if name in names else typed_if_exact(column) for name, column in pairs])
 
 
-def list_table(table: Table, root: Path, label_separator: str | None, name_of: Callable[[str, int], str]) -> PhotoList:
-    """A photo has several labels if it has several rows, a list, or if `label_separator` divides its cell.
+def read_rows(table: Table, label_separator: str | None, names_of: Callable[[list[str]], list[str]]) -> Rows:
+    """An image has several labels if its cell is a list, or if `label_separator` divides it.
 
     Args:
-        name_of: gives a photo's name for its cell and its row.
+        names_of: gives the images' names for their cells.
     """
     columns = Columns.of(table)
-    listed = PhotoList(root, [], unused_columns=columns.unused, problems=columns.problems)
-    for name in table.find(*_CHANGES_OTHERS_SCORES):
-        listed.remarks.append(
-            f"The column {name} does not change the scoring here: a query also finds the photos that share its {name}. "
-            "Other tools leave those out, and get lower figures."
-        )
-    label_sets = _label_sets(columns, label_separator, listed)
-    rows = zip(
-        table.rows.items(), table.cells(columns.path), label_sets, _roles(columns, listed), _boxes(columns), strict=True
+    if "" in (paths := table.cells(columns.path)):
+        row = table.rows[paths.index("")]
+        raise LookalikeError(f"{table.path}, row {row} has no path. Fill it in, or delete the row.")
+    labels, remarks = _labels(columns, label_separator)
+    roles, split_source, problems = _roles(columns)
+    parents = defaultdict(set)
+    for own, parent in zip(labels, table.cells(columns.parent), strict=True) if columns.parent else ():
+        for label in own if parent else ():  # the slash keeps a superclass apart from a class of the same name
+            parents[label].add(tidy(parent).casefold() + "/")
+    remarks += [OTHER_CAMERAS.format(name) for name in table.find(*_CHANGES_OTHERS_SCORES)]
+    return Rows.of(
+        names_of(paths),
+        labels=labels,
+        roles=roles,
+        keys=[key or None for key in table.cells(columns.id)],
+        boxes=list(_boxes(columns)) if columns.box else [None] * len(paths),
+        numbers=list(table.rows),
+        columns=_own_columns(columns, labels if label_separator else None),
+        notes=Notes(dict(parents), {}, (), split_source, columns.unused, remarks, [*columns.problems, *problems]),
     )
-    # A label's column stays a field under a name of its own, such as product_id.
-    others = {
-        at: name for at, name in enumerate(table.header) if name not in ("", columns.path) and plain(name) != "label"
-    }
-    listed.columns = frozenset([*map(plain, others.values()), *(["label"] if columns.label else [])])
-    entries: dict[tuple[str, Box | None], Photo] = {}
-    items: dict[tuple[str, str], Photo] = {}
-    for ((row, cells), path, labels, roles, box), key in zip(rows, table.cells(columns.id), strict=True):
-        if not path:
-            raise LookalikeError(f"{table.path}, row {row} has no path. Fill it in, or delete the row.")
-        name = name_of(path, row)
-        fields = {column: tuple(cells[at].split(SEVERAL)) for at, column in others.items() if cells[at]}
-        photo = Photo(name, labels, roles, box, row, fields, key or None)
-        entries[name, box] = entries[name, box].joined(photo) if (name, box) in entries else photo
-        items[name, key] = items[name, key].joined(photo) if (name, key) in items else photo
-    listed.entries = sorted(entries.values(), key=lambda photo: (photo.name, photo.box or ()))
-    listed.items = list(items.values())
-    for labels, parent in zip(label_sets, table.cells(columns.parent), strict=True):
-        for label in labels if parent else ():  # the slash keeps a superclass apart from a class of the same name
-            listed.parents.setdefault(label, set()).add(tidy(parent).casefold() + "/")
-    return listed
 
 
-def _label_sets(columns: Columns, separator: str | None, listed: PhotoList) -> list[tuple[str, ...]]:
+def _own_columns(columns: Columns, labels: Sequence[tuple[str, ...]] | None) -> dict[str, pa.Array]:
+    """All but the paths. The labels' column is also there as `label`, with these `labels` if they are given."""
+    own: dict[str, pa.Array] = {}
+    for place, (name, column) in enumerate(zip(columns.table.header, columns.table.columns, strict=True)):
+        if name == columns.label:
+            own["label"] = column if labels is None else pa.array(labels, pa.list_(pa.string()))
+        if name not in ("", columns.path) and plain(name) != "label":
+            own[f"{name} {place + 1}" if name in own else name] = column
+    return own
+
+
+def _labels(columns: Columns, separator: str | None) -> tuple[list[tuple[str, ...]], list[str]]:
+    """Each row's labels, and remarks on them."""
     if separator is not None and (not isinstance(separator, str) or not separator):
         raise LookalikeError(f"The label separator {separator!r} does not work. Give a sign, such as ';'.")
-    label_sets = []
-    spellings: dict[str, tuple[str, int]] = {}
-    for row, cell in zip(columns.table.rows, columns.table.cells(columns.label), strict=True):
-        label_sets.append(
-            tuple(sorted(set(map(tidy, cell.replace(separator or SEVERAL, SEVERAL).split(SEVERAL))) - {""}))
-        )
-        for label in label_sets[-1]:
-            spelling, first_row = spellings.setdefault(label.casefold(), (label, row))
+    table = columns.table
+    column = table.columns[table.header.index(columns.label)] if columns.label else pa.nulls(len(table.rows))
+    cells: Sequence = cell_values(column) if is_flat_list(column.type) else table.cells(columns.label)
+    first_rows = dict(zip(reversed(cells), reversed(table.rows), strict=True))
+    label_sets, spellings = {}, dict[str, tuple[str, int]]()
+    for cell in dict.fromkeys(cells):
+        texts = [cell] if isinstance(cell, str) else cell or ()
+        label_sets[cell] = {tidy(part) for text in texts for part in (text.split(separator) if separator else [text])}
+        for label in sorted(label_sets[cell] - {""}):
+            spelling, first_row = spellings.setdefault(label.casefold(), (label, first_rows[cell]))
             if spelling != label:
                 raise LookalikeError(
-                    f"{columns.table.path}, row {row}: the label {label} differs from {spelling} in row {first_row} "
-                    "by letter case alone. Spell them alike if they are one class, or rename one."
+                    f"{table.path}, row {first_rows[cell]}: the label {label} differs from {spelling} in row "
+                    f"{first_row} by letter case alone. Spell them alike if they are one class, or rename one."
                 )
-    label_sets = _without_fillers(label_sets, spellings, listed)
-    suspects = ((label, row, sign) for label, row in spellings.values() for sign in _LIKELY_SEPARATORS if sign in label)
-    if suspect := next(suspects, None):
-        label, row, sign = suspect
-        listed.remarks.append(f"{label} in row {row} is read as one label. If it is several, name {sign} as separator.")
-    if twin := next((label for label in spellings if label.endswith(".0") and label[:-2] in spellings), None):
-        listed.remarks.append(f"The labels {twin[:-2]} and {twin} are read as two classes.")
-    return label_sets
-
-
-def _without_fillers(
-    label_sets: list[tuple[str, ...]], spellings: Mapping[str, tuple[str, int]], listed: PhotoList
-) -> list[tuple[str, ...]]:
-    """-1 is no label. Nor is a word such as NaN among numbers, but among other words it may name a class."""
+    # -1 is no label. Nor is a word such as NaN among numbers, but among other words it may name a class.
     has_numbers = all(re.fullmatch(r"\d+(\.0)?", label) for label in spellings if label not in _NO_LABEL)
-    fillers = set()
+    fillers, remarks = {""}, []
     for label, row in (spellings[label] for label in _NO_LABEL if label in spellings):
         if has_numbers or label.startswith("-1"):
             fillers.add(label)
-            listed.remarks.append(f"The label {label}, as in row {row}, is read as no label.")
+            remarks.append(f"The label {label}, as in row {row}, is read as no label.")
         else:
-            listed.remarks.append(f"The label {label}, as in row {row}, is read as a class. For none, empty the cell.")
-    return [tuple(label for label in labels if label not in fillers) for labels in label_sets]
+            remarks.append(f"The label {label}, as in row {row}, is read as a class. For none, empty the cell.")
+    suspects = ((label, row, sign) for label, row in spellings.values() for sign in _LIKELY_SEPARATORS if sign in label)
+    if suspect := next(suspects, None):
+        remarks.append("{} in row {} is read as one label. If it is several, name {} as separator.".format(*suspect))
+    if twin := next((label for label in spellings if label.endswith(".0") and label[:-2] in spellings), None):
+        remarks.append(f"The labels {twin[:-2]} and {twin} are read as two classes.")
+    kept = {cell: tuple(sorted(labels - fillers)) for cell, labels in label_sets.items()}
+    return [kept[cell] for cell in cells], remarks
 
 
 def local_name(root: Path | str, cell: str) -> str:
@@ -212,34 +217,30 @@ def local_name(root: Path | str, cell: str) -> str:
     return next((spelling for spelling in spellings if os.path.exists(Path(root, spelling))), name)  # noqa: PTH110
 
 
-def _roles(columns: Columns, listed: PhotoList) -> list[Roles]:
-    """Flags say which of the rows that do not train are queries, and which the gallery."""
-    table = columns.table
+def _roles(columns: Columns) -> tuple[list[Roles], str | None, list[str]]:
+    """Each row's roles, what gave them, and problems. Flags tell queries from gallery in the rows that do not train."""
+    table, problems = columns.table, []
     splits = table.cells(columns.split)
-    meanings = roles_of(set(splits))
-    roles = [meanings.get(split, Roles()) for split in splits]
-    listed.problems += [
-        f"{table.path}, row {row}: the split {split} is not {USUAL_SPLITS}."
-        for row, split in zip(table.rows, splits, strict=True)
-        if split and split not in meanings
-    ][:1]
-    flagged = list(_flagged_roles(columns))
+    meanings = {"": Roles(), **roles_of(set(splits))}
+    if unknown := set(splits) - meanings.keys():
+        at = min(map(splits.index, unknown))
+        problems.append(f"{table.path}, row {table.rows[at]}: the split {splits[at]} is not {USUAL_SPLITS}.")
+    roles, has_splits = [meanings.get(split, meanings[""]) for split in splits], len(meanings) > 1
+    flagged = list(_flagged_roles(columns)) if columns.flags else []
     if any(flagged):
         has_test_rows = any(role & {"query", "gallery"} for role in roles)
         for at, (row, flags) in enumerate(zip(table.rows, flagged, strict=True)):
             if not splits[at]:
-                roles[at] = flags or Roles(() if any(meanings) else {"train"})
+                roles[at] = flags or Roles(() if has_splits else {"train"})
             elif flags and (flags <= roles[at] or (roles[at] == {"val"} and not has_test_rows)):
                 roles[at] = flags
             elif roles[at] != {"val"} and (flags or roles[at] != {"train"}):
-                listed.problems.append(
+                problems.append(
                     f"{table.path}, row {row}: the split {splits[at]} does not agree with "
                     f"{some_of(columns.flags)}. Correct one of them."
                 )
-    sources = [*([columns.split] if columns.split and meanings else []), *(columns.flags if any(flagged) else [])]
-    if sources:
-        listed.split_source = f"the column{'s' * (len(sources) > 1)} {some_of(sources)}"
-    return roles
+    sources = [*([columns.split] if columns.split and has_splits else []), *(columns.flags if any(flagged) else [])]
+    return roles, f"the column{'s' * (len(sources) > 1)} {some_of(sources)}" if sources else None, problems
 
 
 def _flagged_roles(columns: Columns) -> Iterator[Roles]:

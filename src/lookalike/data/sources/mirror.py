@@ -9,10 +9,7 @@ from filelock import FileLock
 
 from lookalike.cache.folder import file_metadata, file_state, keep, part_folder
 from lookalike.data.sources.photo_list import PhotoList
-from lookalike.data.sources.remote import reaching
 from lookalike.data.sources.source import Source
-from lookalike.data.sources.stream import stamps_of
-from lookalike.errors import LookalikeError
 from lookalike.files import bytes_digest, replacing
 from lookalike.images.decode import UnreadableImage
 from lookalike.terminal import progress_bar
@@ -23,19 +20,18 @@ _LONGEST_NAME = 200
 
 def on_disk(source: Source) -> PhotoList:
     """Its photos, each as a local file. One that cannot be fetched is skipped, and tried again next time."""
-    if source.embedded:
-        raise LookalikeError(f"{source.title} holds embeddings, and training needs pictures. Give their source.")
-    with reaching(source.title):
-        listed, pictures = source.whole(), source.pictures
-    if not (wanted := {photo.name: photo for photo in listed.entries if not pictures.is_local(photo.name)}):
+    rows, pictures = source.whole(), source.pictures
+    listed = PhotoList.of(Path(pictures.root), rows)
+    wanted = {name: stamp for name, stamp in zip(rows.names, rows.stamps, strict=True) if not pictures.is_local(name)}
+    if not wanted:
         return listed
     origin = pictures.root.resolve() if isinstance(pictures.root, Path) else pictures.root
     (root := part_folder("pictures") / bytes_digest(os.fsencode(origin))[:16]).mkdir(parents=True, exist_ok=True)
     copies, failures = file_metadata("copies"), dict[str, str]()
     with FileLock(root / ".lock"), progress_bar() as bar:
         task = bar.add_task("Fetching", total=len(wanted))
-        for photos in batches(sorted(wanted.values(), key=lambda photo: photo.row), pictures.at_once):
-            stamps = dict(zip((photo.name for photo in photos), stamps_of(photos, pictures), strict=True))
+        for part in batches(wanted, pictures.at_once):
+            stamps = dict(zip(part, pictures.completed_stamps(part, [wanted[name] for name in part]), strict=True))
             failures |= {name: stamp.reason for name, stamp in stamps.items() if isinstance(stamp, UnreadableImage)}
 
             def key(name: str) -> str:
@@ -51,16 +47,15 @@ def on_disk(source: Source) -> PhotoList:
                 with replacing(path) as file:
                     file.write(opened[0].content)  # type: ignore[arg-type]
                 keep(copies, [key(name)], [b"1"])
-            bar.advance(task, len(photos))
+            bar.advance(task, len(part))
     entries = [
-        replace(
-            photo,
+        photo._replace(
             name=_file_name(photo.name) if photo.name in wanted else str(Path(pictures.locate(photo.name)).absolute()),
         )
         for photo in listed.entries
         if photo.name not in failures
     ]
-    return replace(listed, root=root, entries=entries, skipped=listed.skipped | failures)
+    return PhotoList(root, entries, replace(listed.notes, skipped={**listed.notes.skipped, **failures}))
 
 
 def _file_name(name: str) -> str:

@@ -79,6 +79,11 @@ class Pictures:
     def stamps(self, names: Sequence[str]) -> list[int | UnreadableImage]:
         return self._each(self._stamp, names)
 
+    def completed_stamps(self, names: Sequence[str], known: Sequence[int | None]) -> list[int | UnreadableImage]:
+        """The `known` stamps, with those that are None looked up."""
+        looked_up = iter(self.stamps([name for name, stamp in zip(names, known, strict=True) if stamp is None]))
+        return [next(looked_up) if stamp is None else stamp for stamp in known]
+
     def open(self, names: Sequence[str]) -> list[Opened]:
         members, opened = defaultdict(list), dict[str, Opened]()
         for name in names if self.containers else ():

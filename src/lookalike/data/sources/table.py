@@ -1,71 +1,40 @@
 """Tables as people, scripts and spreadsheets save them."""
 
-import codecs
 import csv
 import difflib
 import io
-import re
-import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Self
 
-from lookalike.errors import LookalikeError
+import pyarrow as pa
 
-SEVERAL = "\x1f"  # between the values of a cell that was a list
+from lookalike.data.sources.cells import texts
+from lookalike.data.sources.spelling import plain, tidy
+from lookalike.data.sources.text_files import read_text
+from lookalike.errors import LookalikeError
 
 _HEADER_WITHIN = 50  # lines
 _SEPARATORS = (",;\t|", " ")  # blanks come last, as a title is full of them
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _LAST_LINE = "\0"  # a quote that is never closed swallows it
-
-
-def read_text(path: Path, errors: str = "strict") -> str:
-    if not path.is_file():
-        raise LookalikeError(f"{path} is {'a folder, not a file' if path.exists() else 'not there'}. Check the path.")
-    with path.open("rb") as file:
-        start = file.read(4096)
-    saved_otherwise = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or path.suffix in _SPREADSHEETS
-    if b"\0" in start and not saved_otherwise:
-        raise LookalikeError(f"{path} is not a text file in UTF-8. Check that it is the file you meant.")
-    try:
-        if b"\0" not in start and "\0" not in (text := path.read_text("utf-8-sig", errors)):
-            return text
-    except UnicodeDecodeError:
-        pass
-    advice = "with the encoding UTF-8" if path.suffix.lower() in (".txt", ".dat") else "as 'CSV UTF-8'"
-    raise LookalikeError(f"{path} is not UTF-8 text. Save it again {advice}.")
-
-
-def read_lines(path: Path, errors: str = "strict") -> list[tuple[int, str]]:
-    """The lines that are not empty, stripped, each with its number."""
-    lines = (line.lstrip("\ufeff").strip() for line in read_text(path, errors).split("\n"))
-    return [(number, line) for number, line in enumerate(lines, 1) if line]
-
-
-def tidy(label: str) -> str:
-    """One spelling for what looks the same: accents composed, and any run of blanks as one space."""
-    return " ".join(unicodedata.normalize("NFC", label).split())
-
-
-def plain(name: str) -> str:
-    """One spelling for a column's name: `File Name`, `file_name` and `fileName` are all `filename`."""
-    return re.sub(r"[\s_\-\ufeff]", "", unicodedata.normalize("NFC", name)).lower()
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are text. Lines above the header, empty rows and repeats of the header are passed over."""
+    """Arrow columns under a header, in which a name may be empty or repeated."""
 
     path: Path | str  # for messages
     header: list[str]
-    rows: dict[int, list[str]]  # by the number that a spreadsheet shows, each as long as the header
+    columns: list[pa.Array]
+    rows: Sequence[int]  # each one's number, as a spreadsheet shows it
 
     @classmethod
     def read(cls, path: Path, required: Sequence[Sequence[str]], others: Collection[str] = ()) -> Self:
-        """The header is the line that names the most known columns, and it decides the separator.
+        """A text file, with its cells as text. Lines above the header, empty rows and its repeats are passed over.
+
+        The header is the line that names the most known columns, and it decides the separator.
 
         Args:
             required: for each column that must be there, the plain names that it may have.
@@ -93,7 +62,8 @@ class Table:
             for number, cells in rows.items()
             if any(cells) and [cell.lower().lstrip("\ufeff") for cell in cells] != repeat
         }
-        return cls(path, header, kept)
+        columns = [pa.array([cells[at] or None for cells in kept.values()], pa.string()) for at in range(len(header))]
+        return cls(path, header, columns, list(kept))
 
     def find(self, *names: str) -> list[str]:
         """The columns, as the header spells them, that have one of these plain names."""
@@ -110,13 +80,14 @@ class Table:
         return found[0] if found else None
 
     def cells(self, column: str | None) -> list[str]:
-        """One for each row. They are empty where there is no such column."""
+        """The column's values as text. They are empty for nulls, and where there is no such column."""
         if column is None:
             return [""] * len(self.rows)
-        position = self.header.index(column)
-        if number := next((number for number, cells in self.rows.items() if "\n" in cells[position]), 0):
-            raise LookalikeError(f"{self.path}, row {number} has a cell of several lines. Check its quotes.")
-        return [cells[position] for cells in self.rows.values()]
+        cells = [text.strip() if text else "" for text in texts(self.columns[self.header.index(column)])]
+        if "\n" in "".join(cells):
+            row = next(row for row, cell in zip(self.rows, cells, strict=True) if "\n" in cell)
+            raise LookalikeError(f"{self.path}, row {row} has a cell of several lines. Check its quotes.")
+        return cells
 
 
 def read_table(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:

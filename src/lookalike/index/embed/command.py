@@ -1,50 +1,34 @@
-"""Bringing a folder of embeddings in line with its source. Each row has a stamp, so a run does only the rest."""
+"""Bringing a folder of embeddings in line with its source, by the index's own scan and encoding loop."""
 
-import heapq
 import io
 import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from filelock import FileLock, Timeout
 
-from lookalike.checkpoint.file import Checkpoint, read_checkpoint, write_checkpoint
 from lookalike.data.sources.containers import EMBEDDED, ENCODER
 from lookalike.data.sources.embedded import About
-from lookalike.data.sources.pictures import Absent
+from lookalike.data.sources.pictures import Absent, OutOfReach
 from lookalike.data.sources.remote import reaching
+from lookalike.data.sources.rows import Rows
 from lookalike.data.sources.source import Source, open_source
-from lookalike.data.sources.stream import Stream, stamps_of
-from lookalike.data.sources.table import plain
 from lookalike.errors import LookalikeError
 from lookalike.export.fits import fit_of
 from lookalike.files import as_path, bytes_digest
 from lookalike.images.decode import UnreadableImage
 from lookalike.index.embed.folder import Output
-from lookalike.index.embed.on_ray import run_on_ray
-from lookalike.index.embed.stored_rows import is_among, paths_of, prune, stored_stamps
+from lookalike.index.embed.stored_rows import StoredRows
 from lookalike.index.embed.worker import Done, Job, Part
-from lookalike.index.items import ID, LABEL
-from lookalike.index.model import digest_of
-from lookalike.index.storage.catalogue import tie
-from lookalike.index.update.devices import Devices
-from lookalike.index.update.encoding import SETTLED_AT, Encoding, Given, is_on
-from lookalike.index.update.plan import Found
-from lookalike.index.update.scan import as_found
-from lookalike.spool import Spool
+from lookalike.index.encoding.choice import SETTLED_AT, Asked, Encoding, Given
+from lookalike.index.encoding.records import InMemory, Kept, Reader, RecordCache, opened_sample
+from lookalike.index.update.scan import Scan, scan
 from lookalike.terminal import counted, progress_bar
-from lookalike.threads import batches
 
 _FEWEST_PARTS, _PART_SIZES = 16, (16, 4096)
-
-_LOCK = "_lock"
 
 
 @dataclass(frozen=True)
@@ -69,6 +53,7 @@ def embed(
     *,
     checkpoint: str | os.PathLike[str] | None = None,
     backbone: str | None = None,
+    precision: str | None = None,
     ray: str | None = None,
     allow: Iterable[str] | str = (),
     label_separator: str | None = None,
@@ -77,10 +62,11 @@ def embed(
     """Write a row for each of a source's photos into Parquet files. Called again, it does what is still to do.
 
     Args:
-        source: a folder, a table or WebDataset shards, on disk or behind an address such as `s3://`.
+        source: a folder, a table, WebDataset shards or an index, on disk or behind an address such as `s3://`.
         folder: a new one, or one that this wrote. It may be behind an address.
         checkpoint: a trained model, or an index. Without one, the default encoder is fitted on a sample of the photos.
         backbone: in the default encoder's place, by its name.
+        precision: as for `update_index`. None keeps the folder's own.
         ray: the address of a Ray cluster, or "local" to start one.
         allow: the kinds of address that a table's cells may name, such as "s3".
 
@@ -90,175 +76,153 @@ def embed(
         ```
     """
     output, photos = Output.at(folder), open_source(source, label_separator, allow)
-    if photos.embedded:
+    if photos.embeddings:
         raise LookalikeError(f"{photos.title} holds embeddings already. Give the source of the photos.")
-    model = None if checkpoint is None else as_path("checkpoint", checkpoint)
-    devices = Devices.named("cpu" if ray else device)
-    with reaching(output.place.root), _locked(output), tempfile.TemporaryDirectory() as scratch:
-        about = _earlier(output, photos)
-        earlier = stored_stamps(output)
-        stamps = np.sort(np.concatenate([np.empty(0, np.int64), *earlier.values()]))
-        stream, todo = Stream(photos), Spool[tuple[Found, int]](Path(scratch))
-        is_listed, failures = _look(stream, stamps, todo)
-        if len(stamps) and not len(todo) and not is_listed.any():
+    model = None if checkpoint is None else Given.of(as_path("checkpoint", checkpoint))
+    asked = Asked(model, backbone, precision=precision, device="cpu" if ray else device)
+    with reaching(output.place.root), output.locked(), tempfile.TemporaryDirectory() as scratch:
+        about, stamps = _earlier(output, photos, asked, Path(scratch)), StoredRows.stamps(output)
+        found = scan(photos, seen := np.concatenate([np.empty(0, np.int64), *stamps.values()]), Path(scratch))
+        if len(seen) and not found.num_changed and not found.is_unchanged.any():
             raise LookalikeError(
                 f"None of the photos of {photos.title} can be read, so {output.place.root} is left as it is. "
                 "Check that their drive is mounted."
             )
-        if about:
-            stored, remarks = _stored_encoder(output, about, model, backbone, Path(scratch)), list[str]()
-        else:
-            stored, about, remarks = _new_encoder(output, photos, todo, model, backbone, devices)
-        if len(todo) or not is_listed.all():
+        stored, done, notes = StoredRows.of(output, stamps, found.is_unchanged), Done(0, 0, {}, ""), list[str]()
+        if found.num_changed:
+            about, done, notes = _encode(found, stored, about, asked, ray, device, Path(scratch))
+        elif about and stored.is_stale:
             output.write(EMBEDDED, replace(about, is_finished=False).to_json())
-        stale, types = stamps[~is_listed], _other_columns(photos, stream)
-        changing = [name for name, own in earlier.items() if is_among(own, stale).any()]
-        job = Job(replace(photos.pictures, signed={}), output, types, about.fit, changing)
-        parts = _cut(todo, photos)
-        results = (
-            run_on_ray(ray, job, parts, stored.encoder, device)
-            if ray and len(todo)
-            else job.run(parts, stored.encoder, devices)
-        )
-        done = _followed(results, len(todo))
-        stale_names = (name for part in changing for name in paths_of(output, part, stale))
-        hidden = stream.obstacles(name for name in stale_names if photos.types is None or name in failures)
-        unknown = {name for name, error in failures.items() if not isinstance(error, Absent)}
-        total, removed = prune(output, stale, {*hidden, *unknown, *done.out_of_reach}, types)
-        skipped = stream.skipped | {name: error.reason for name, error in failures.items()} | done.failures
-        if not total:
+        hidden = found.out_of_reach(stored.stale_paths())
+        unknown = [name for name, error in found.failures.items() if not isinstance(error, Absent)]
+        unknown += [name for name, error in done.failures.items() if isinstance(error, OutOfReach)]
+        removed = stored.prune({*hidden, *unknown}, found.types)
+        skipped = {
+            **found.notes.skipped,
+            **{name: error.reason for name, error in {**found.failures, **done.failures}.items()},
+        }
+        if not (total := len(seen) + done.num_rows - removed) or not about:
             raise LookalikeError("None of the photos can be read. One, {}: {}.".format(*max(skipped.items())))
         output.finish(about)
     for place, count in sorted(Counter(hidden.values()).items()):
-        remarks.append(f"{place} cannot be reached. The folder keeps its {counted(count, 'row')}.")
-    return Embedding(total, done.num_encoded, removed, dict(sorted(skipped.items())), [*remarks, *stream.remarks])
+        notes.append(f"{place} cannot be reached. The folder keeps its {counted(count, 'row')}.")
+    return Embedding(total, done.num_encoded, removed, dict(sorted(skipped.items())), [*notes, *found.notes.remarks])
 
 
-@contextmanager
-def _locked(output: Output) -> Iterator[None]:
-    """Behind an address there is no lock. Two runs there do work twice, and the last to end drops the doubles."""
-    names = [name for name in output.names() if name != _LOCK and not name.startswith(".")]
-    if names and EMBEDDED not in names and names != [ENCODER]:
-        raise LookalikeError(f"{output.place.root} holds other files, and is left as it is. Give a new folder.")
-    if isinstance(root := output.place.root, Path):
-        root.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(root / _LOCK).acquire(1) if isinstance(root, Path) else nullcontext()
-    except Timeout:
-        raise LookalikeError(f"Another process is writing {root}. Wait for it to finish.") from None
-    with lock:
-        for name in output.names():
-            if name.startswith((".part-", f".{ENCODER}", f".{EMBEDDED}")):  # what a kill has left
-                output.remove(name)
-        yield
+def _earlier(output: Output, photos: Source, asked: Asked, scratch: Path) -> About | None:
+    if EMBEDDED not in output.names():
+        return None
+    about, root = About.read(output.place), output.place.root
+    if about.source != _whole_name(photos.title):
+        raise LookalikeError(f"{root} holds the embeddings of {about.source}. Give that source, or a new folder.")
+    is_other = asked.checkpoint and asked.checkpoint.digest != about.encoder
+    if asked.backbone:
+        from lookalike.checkpoint.file import read_checkpoint
+        from lookalike.index.encoding.fitting import is_default_on
 
-
-def _earlier(output: Output, photos: Source) -> About | None:
-    about = About.read(output.place) if EMBEDDED in output.names() else None
-    if about and about.source != _whole_name(photos.title):
-        raise LookalikeError(
-            f"{output.place.root} holds the embeddings of {about.source}. Give that source, or a new folder."
-        )
+        is_other = not is_default_on(read_checkpoint(_stored_encoder(output, scratch)), asked.backbone)
+    if is_other:
+        raise LookalikeError(f"{root} is of another encoder, with the fit {about.fit}. Give a new folder.")
     return about
+
+
+def _stored_encoder(output: Output, scratch: Path) -> Path:
+    with output.place.open_file(ENCODER) as file:
+        (scratch / ENCODER).write_bytes(file.read())
+    return scratch / ENCODER
 
 
 def _whole_name(place: str | Path) -> str:
     return place if isinstance(place, str) and "://" in place else str(Path(place).resolve())
 
 
-def _look(
-    stream: Stream, stamps: np.ndarray, todo: Spool[tuple[Found, int]]
-) -> tuple[np.ndarray, dict[str, UnreadableImage]]:
-    """Fills `todo` with files and their rows. Returns which of the sorted `stamps` are still there, and what failed."""
-    is_listed, failures = np.zeros(len(stamps) + 1, bool), dict[str, UnreadableImage]()
-    with progress_bar() as bar:
-        task = bar.add_task("Listing", total=None)
-        for photos in stream:
-            pairs = list(zip(photos, stamps_of(photos, stream.source.pictures), strict=True))
-            failures |= {photo.name: stamp for photo, stamp in pairs if isinstance(stamp, UnreadableImage)}
-            files = [(as_found(photo, stamp), photo.row) for photo, stamp in pairs if isinstance(stamp, int)]
-            seen = np.array([file.seen for file, _ in files], np.int64)
-            is_done = is_among(seen, stamps)
-            is_listed[stamps.searchsorted(seen[is_done])] = True
-            todo.extend([file for file, done in zip(files, is_done.tolist(), strict=True) if not done])
-            bar.advance(task, len(photos))
-    return is_listed[stamps.searchsorted(stamps)], failures
-
-
-def _stored_encoder(
-    output: Output, about: About, model: Path | None, backbone: str | None, scratch: Path
-) -> Checkpoint:
-    with output.place.open_file(ENCODER) as file:
-        (scratch / ENCODER).write_bytes(file.read())
-    stored = read_checkpoint(scratch / ENCODER)
-    if (model and digest_of(model) != about.encoder) or (backbone and not is_on(stored, backbone)):
-        raise LookalikeError(f"{output.place.root} is of another encoder, with the fit {about.fit}. Give a new folder.")
-    return stored
-
-
-def _new_encoder(
-    output: Output,
-    photos: Source,
-    todo: Spool[tuple[Found, int]],
-    model: Path | None,
-    backbone: str | None,
-    devices: Devices,
-) -> tuple[Checkpoint, About, list[str]]:
-    encoding, remarks = (
-        Encoding.choose(None, Given.of(model) if model else None, backbone, None, False, devices),
-        list[str](),
+def _encode(
+    found: Scan,
+    stored: StoredRows,
+    about: About | None,
+    asked: Asked,
+    ray: str | None,
+    device: str | None,
+    scratch: Path,
+) -> tuple[About, Done, list[str]]:
+    """Writes the new and changed rows. A new folder first gets its encoder."""
+    output, pictures, notes = stored.output, found.source.pictures, list[str]()
+    if about:
+        own = asked.precision or ("int8" if "int8" in about.precision else "float32")
+        asked = replace(
+            asked, checkpoint=Given(_stored_encoder(output, scratch), about.encoder), backbone=None, precision=own
+        )
+    encoding = Encoding.choose(None, asked).with_graph(
+        lambda count: opened_sample(found.files(with_cells=False), count, pictures), found.num_changed
     )
+    features, num_encoded = None, 0
     if encoding.is_provisional:
-        names, sample = sorted(heapq.nsmallest(SETTLED_AT, (file.name for file, _ in todo), key=tie)), []
-        with progress_bar() as bar:
-            for part in bar.track(list(batches(names, photos.pictures.at_once)), description="Fitting on a sample"):
-                sources = [opened[0] for opened in photos.pictures.open(part) if isinstance(opened, tuple)]
-                encoded = devices.encode(encoding.checkpoint.encoder, sources, True) if sources else ()
-                sample += [record for batch in encoded for record in batch.records]
-        if not sample:
-            raise LookalikeError(f"None of the photos of {photos.title} can be read. `lookalike index` says why.")
-        encoding, remarks = encoding.fitted(sorted(sample), len(sample))
-    write_checkpoint(content := io.BytesIO(), encoding.checkpoint.encoder, encoding.checkpoint.provenance)
+        unfitted, in_memory = encoding.runner, InMemory()
+        features = RecordCache(lambda: unfitted, lambda: in_memory, Kept(), as_features=True)
+        sample = Reader(pictures).sample(found.files(with_cells=False), SETTLED_AT, features)
+        if not (rows := features.get([file.digest for file in sample.files])):
+            raise LookalikeError(f"None of the photos of {found.source.title} can be read. `lookalike index` says why.")
+        (encoding, notes), num_encoded = (
+            encoding.fitted([rows[file.digest] for file in sample.files], len(rows)),
+            sample.num_encoded,
+        )
+    about = about or _new_folder(output, found.source, encoding)
+    runner = replace(encoding.runner, keeps_features=False, fit=about.fit)
+    if not stored.is_stale and not found.is_unchanged.any():
+        about = replace(about, precision=runner.precision)
+    output.write(EMBEDDED, replace(about, is_finished=False).to_json())
+
+    job, parts = Job(replace(pictures, signed={}), output, list(stored.is_stale)), _parts(found, stored)
+    if ray:
+        from lookalike.index.embed.on_ray import run_on_ray
+
+        results, num_encoded = run_on_ray(ray, job, parts, runner, device), 0
+    done = _followed(results if ray else job.run(parts, runner, features), found.num_changed, num_encoded)
+    notes += encoding.graph().notes if encoding.graph and runner.network.graph else ()
+    earlier = about.precision.split(", ") if found.is_unchanged.any() or done.num_encoded < done.num_rows else []
+    return (
+        replace(about, precision=", ".join(sorted({*earlier, *done.precision.split()})) or about.precision),
+        done,
+        notes,
+    )
+
+
+def _new_folder(output: Output, photos: Source, encoding: Encoding) -> About:
+    from lookalike.checkpoint.file import write_checkpoint
+
+    write_checkpoint(content := io.BytesIO(), encoding.load().encoder, encoding.load().provenance)
     output.write(ENCODER, content.getvalue())
-    digest = digest_of(model) if model else bytes_digest(content.getvalue())
-    about = About(
-        _whole_name(photos.title), _whole_name(photos.pictures.root), digest, fit_of(digest), encoding.precision
-    )
-    output.write(EMBEDDED, about.to_json())
-    return encoding.checkpoint, about, remarks
+    digest = encoding.given or bytes_digest(content.getvalue())
+    return About(_whole_name(photos.title), _whole_name(photos.pictures.root), digest, fit_of(digest), "")
 
 
-def _other_columns(photos: Source, stream: Stream) -> dict[str, Any]:
-    """With their types. A label's column stays, and is also there as `label`."""
-    if photos.types is None:
-        return {LABEL: None}
-    types = {
-        LABEL if plain(name) == LABEL else name: kind
-        for name, kind in photos.types.items()
-        if plain(name) in stream.columns and plain(name) != ID
-    }
-    kind = types.get(LABEL)
-    is_kept = kind is not None and (
-        pa.types.is_integer(kind) or (pa.types.is_list(kind) and not pa.types.is_nested(kind.value_type))
-    )
-    return types | ({LABEL: kind if is_kept else None} if LABEL in stream.columns else {})
+def _parts(found: Scan, stored: StoredRows) -> Iterator[Part]:
+    size, signed = int(np.clip(found.num_changed // _FEWEST_PARTS, *_PART_SIZES)), found.source.pictures.signed
+    waiting, seen, left = list[Rows](), list[int](), found.num_changed
+    for rows, own in found.changed:
+        waiting, seen = [*waiting, rows], seen + own
+        if len(seen) < min(size, left):
+            continue
+        rows, count = (
+            stored.with_digests(Rows.concatenate(waiting)),
+            len(seen) - (len(seen) % size if len(seen) < left else 0),
+        )
+        for start in range(0, count, size):
+            some = rows.take(range(start, min(start + size, count)))
+            yield Part(
+                some, seen[start : start + len(some)], {name: signed[name] for name in some.names if name in signed}
+            )
+        waiting, seen, left = [rows.take(range(count, len(rows)))], seen[count:], left - count
 
 
-def _cut(todo: Spool[tuple[Found, int]], photos: Source) -> Iterator[Part]:
-    for some in batches(todo, int(np.clip(len(todo) // _FEWEST_PARTS, *_PART_SIZES))):
-        files, rows = zip(*some, strict=True)
-        signed = {file.name: photos.pictures.signed[file.name] for file in files if file.name in photos.pictures.signed}
-        yield Part(files, signed, photos.values_of(rows) if photos.values_of else None)
-
-
-def _followed(results: Iterable[Done], total: int) -> Done:
+def _followed(results: Iterable[Done], total: int, num_encoded: int) -> Done:
     """Shows the progress, and returns the sum of the results."""
-    rows, encoded, failures, out_of_reach = 0, 0, dict[str, str](), list[str]()
+    num_rows, failures, precisions = 0, dict[str, UnreadableImage](), set[str]()
     with progress_bar() as bar:
         task = bar.add_task("Embedding", total=total)
         for done in results:
-            rows, encoded = rows + done.num_rows, encoded + done.num_encoded
+            num_rows, num_encoded = num_rows + done.num_rows, num_encoded + done.num_encoded
             failures.update(done.failures)
-            out_of_reach += done.out_of_reach
-            bar.update(task, completed=rows + len(failures))
-    return Done(rows, encoded, failures, out_of_reach)
+            precisions.update([done.precision] if done.num_encoded else [])
+            bar.update(task, completed=num_rows + len(failures))
+    return Done(num_rows, num_encoded, failures, " ".join(precisions))

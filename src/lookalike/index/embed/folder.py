@@ -1,7 +1,8 @@
 """Writing a folder of embeddings, on disk or behind an address. A file is whole, or not there."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,17 +10,21 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
+from filelock import FileLock, Timeout
 
 from lookalike.data.sources.addresses import place_of
-from lookalike.data.sources.cells import as_type, from_texts
-from lookalike.data.sources.containers import EMBEDDED
+from lookalike.data.sources.cells import as_type, text_column
+from lookalike.data.sources.containers import EMBEDDED, ENCODER
 from lookalike.data.sources.embedded import OWN_COLUMNS, About, part_names
 from lookalike.data.sources.pictures import Pictures
 from lookalike.data.sources.remote import Remote
+from lookalike.data.sources.spelling import plain
+from lookalike.errors import LookalikeError
 from lookalike.files import as_path, replacing
-from lookalike.index.items import LABEL, Cells, cell
+from lookalike.index.encoding.records import Found
+from lookalike.index.items import ID
 
-_NAMES_TAKEN = tuple(name for name in OWN_COLUMNS if name != "id")
+_LOCK = "_lock"
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,24 @@ class Output:
         if isinstance(root := self.place.root, str):
             return [name for name, _ in self.place.remote.walk(root)]
         return [path.name for path in root.glob("*")] if not root.is_file() else [root.name]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Behind an address there is no lock. Two runs there do work twice, and the next one drops the doubles."""
+        names = [name for name in self.names() if name != _LOCK and not name.startswith(".")]
+        if names and EMBEDDED not in names and names != [ENCODER]:
+            raise LookalikeError(f"{self.place.root} holds other files, and is left as it is. Give a new folder.")
+        if isinstance(root := self.place.root, Path):
+            root.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(root / _LOCK).acquire(1) if isinstance(root, Path) else nullcontext()
+        except Timeout:
+            raise LookalikeError(f"Another process is writing {root}. Wait for it to finish.") from None
+        with lock:
+            for name in self.names():
+                if name.startswith((".part-", f".{ENCODER}", f".{EMBEDDED}")):  # what a kill has left
+                    self.remove(name)
+            yield
 
     def write(self, name: str, content: bytes) -> None:
         if isinstance(target := self.place.locate(name), str):
@@ -65,55 +88,42 @@ class Output:
 
 
 def as_table(
-    rows: Sequence[tuple[str, str, bytes, int, Cells]],
+    files: Sequence[Found],
+    columns: Mapping[str, pa.Array],
     embeddings: np.ndarray,
-    signatures: Sequence[bytes] | None,
-    types: Mapping[str, Any],
-    fit: str,
-    values: pa.Table | None = None,
+    codes: Sequence[bytes] | None,
+    about: Mapping[str, Any],
 ) -> pa.Table:
-    """Each row is an id, a path, a picture's digest, a stamp and cells.
-
-    Args:
-        types: of the user's columns. None is text.
-        values: those columns as the source holds them, if it is typed. Labels and joined rows come from the cells.
-    """
-    ids, paths, pictures, stamps, cells = zip(*rows, strict=True)
-    columns = {
-        "id": from_texts([(id,) for id in ids], pa.string()),
-        "embedding": pa.FixedSizeListArray.from_arrays(embeddings.astype(np.float32).ravel(), embeddings.shape[1]),
-        "path": from_texts([(path,) for path in paths], pa.string()),
+    """A row for each file, with the user's `columns` as they are. `about` is the table's metadata."""
+    first = {
+        "id": text_column([file.id for file in files]),
+        "embedding": pa.FixedSizeListArray.from_arrays(embeddings.ravel(), embeddings.shape[1]),
+        "path": text_column([file.name for file in files]),
     }
-    for name, kind in types.items():
-        texts = [each.get(name) or cell(each, name) if each else () for each in cells]
-        is_joined = name == LABEL or (kind == pa.string() and any(len(each) > 1 for each in texts))
-        is_typed = values is not None and name in values.column_names and not is_joined
-        columns[_stored_name(name)] = values[name] if is_typed else from_texts(texts, kind or pa.string())  # type: ignore[index]
-    columns |= {"picture": pa.array([picture.hex() for picture in pictures]), "stamp": pa.array(stamps, pa.int64())}
-    if signatures is not None:
-        columns["signature"] = pa.array(signatures, pa.binary())
-    return pa.table(columns, metadata={"fit": fit})
+    last = {
+        "picture": pa.array([file.digest.hex() for file in files]),
+        "stamp": pa.array([file.seen for file in files], pa.int64()),
+        "file_stamp": pa.array([file.stamp for file in files], pa.int64()),
+        **({} if codes is None else {"signature": pa.array(codes, pa.binary())}),
+    }
+    return pa.table(first | _renamed(columns) | last, metadata=about)
 
 
-def schema_with(schema: pa.Schema, types: Mapping[str, Any]) -> pa.Schema:
-    """A part's schema, with these as the user's columns."""
-    own = [field for field in schema if field.name in OWN_COLUMNS]
-    users = [pa.field(_stored_name(name), kind or pa.string()) for name, kind in types.items()]
-    after_path = [field.name for field in own].index("path") + 1
-    return pa.schema([*own[:after_path], *users, *own[after_path:]], schema.metadata)
+def with_columns(table: pa.Table, types: Mapping[str, Any]) -> pa.Table:
+    """An earlier run's rows under the source's present columns. A column that no longer fits its type is null."""
+
+    def column(name: str, kind: pa.DataType) -> pa.Array:
+        with suppress(KeyError, pa.ArrowException):
+            return as_type(table[name].combine_chunks(), kind)
+        return pa.nulls(len(table), kind)
+
+    own = {name: table.schema.field(name).type for name in OWN_COLUMNS if name in table.column_names}
+    kinds = {name: own.pop(name) for name in OWN_COLUMNS[:3]} | _renamed(types)
+    kinds |= {"picture": pa.string(), "stamp": pa.int64(), "file_stamp": pa.int64()} | own
+    return pa.table({name: column(name, kind) for name, kind in kinds.items()}, metadata=table.schema.metadata)
 
 
-def in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """An earlier run's rows under the source's present columns. A value that no longer fits its column is null."""
-
-    def column(field: pa.Field) -> Any:
-        try:
-            return as_type(table[field.name], field.type)
-        except (KeyError, pa.ArrowException):
-            return pa.nulls(len(table), field.type)
-
-    return pa.Table.from_arrays(list(map(column, schema)), schema=schema)
-
-
-def _stored_name(column: str) -> str:
-    return f"source_{column}" if column in _NAMES_TAKEN else column
+def _renamed(by_column: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's columns under names that are not ours. Their ids are our `id`."""
+    kept = ((name, value) for name, value in by_column.items() if plain(name) != ID)
+    return {f"source_{name}" if name in OWN_COLUMNS else name: value for name, value in kept}

@@ -3,33 +3,55 @@
 import logging
 import os
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from lookalike.checkpoint.file import contents, read_header, restore_encoder
 from lookalike.errors import LookalikeError, first_line
+from lookalike.images.decode import UnreadableImage
 from lookalike.index.embed.worker import Done, Job, Part
-from lookalike.index.update.devices import Devices
-from lookalike.nn.encoder import Encoder
+from lookalike.index.encoding.devices import Devices
+from lookalike.index.encoding.precision import ExtractorGraph
+from lookalike.index.encoding.running import Runner
+from lookalike.terminal import note
 from lookalike.threads import available_cores, batches
 
 LOCAL = "local"
+MOST_TRIES = 3
 
 _PARTS_AT_ONCE = 500  # the driver holds their rows
 _LOCAL_STORE_BYTES = 2**30
 
 
+class _Tries:
+    """Outlives the workers, and counts how often each part has been begun."""
+
+    def __init__(self) -> None:
+        self._counts = Counter[int]()
+
+    def begin(self, part: int) -> int:
+        self._counts[part] += 1
+        return self._counts[part]
+
+
 class _Worker:
-    def __init__(self, job: Job, stored: Any, device: str | None) -> None:
+    def __init__(self, job: Job, network: Any, fit: str, device: str | None, tries: Any) -> None:
         import ray
 
-        stored = ray.get(stored)
-        self._job, self._devices = job, Devices.named(device)
-        self._encoder = restore_encoder(read_header(stored, "The model"), stored["state_dict"], "The model")
+        network, self._job, self._tries = ray.get(network), job, tries
+        graph = ExtractorGraph(network.graph, network.graph_precision)
+        self._runner = Runner(network.encoder, lambda: graph, Devices.named(device), fit=fit)
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        parts = map(pickle.loads, batch["part"])
-        return {"done": list(map(pickle.dumps, self._job.run(parts, self._encoder, self._devices)))}
+        return {"done": [pickle.dumps(self._run(pickle.loads(part))) for part in batch["part"]]}
+
+    def _run(self, part: Part) -> Done:
+        import ray
+
+        if ray.get(self._tries.begin.remote(part.seen[0])) > MOST_TRIES:
+            reason = f"the part that it is in has killed {MOST_TRIES} workers"
+            return Done(0, 0, {name: UnreadableImage(name, reason) for name in part.rows.names}, "")
+        return next(self._job.run([part], self._runner))
 
 
 def plan_workers(nodes: Sequence[Mapping[str, float]], device: str | None) -> tuple[int, dict[str, float]]:
@@ -45,8 +67,8 @@ def plan_workers(nodes: Sequence[Mapping[str, float]], device: str | None) -> tu
     return cores, {"num_cpus": 1}
 
 
-def run_on_ray(address: str, job: Job, parts: Iterable[Part], encoder: Encoder, device: str | None) -> Iterator[Done]:
-    """Ray starts a worker that has died again, and gives it the same part."""
+def run_on_ray(address: str, job: Job, parts: Iterable[Part], runner: Runner, device: str | None) -> Iterator[Done]:
+    """Ray starts a worker that has died again, and gives it the same part, up to `MOST_TRIES` times."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # it would warn of losing the model, which we hold
     try:
@@ -74,13 +96,15 @@ def run_on_ray(address: str, job: Job, parts: Iterable[Part], encoder: Encoder, 
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         count, each = plan_workers([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
-        stored = ray.put(contents(encoder, {}))
+        free = ray.available_resources()
+        if free.get("CPU", 0) < each["num_cpus"] or free.get("GPU", 0) < each.get("num_gpus", 0):
+            wanted = f"{each['num_cpus']:g} cores{' and a GPU' * ('num_gpus' in each)}"
+            note(f"A worker needs {wanted}, and other jobs hold the cluster's. This one waits for them.")
+        arguments = job, ray.put(runner.network), runner.fit, device, ray.remote(num_cpus=0)(_Tries).remote()
         for some in batches(parts, _PARTS_AT_ONCE):
             workers = ray.data.ActorPoolStrategy(size=min(count, len(some)), max_tasks_in_flight_per_actor=2)
             work = ray.data.from_items([{"part": pickle.dumps(part)} for part in some], override_num_blocks=len(some))
-            done = work.map_batches(
-                _Worker, batch_size=1, fn_constructor_args=(job, stored, device), compute=workers, **each
-            )
+            done = work.map_batches(_Worker, batch_size=1, fn_constructor_args=arguments, compute=workers, **each)
             yield from (pickle.loads(row["done"]) for row in done.iter_rows())
     except ray.exceptions.RayError as error:
         if isinstance(cause := getattr(error, "cause", None), LookalikeError | OSError):

@@ -1,146 +1,98 @@
-"""Embedding one part of a source, in this process or in one of Ray's."""
+"""Embedding parts of a source, in this process or in one of Ray's."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import groupby
-from typing import Any, NamedTuple
+from itertools import tee
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
 
-from lookalike.data.sources.embedded import Embedded
-from lookalike.data.sources.pictures import Opened, OutOfReach, Pictures
-from lookalike.export.fits import marked_rows
+from lookalike.data.sources.embedded import Embeddings
+from lookalike.data.sources.pictures import Pictures
+from lookalike.data.sources.rows import Rows
 from lookalike.files import bytes_digest
-from lookalike.images.decode import ImageSource, UnreadableImage
+from lookalike.images.decode import UnreadableImage
 from lookalike.index.embed.folder import Output, as_table
-from lookalike.index.items import short_digest
-from lookalike.index.storage.vectors import pack
-from lookalike.index.update.devices import Devices
-from lookalike.index.update.plan import Found
-from lookalike.nn.encoder import Encoder
+from lookalike.index.encoding.records import Found, InMemory, Kept, Reader, RecordCache
+from lookalike.index.storage.vectors import as_records
+from lookalike.index.update.scan import as_files
 from lookalike.search import Descriptors
-from lookalike.threads import chunks, map_ahead
+from lookalike.threads import chunks
+
+if TYPE_CHECKING:
+    from lookalike.index.encoding.running import Runner
 
 
 class Part(NamedTuple):
-    """
-    Attributes:
-        signed: as in `Pictures`, for these files alone.
-        values: their rows of a Parquet source, as an Arrow table.
-    """
+    """Rows with their `Found.seen`. `signed` is as in `Pictures`, for these alone."""
 
-    files: Sequence[Found]
+    rows: Rows
+    seen: Sequence[int]
     signed: dict[str, str]
-    values: Any = None
 
 
 class Done(NamedTuple):
-    """
-    Attributes:
-        failures: the reason, by name.
-        out_of_reach: those of them that may well be there.
-    """
-
     num_rows: int
     num_encoded: int
-    failures: dict[str, str]
-    out_of_reach: list[str]
+    failures: dict[str, UnreadableImage]
+    precision: str
 
 
-class _Row(NamedTuple):
-    file: Found
-    digest: bytes
-    embedding: np.ndarray
-    signature: bytes | None
-    is_encoded: bool
+@dataclass(frozen=True)
+class _Earlier(Kept):
+    """The embeddings and codes in the output's files."""
+
+    stored: Embeddings
+
+    def has(self, digests: Sequence[bytes]) -> set[bytes]:
+        return {digest for digest, row in zip(digests, self.stored.find(digests), strict=True) if row >= 0}
+
+    def get(self, digests: Sequence[bytes]) -> dict[bytes, bytes]:
+        if not len(places := np.flatnonzero((rows := self.stored.find(digests)) >= 0)):
+            return {}
+        columns = ["embedding", *["signature"] * self.stored.has_signatures]
+        table = np.hstack([self.stored.read(rows[places], column).view(np.uint8) for column in columns])
+        return dict(zip((digests[place] for place in places.tolist()), as_records(table), strict=True))
 
 
 @dataclass(frozen=True)
 class Job:
-    """`earlier` are the output's files whose rows have changed. A picture that is in one is not encoded again."""
+    """`earlier` are the output's files whose rows have changed. An image that is in one is not encoded again."""
 
     pictures: Pictures
     output: Output
-    types: Mapping[str, Any]
-    fit: str
-    earlier: Sequence[str] = ()
+    earlier: Sequence[str]
 
-    def run(self, parts: Iterable[Part], encoder: Encoder, devices: Devices) -> Iterator[Done]:
-        for _, group in groupby(map_ahead(self._fetch, self._pieces(parts)), key=lambda piece: piece[0].files[0]):
-            rows, errors = list[_Row](), dict[str, UnreadableImage]()
-            for part, opened in group:  # noqa: B007
-                errors |= {file.name: each for file, each in opened if isinstance(each, UnreadableImage)}
-                readable = [(file, *each) for file, each in opened if isinstance(each, tuple)]
-                known = self._known_rows(readable)
-                new = [(file, source) for file, source, _ in readable if file.seen not in known]
-                encoded, unreadable = self._encoded_rows(new, encoder, devices)
-                rows, errors = [*rows, *known.values(), *encoded], errors | unreadable
-            if rows:
-                self._write(rows, part)
-            away = [name for name, error in errors.items() if isinstance(error, OutOfReach)]
-            reasons = {name: error.reason for name, error in errors.items()}
-            yield Done(len(rows), sum(row.is_encoded for row in rows), reasons, away)
+    def run(self, parts: Iterable[Part], runner: "Runner", features: RecordCache | None = None) -> Iterator[Done]:
+        """`features` are those of the sample that the encoder was fitted on."""
+        work, pictures = InMemory(), replace(self.pictures, signed={})
+        cache = RecordCache(
+            lambda: runner, lambda: work, _Earlier(Embeddings(self.output.place, self.earlier)), features=features
+        )
 
-    def _pieces(self, parts: Iterable[Part]) -> Iterator[tuple[Part, Sequence[Found]]]:
-        return ((part, files) for part in parts for files in chunks(part.files, self.pictures.at_once))
+        def pieces(parts: Iterable[Part]) -> Iterator[Sequence[Found]]:
+            for part in parts:
+                pictures.signed.update(part.signed)
+                yield from chunks(as_files(part.rows, part.seen, with_cells=False), pictures.at_once)
 
-    def _fetch(self, piece: tuple[Part, Sequence[Found]]) -> tuple[Part, list[tuple[Found, Opened]]]:
-        part, files = piece
-        opened = replace(self.pictures, signed=part.signed).open([file.name for file in files])
-        return part, list(zip(files, opened, strict=True))
+        parts, ahead = tee(parts)
+        identified = Reader(pictures).identify(pieces(ahead), cache)
+        for part in parts:
+            own = [next(identified) for _ in range(0, len(part.rows), pictures.at_once)]
+            files = [file for piece in own for file in piece.files]
+            if places := [place for place, file in enumerate(files) if file.digest]:
+                records = cache.get([files[place].digest for place in places])
+                self._write([files[place] for place in places], part.rows.take(places), records, runner)
+            work.values.clear()
+            failures = {name: error for piece in own for name, error in piece.failures.items()}
+            yield Done(len(places), sum(piece.num_encoded for piece in own), failures, runner.precision)
 
-    @cached_property
-    def _embedded(self) -> Embedded:
-        return Embedded(self.output.place, self.earlier)
-
-    def _known_rows(self, readable: Sequence[tuple[Found, ImageSource, str]]) -> dict[int, _Row]:
-        """The rows whose pictures have an embedding already, by their stamps."""
-        if not self.earlier or not readable:
-            return {}
-        digests = [short_digest(digest) for _, _, digest in readable]
-        places = self._embedded.find(digests)
-        if not len(found := np.flatnonzero(places >= 0)):
-            return {}
-        embeddings = self._embedded.read(places[found], "embedding")
-        signatures: Sequence[bytes | None] = [None] * len(found)
-        if self._embedded.has_signatures:
-            signatures = [each.tobytes() for each in self._embedded.read(places[found], "signature")]
-        rows = zip(found.tolist(), embeddings, signatures, strict=True)
-        return {
-            readable[at][0].seen: _Row(readable[at][0], digests[at], vector, code, False) for at, vector, code in rows
-        }
-
-    def _encoded_rows(
-        self, new: Sequence[tuple[Found, ImageSource]], encoder: Encoder, devices: Devices
-    ) -> tuple[list[_Row], dict[str, UnreadableImage]]:
-        rows, errors = list[_Row](), dict[str, UnreadableImage]()
-        batches = list(chunks(new, devices.batch_size))
-        sources = ([source for _, source in batch] for batch in batches)
-        for batch, encoded in zip(batches, devices.features(encoder, sources) if new else (), strict=True):
-            errors |= {batch[place][0].name: error for place, error in encoded.unreadable.items()}
-            if encoded.values is not None:
-                files = [file for place, (file, _) in enumerate(batch) if place not in encoded.unreadable]
-                embeddings, signatures = self._encode(encoder, encoded.values)
-                digests = map(short_digest, encoded.digests)
-                rows += [
-                    _Row(*row, is_encoded=True) for row in zip(files, digests, embeddings, signatures, strict=True)
-                ]
-        return rows, errors
-
-    def _write(self, rows: Sequence[_Row], part: Part) -> None:
+    def _write(self, files: Sequence[Found], rows: Rows, records: dict[bytes, bytes], runner: "Runner") -> None:
         """A part's file is named by its rows, so that doing it twice writes them once."""
-        stamps, places = [row.file.seen for row in rows], {file.seen: at for at, file in enumerate(part.files)}
-        described = [(row.file.id, row.file.name, row.digest, row.file.seen, row.file.cells) for row in rows]
-        signatures = [row.signature for row in rows if row.signature is not None] or None
-        values = None if part.values is None else part.values.take([places[stamp] for stamp in stamps])
-        table = as_table(described, np.stack([row.embedding for row in rows]), signatures, self.types, self.fit, values)
-        self.output.write_table(f"part-{bytes_digest(np.array(stamps).tobytes())[:20]}.parquet", table)
-
-    @torch.no_grad()
-    def _encode(self, encoder: Encoder, features: torch.Tensor) -> tuple[np.ndarray, Sequence[bytes | None]]:
-        """The embeddings and, unless they are those, the signatures."""
-        if isinstance(signatures := encoder.signatures(features), Descriptors):
-            return marked_rows(signatures.vectors, self.fit, signatures.exponents), [None] * len(signatures)
-        return marked_rows(encoder.head.descriptors(features).cpu().numpy(), self.fit), pack(signatures)
+        table = np.frombuffer(b"".join(records[file.digest] for file in files), np.uint8).reshape(len(files), -1)
+        edge = None if isinstance(runner.layout.example, Descriptors) else -runner.layout.signature_bytes
+        embeddings, codes = table[:, :edge].copy().view(np.float32), as_records(table[:, edge:]) if edge else None
+        name = bytes_digest(np.array([file.seen for file in files]).tobytes())[:20]
+        self.output.write_table(
+            f"part-{name}.parquet", as_table(files, rows.columns, embeddings, codes, {"fit": runner.fit})
+        )

@@ -6,7 +6,7 @@ import re
 import sqlite3
 import threading
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
@@ -16,11 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from lookalike.data.sources.table import plain
+from lookalike.data.sources.spelling import plain
 from lookalike.errors import LookalikeError
-from lookalike.index.filters import RANGES, Column, Condition, typed
-from lookalike.index.items import LABEL, Item, Status, Told, short_hash
+from lookalike.index.filters import RANGES, Column, Condition, Typed, typed
+from lookalike.index.items import LABEL, Edit, Item, Status, short_hash
 from lookalike.index.storage.damage import damaged, reading
+from lookalike.index.storage.mapping import Watched
 
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
@@ -45,12 +46,14 @@ CREATE INDEX IF NOT EXISTS edited ON items (is_edited) WHERE is_edited;
 """
 _ITEM = "SELECT key, name, picture, cells, stamp, seen, status, born, more, number FROM items"
 _USUAL = Item(None, "", b"")
-_RARE = slice(Item._fields.index("told"), Item._fields.index("number"))
+_RARE = slice(Item._fields.index("edits"), Item._fields.index("number"))
+_USUAL_RARE = _USUAL[_RARE]
 _NO_DAMAGE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM", "SQLITE_BUSY")
+_MOST_CELLS_COUNTED = 200_000
 _STATUSES = tuple(Status)
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_plain = lru_cache(1024)(plain)
+_typed = lru_cache(2**14)(typed)
 
 
 class Catalogue:
@@ -60,10 +63,8 @@ class Catalogue:
         """A `file` that `is_written` is only read, with no lock. Without one, the table is temporary."""
         self.index = index
         self._lock = threading.RLock()
-        self._watched: tuple[int, tuple[int, ...]] | None = None
-        if file and is_written:
-            weakref.finalize(self, os.close, handle := os.open(index / file, os.O_RDONLY))
-            self._watched = handle, _state_of(handle)
+        self._watched = Watched((index / file).open("rb")) if file and is_written else None
+        self._by_value: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         mode = "immutable=1" if is_written else "mode=rwc"
         address = f"{sqlite_uri((index / file).absolute())}?{mode}" if file else ""
         with translating(index):
@@ -76,25 +77,24 @@ class Catalogue:
             self.count: int = self._ask("SELECT coalesce(max(number) + 1, 0) FROM items")[0][0]
 
     def is_intact(self) -> bool:
-        """False for good once its file has been written over, as by copying a backup onto it."""
-        if self._watched and _state_of(self._watched[0]) != self._watched[1]:
-            self._watched = self._watched[0], ()
-        return not self._watched or bool(self._watched[1])
+        return not self._watched or self._watched.is_intact()
 
     def append(self, first: int, items: Sequence[Item]) -> None:
         """They can be asked for after `finish`."""
-        cells, tally, columns = [], Counter[tuple[str, type]](), dict(self.columns)
-        headings = {column: heading for heading, column in enumerate(columns)}
+        by_name: dict[str, list[tuple[str, int]]] = defaultdict(list)
         for number, item in enumerate(items, first):
-            for name, values in item.values.items() if item.status == Status.PRESENT else ():
-                if (column := _plain(name)) not in columns:
-                    headings[column], columns[column] = len(columns), Column(name)
+            for name, values in item.exact_values.items() if item.status == Status.PRESENT else ():
                 for text in values:
-                    cells.append((headings[column], value := typed(column, text), number))
-                    tally[column, type(value)] += 1
-        for column, (name, numbers, flags, texts) in columns.items():
-            numbers += tally[column, int] + tally[column, float]
-            columns[column] = Column(name, numbers, flags + tally[column, str], texts + tally[column, bytes])
+                    by_name[name].append((text, number))
+        cells, columns = list[tuple[int, Typed, int]](), dict(self.columns)
+        for name, pairs in by_name.items():
+            known = columns.get(column := plain(name), Column(name))
+            heading = list(columns).index(column) if column in columns else len(columns)
+            own = [(heading, _typed(column, kept), number) for text, number in pairs if (kept := text.strip())]
+            kinds = Counter(type(value) for _, value, _ in own)
+            if own:
+                counts = known.numbers + kinds[int] + kinds[float], known.flags + kinds[str], known.texts + kinds[bytes]
+                cells, columns[column] = cells + own, Column(known.name, *counts)
         with self._using() as database:
             rows = map(_as_row, range(first, first + len(items)), items)
             database.executemany(f"INSERT INTO items VALUES ({','.join('?' * 12)})", rows)
@@ -124,6 +124,7 @@ class Catalogue:
         return [item for item in found if item.picture in wanted]
 
     def edited(self) -> np.ndarray:
+        """Of those that have edits or an upload."""
         return self._array("SELECT number FROM items WHERE is_edited")
 
     def away(self) -> np.ndarray:
@@ -143,6 +144,12 @@ class Catalogue:
         rows = self._array(f"SELECT number, tie FROM items WHERE {since} AND status = 0 ORDER BY {order}, number")
         return rows.reshape(-1, 2)
 
+    def order(self) -> np.ndarray:
+        """The numbers that `present` gives, as uint32."""
+        with self._using() as database:
+            rows = database.execute("SELECT number FROM items WHERE status = 0 ORDER BY tie, number")
+            return np.fromiter(chain.from_iterable(rows), np.uint32)
+
     @cached_property
     def all_present(self) -> np.ndarray:
         """`present`, for a table that no longer grows."""
@@ -157,15 +164,31 @@ class Catalogue:
             is_text = isinstance(condition.values[0], bytes)
             test = f"{RANGES[condition.operator]} ? AND value " + (">= x''" if is_text else "< ''")
         question = f"SELECT item FROM cells WHERE heading = ? AND value {test} AND item >= {start}"
-        return self._array(question, list(self.columns).index(condition.column), *condition.values)
+        return self._array(question, self._heading(condition.column), *condition.values)
+
+    def rows_by_value(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """The rows with each of a column's values, and where each value's start. For a table that no longer grows."""
+        if column not in self._by_value:
+            cells, heading = "FROM cells WHERE heading = ?", self._heading(column)
+            sizes = self._array(f"SELECT count(*) {cells} GROUP BY value ORDER BY value", heading)
+            self._by_value[column] = self._array(f"SELECT item {cells} ORDER BY value", heading), sizes.cumsum() - sizes
+        return self._by_value[column]
+
+    def commonest(self, column: str, most: int) -> list[Typed]:
+        """Of the column's first many values."""
+        some = f"SELECT value FROM cells WHERE heading = ? LIMIT {_MOST_CELLS_COUNTED}"
+        question = f"SELECT value FROM ({some}) GROUP BY 1 ORDER BY count(*) DESC LIMIT ?"
+        return [value for (value,) in self._ask(question, self._heading(column), most)]
 
     @cached_property
     def label_counts(self) -> Counter[str]:
         """For a table that no longer grows."""
-        heading = list(self.columns).index(LABEL) if LABEL in self.columns else -1
-        counts = self._ask("SELECT value, count(*) FROM cells WHERE heading = ? GROUP BY value", heading)
+        counts = self._ask("SELECT value, count(*) FROM cells WHERE heading = ? GROUP BY value", self._heading(LABEL))
         with reading(self.index):
             return Counter({value.decode(errors="surrogatepass"): count for value, count in counts})
+
+    def _heading(self, column: str) -> int:
+        return list(self.columns).index(column) if column in self.columns else -1
 
     @contextmanager
     def _using(self) -> Iterator[sqlite3.Connection]:
@@ -203,10 +226,6 @@ def translating(index: Path) -> Iterator[None]:
         raise damaged(index, str(error)) from error
 
 
-def _state_of(handle: int) -> tuple[int, ...]:
-    return (stat := os.fstat(handle)).st_size, stat.st_mtime_ns
-
-
 def tie(name: str) -> int:
     return short_hash(os.fsencode(name))
 
@@ -221,22 +240,24 @@ def from_json(fields: dict[str, Any], item: Item = _USUAL) -> Item:
     fields |= {name: bytes.fromhex(fields[name]) for name in ("digest", "upload") if name in fields}
     if "cells" in fields:
         fields["cells"] = {column: tuple(values) for column, values in fields["cells"].items()}
-    if "told" in fields:
-        fields["told"] = {
-            column: Told(tuple(values), None if over is None else tuple(over), at)
-            for column, (values, over, at) in fields["told"].items()
+    if edits := fields.pop("told", fields.get("edits")):  # as format 3 calls them, with a time in place of `is_new`
+        fields["edits"] = {
+            column: Edit(tuple(values), None if over is None else tuple(over), bool(is_new) or over is None)
+            for column, (values, over, is_new) in edits.items()
         }
+    fields = {name: value for name, value in fields.items() if name in Item._fields}
     return item._replace(**fields | {"status": _STATUSES[fields.get("status", item.status)]})
 
 
 def _as_row(number: int, item: Item) -> tuple[Any, ...]:
     name, more = os.fsencode(item.name), None
-    if item[_RARE] != _USUAL[_RARE]:
+    if item[_RARE] != _USUAL_RARE:
         rare = _USUAL._replace(**dict(zip(Item._fields[_RARE], item[_RARE], strict=True)))  # type: ignore[arg-type]
         more = _to_json(as_json(rare._replace(digest=item.digest) if item.upload else rare))
     key, cells = item.key and os.fsencode(item.key), _to_json(item.cells) if item.cells else None
     state = item.stamp, item.seen, item.status.value, item.born
-    return number, key, name, item.picture, cells, *state, more, short_hash(name), int(item.is_edited)
+    is_edited = more is not None and (item.is_edited or item.upload != b"")
+    return number, key, name, item.picture, cells, *state, more, short_hash(name), int(is_edited)
 
 
 def _from_row(row: Sequence[Any]) -> Item:

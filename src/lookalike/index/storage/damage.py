@@ -1,5 +1,6 @@
 """Files with checksums, and how a damaged index is reported."""
 
+import hashlib
 import operator
 import re
 import secrets
@@ -8,7 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
+
+import xxhash
 
 from lookalike.errors import LookalikeError, first_line
 from lookalike.files import replacing
@@ -16,7 +19,8 @@ from lookalike.files import replacing
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, FileNotFoundError)
 FOREIGN_SIGNATURES = "its signatures are not its encoder's"
 DATA_FILE = re.compile(
-    r"(encoder|extractor|head|codebook|text|tokenizer|photos|signatures|features|journal|work)-[0-9a-f]{8}(-[0-9a-f]+)?"
+    r"(encoder|extractor|head|codebook|coder|text|tokenizer|photos|signatures|features|gallery|calibration|journal|work)"
+    r"-[0-9a-f]{8}(-[0-9a-f]+)?"
     r"(\.(ckpt|onnx|npz|json|bin|sqlite|sqlite-journal))?"
 )
 
@@ -51,11 +55,16 @@ def new_name(kind: str, suffix: str) -> str:
 
 @dataclass(frozen=True)
 class StoredFile:
-    """The first `size` bytes of a file in the index's folder, and their CRC-32. Damage is a ValueError."""
+    """The first `size` bytes of a file in the index's folder, and their CRC-32. Damage is a ValueError.
+
+    Attributes:
+        digest: the XXH3 of a whole file that never grows. It is read several times as fast as the CRC-32.
+    """
 
     name: str
     size: int = 0
     checksum: int = 0
+    digest: str = ""
 
     def __post_init__(self) -> None:
         if not DATA_FILE.fullmatch(self.name) or operator.index(self.size) < 0:
@@ -63,11 +72,12 @@ class StoredFile:
 
     @classmethod
     def measured(cls, index: Path, name: str) -> Self:
-        stored = cls(name)
+        stored, digest = cls(name), xxhash.xxh3_64()
         with (index / name).open("rb") as file:
             while part := file.read(_BYTES_AT_ONCE):
                 stored = stored.extended(part)
-        return stored
+                digest.update(part)
+        return cls(name, stored.size, stored.checksum, digest.hexdigest())
 
     @classmethod
     def written(cls, index: Path, name: str, content: bytes) -> Self:
@@ -85,7 +95,7 @@ class StoredFile:
         while part := file.read(min(_BYTES_AT_ONCE, self.size - read.size)):
             read = read.extended(part)
             yield part
-        if read != self:
+        if (read.size, read.checksum) != (self.size, self.checksum):
             raise ValueError(f"{self.name} is cut off" if read.size < self.size else f"{self.name} has been changed")
 
     def read(self, index: Path, known: "StoredFile | None" = None) -> bytes:
@@ -94,5 +104,13 @@ class StoredFile:
 
     def verify(self, index: Path) -> None:
         with (index / self.name).open("rb") as file:
-            for _ in self.parts(file):
-                pass
+            if not self.digest or hashlib.file_digest(file, xxhash.xxh3_64).hexdigest() != self.digest:  # type: ignore[arg-type]
+                for _ in self.parts(file):  # which says what is wrong
+                    pass
+
+    def verify_content(self, content: Any) -> None:
+        is_whole = (
+            xxhash.xxh3_64_hexdigest(content) == self.digest if self.digest else zlib.crc32(content) == self.checksum
+        )
+        if not is_whole:
+            raise ValueError(f"{self.name} has been changed")

@@ -1,24 +1,24 @@
 """An index's encoder: a checkpoint for torch and, where it can be exported, what queries need without torch."""
 
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from lookalike.errors import LookalikeError
 from lookalike.export.fits import fit_of
-from lookalike.export.metadata import QueryEncoder
+from lookalike.export.metadata import METADATA_KEY, EncoderMetadata, QueryEncoder
 from lookalike.files import file_digest, replacing
 from lookalike.index.storage.damage import StoredFile, damaged, new_name, reading
 from lookalike.search.codebook import Codebook
-from lookalike.terminal import progress_bar
 
 if TYPE_CHECKING:
     from lookalike.checkpoint.file import Checkpoint
-    from lookalike.export.runtime import OnnxText
+    from lookalike.export.runtime import Graph, OnnxText
     from lookalike.nn.encoder import Encoder
+    from lookalike.search.beam import Coder
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,15 @@ class EncoderFiles:
     """
     Attributes:
         files: the `checkpoint` and, where there are such, the graphs `extractor`, `head` and `text`, the `tokenizer`,
-            and a `codebook`.
+            and a quantiser's `codebook` and `coder`.
         given: the digest of the checkpoint that the user gave. None for the default encoder.
         num_bytes: of a quantiser that is fitted on the photos.
         fits: what this encoder is known as: by the given checkpoint if it is still that one, and by its own.
         is_exported: False in a migrated index, until an update has made the files that its format lacked.
         model: its method and backbone, in words. It comes with those files.
+        precision: of the `extractor`. Empty while it is float32 only because there are too few photos to measure on.
+        agreement: of 8 bits with float32, where that has been measured.
+        about: what `lookalike info` shows of the model.
     """
 
     files: Mapping[str, StoredFile]
@@ -40,6 +43,9 @@ class EncoderFiles:
     fits: tuple[str, ...]
     is_exported: bool = False
     model: str = ""
+    precision: str = "float32"
+    agreement: float | None = None
+    about: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.given, str | None) or not 0 <= operator.index(self.num_bytes or 0) <= 256:
@@ -48,7 +54,9 @@ class EncoderFiles:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         files = {kind: StoredFile(**file) for kind, file in content["files"].items()}
-        return cls(**{**content, "files": files, "fits": tuple(content["fits"])})
+        is_exported = content["is_exported"] and "precision" in content  # format 3 has no `coder` and no `about`
+        known = {"files": files, "fits": tuple(content["fits"]), "is_exported": is_exported}
+        return cls(**{**content, **known})
 
     @classmethod
     def measured(cls, index: Path, names: Mapping[str, str], given: str | None, num_bytes: int | None) -> Self:
@@ -94,9 +102,26 @@ class StoredEncoder:
 
     @cached_property
     def on_best_device(self) -> "Encoder":
-        from lookalike.index.update.devices import best_device
+        from lookalike.index.encoding.devices import best_device
 
         return self.checkpoint.encoder.to(best_device())
+
+    @cached_property
+    def metadata(self) -> EncoderMetadata:
+        if "head" in self._files:
+            return EncoderMetadata.from_json(self._head.metadata[METADATA_KEY])
+        return EncoderMetadata.of(self.checkpoint.encoder)
+
+    def read(self, kind: str) -> bytes:
+        with reading(self._index):
+            return self._files[kind].read(self._index)
+
+    @cached_property
+    def _head(self) -> "Graph":
+        from lookalike.export.runtime import Graph
+
+        with reading(self._index):
+            return Graph(self.read("head"))
 
     @cached_property
     def for_queries(self) -> QueryEncoder:
@@ -104,10 +129,10 @@ class StoredEncoder:
             from lookalike.export.runtime import Graph, OnnxEncoder
 
             with reading(self._index):
-                return OnnxEncoder([Graph(self._files[kind].read(self._index)) for kind in ("extractor", "head")])
+                return OnnxEncoder([Graph(self.read("extractor")), self._head])
 
         from lookalike.export.embeddings import Model
-        from lookalike.index.update.devices import best_device
+        from lookalike.index.encoding.devices import best_device
 
         return Model(self.checkpoint.encoder, best_device())
 
@@ -121,7 +146,7 @@ class StoredEncoder:
                 "lookalike index PHOTOS INDEX --backbone siglip2_base"
             )
         with reading(self._index):
-            return OnnxText(Graph(self._files["text"].read(self._index)), self._files["tokenizer"].read(self._index))
+            return OnnxText(Graph(self.read("text")), self.read("tokenizer"))
 
     @cached_property
     def codebook(self) -> Codebook:
@@ -129,7 +154,16 @@ class StoredEncoder:
         if "codebook" not in self._files:
             return self.checkpoint.encoder.head.codebook()  # type: ignore[operator]
         with reading(self._index):
-            return Codebook.from_bytes(self._files["codebook"].read(self._index))
+            return Codebook.from_bytes(self.read("codebook"))
+
+    @cached_property
+    def coder(self) -> "Coder | None":
+        """Of an encoder with an additive quantiser."""
+        if "coder" not in self._files:
+            return None
+        from lookalike.search.beam import Coder  # importing numba takes a moment
+
+        return Coder.from_bytes(self.read("coder"))
 
 
 def write_encoder(index: Path, checkpoint: "Checkpoint", given: str | None, num_bytes: int | None) -> EncoderFiles:
@@ -138,45 +172,3 @@ def write_encoder(index: Path, checkpoint: "Checkpoint", given: str | None, num_
     with replacing(index / (name := new_name("encoder", ".ckpt"))) as file:
         write_checkpoint(file, checkpoint.encoder, checkpoint.provenance)
     return EncoderFiles.measured(index, {"checkpoint": name}, given, num_bytes)
-
-
-def exported(
-    index: Path, files: EncoderFiles, load: Callable[[], "Checkpoint"], earlier: EncoderFiles | None
-) -> tuple[EncoderFiles, list[str]]:
-    """With all that queries need, and notes for the user. `earlier` has the same network, and lends its files."""
-    if files.is_exported:
-        return files, []
-    from lookalike.checkpoint.provenance import method_name
-    from lookalike.export.onnx import Exporter, NotExportable, text_graph
-    from lookalike.nn.backbones.image_text import ImageTextBackbone
-    from lookalike.nn.heads.quantised import QuantisedHead
-    from lookalike.nn.heads.text import text_tower
-
-    encoder, made, notes = load().encoder, dict(files.files), []
-    if earlier:
-        made |= {kind: file for kind, file in earlier.files.items() if kind in ("extractor", "text", "tokenizer")}
-
-    def make(kind: str, suffix: str, content: Callable[[], bytes]) -> None:
-        if kind not in made:
-            made[kind] = StoredFile.written(index, new_name(kind, suffix), content())
-
-    if isinstance(head := encoder.head, QuantisedHead):
-        make("codebook", ".npz", lambda: head.codebook().to_bytes())
-    try:
-        with progress_bar() as bar:
-            bar.add_task("Exporting the encoder", total=None)
-            exporter = Exporter(encoder, files.fit)
-            make("head", ".onnx", exporter.head)
-            make("extractor", ".onnx", exporter.extractor)
-    except NotExportable as error:
-        made = {kind: file for kind, file in made.items() if kind not in ("extractor", "head")}
-        notes.append(f"Searches will start slowly, on torch. The encoder cannot be exported to ONNX: {error}.")
-    if "text" not in made and isinstance(encoder.extractor.backbone, ImageTextBackbone):
-        try:
-            tower = text_tower(encoder)
-            make("text", ".onnx", lambda: text_graph(tower))
-            make("tokenizer", ".json", lambda: tower.tokenizer.to_str().encode())
-        except (LookalikeError, NotExportable) as error:
-            notes.append(f"The index will not take text. {error}")
-    method, backbone = method_name(trained) if (trained := load().provenance) else "default", encoder.extractor.backbone
-    return replace(files, files=made, is_exported=True, model=f"{method} on {Path(backbone.name).name}"), notes

@@ -17,6 +17,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from lookalike.data.sources.containers import INDEX_FORMAT, INDEX_HEADER
 from lookalike.errors import LookalikeError
 from lookalike.files import remove_partial_files, write_json
 from lookalike.index.items import Item, Status
@@ -33,15 +36,19 @@ from lookalike.index.storage.damage import (
 )
 from lookalike.index.storage.encoder import EncoderFiles, StoredEncoder
 from lookalike.index.storage.journal import Change, Journal, write_change
+from lookalike.index.storage.mapping import StoredArrays
 from lookalike.index.storage.migrations import read_earlier_format
-from lookalike.index.storage.snapshot import FORMAT_VERSION, UPLOADS, Header, Snapshot, State
-from lookalike.index.storage.vectors import Layout, Records
-from lookalike.threads import chunks
+from lookalike.index.storage.snapshot import FIRST_CHECKED_FORMAT, FORMAT_VERSION, UPLOADS, Header, Snapshot, State
+from lookalike.index.storage.vectors import CHECKSUMS, ORDER, Layout, Records
+from lookalike.search import Codes, Gallery, Quantised
+from lookalike.search import gallery as galleries
+from lookalike.search.checksums import row_checksums
+from lookalike.threads import chunks, in_threads
 
-FORMAT = "lookalike index"
 SECONDS_TO_WAIT = 30
+FEWEST_FOR_CELLS = 2000
 
-_HEADER, _WRITE_LOCK, _UPDATE_LOCK = "index.json", "index.lock", "update.lock"
+_WRITE_LOCK, _UPDATE_LOCK = "index.lock", "update.lock"
 _PARTIAL_FILE = re.compile(rf"({DATA_FILE.pattern}|index\.json)\.\d+\.partial")
 
 
@@ -54,7 +61,7 @@ class _NoIndex(LookalikeError):
 
 
 class IndexStore:
-    """Threads may share it. With `to_search`, a snapshot has its signatures and its encoder in memory."""
+    """Threads may share it. With `to_search`, a snapshot has its encoder in memory."""
 
     def __init__(self, path: Path, *, to_search: bool = False) -> None:
         self.path = path
@@ -72,10 +79,14 @@ class IndexStore:
             pass
         return True
 
+    def is_free(self) -> bool:
+        """Whether nothing is there, or only what a first run has left that was stopped."""
+        return not self.path.exists() or self._is_blank() or (self.exists() and self.read() is None)
+
     def read(self, *, afresh: bool = False) -> Snapshot | None:
         """None for an index whose first run has not finished. What was read before is read again only `afresh`."""
         with self._lock:
-            if afresh or (self._last and not self._last[1].catalogue.is_intact()):
+            if afresh or (self._last and not self._last[1].is_intact()):
                 self._last = None
             while (content := self._read_json())["current"] is not None:
                 if self._last and self._last[0] == content and content["format_version"] != 2:  # which changed in place
@@ -99,40 +110,45 @@ class IndexStore:
             )
         return snapshot
 
-    def open(self, header: Header, last: Snapshot | None = None) -> Snapshot:
+    def open(self, header: Header, last: Snapshot | None = None, version: int = FORMAT_VERSION) -> Snapshot:
         """Of the files that a header names, whether or not it is the current one."""
         encoder = last.encoder if last and last.header.encoder == header.encoder else None
         encoder = encoder or StoredEncoder(self.path, header.encoder)
-        if last and (last.header.catalogue, last.header.signatures) == (header.catalogue, header.signatures):
+        if last and (last.header.catalogue, last.header.gallery) == (header.catalogue, header.gallery):
             with suppress(ValueError):  # as when a backup has taken the journal's place
                 last.journal.read_on(header.journal)
-                return Snapshot(header, encoder, last.catalogue, last.journal, last.records)
-        header.catalogue.verify(self.path)
+                return Snapshot(header, encoder, last.catalogue, last.journal, last.records, version)
+
+        def open_records() -> Records:
+            gallery = (arrays, (self.path / arrays.file.name).open("rb")) if (arrays := header.gallery) else None
+            file = (self.path / header.signatures.name).open("rb")
+            return Records(file, header.signatures, header.layout.record_size, gallery)
+
+        checks: list[Any] = [open_records, lambda: header.catalogue.verify(self.path)]
+        records, _ = in_threads(operator.call, checks, 2)
         catalogue = Catalogue(self.path, header.catalogue.name, is_written=True)
-        file = (self.path / header.signatures.name).open("rb")
-        records = Records(file, header.signatures, header.layout.record_size, load=self._to_search)
         if records.count != catalogue.count:
             raise ValueError("its signatures are miscounted")
         (journal := Journal(self.path, header.journal.name, records)).read_on(header.journal)
-        return Snapshot(header, encoder, catalogue, journal, records)
+        return Snapshot(header, encoder, catalogue, journal, records, version)
 
     def _snapshot(self, content: dict[str, Any]) -> Snapshot:
         last = self._last and self._last[1]
-        if content["format_version"] < FORMAT_VERSION:
+        if content["format_version"] < FIRST_CHECKED_FORMAT:
             return read_earlier_format(self.path, content["format_version"], content["current"], last)
         if content.get("checksum") != _checksum(content["current"]):
-            raise ValueError(f"{_HEADER} has been changed")
-        return self.open(Header.from_json(content["current"]), last)
+            raise ValueError(f"{INDEX_HEADER} has been changed")
+        return self.open(Header.from_json(content["current"]), last, content["format_version"])
 
     @contextmanager
-    def updating(self) -> Iterator[None]:
+    def updating(self, seconds_to_wait: float = 1) -> Iterator[None]:
         """Makes the index if its place is free, and keeps other updates out. Small changes go on."""
         if self.path.exists() and not self._is_blank() and not self.exists():
             raise LookalikeError(
                 f"{self.path} is not a Lookalike index, and is left as it is. Give an index, or a new name for one."
             )
         self.path.mkdir(parents=True, exist_ok=True)
-        with self._locked(_UPDATE_LOCK, 1):
+        with self._locked(_UPDATE_LOCK, seconds_to_wait):
             if self._is_blank():
                 self.commit(None)
             yield
@@ -144,8 +160,8 @@ class IndexStore:
             yield
 
     def migrated(self) -> Snapshot | None:
-        """The index as it is now, in today's format. The old files go last. Call it while `writing`."""
-        if (snapshot := self.read()) and snapshot.format_version < FORMAT_VERSION:
+        """The index as it is now, in a format that takes changes. The old files go last. Call it while `writing`."""
+        if (snapshot := self.read()) and snapshot.format_version < FIRST_CHECKED_FORMAT:
             self.commit(self.copy_rows(snapshot))
             self.remove_leftovers(keep_work=True)
         return self.read()
@@ -157,39 +173,56 @@ class IndexStore:
         leaving = snapshot.numbered([*change.dropped, *(item.number for item in change.items if item.number >= 0)])
         num_present = len(snapshot) + _num_present(change.items) - _num_present(leaving)
         journal = write_change(self.path, snapshot.header.journal, change)
-        return replace(
-            snapshot.header, journal=journal, state=replace(snapshot.state, num_present=num_present, **state)
-        )
+        state = {"num_present": num_present, "is_backup": False, **state}
+        return replace(snapshot.header, journal=journal, state=replace(snapshot.state, **state))
 
     def write_rows(self, parts: Iterable[Change], encoder: EncoderFiles, layout: Layout, state: State) -> Header:
         """New files that hold these items, in this order. They count once the header is committed."""
         name, signatures = new_name("photos", ".sqlite"), StoredFile(new_name("signatures", ".bin"))
-        catalogue, num_present = Catalogue(self.path, name), 0
+        catalogue, checksums = Catalogue(self.path, name), [np.empty(0, np.uint32)]
         with (self.path / signatures.name).open("wb") as file:
             for items, records, _ in parts:
                 if len(content := b"".join(records)) != len(items) * layout.record_size:
                     raise damaged(self.path, FOREIGN_SIGNATURES)
                 catalogue.append(catalogue.count, items)
                 file.write(content)
-                signatures, num_present = signatures.extended(content), num_present + _num_present(items)
+                signatures = signatures.extended(content)
+                checksums.append(row_checksums(np.frombuffer(content, np.uint8).reshape(-1, layout.record_size)))
         catalogue.finish()
+        order = catalogue.order()
         catalogue.close()
         for written in (name, signatures.name):
             with (self.path / written).open("r+b") as file:
                 os.fsync(file.fileno())
         journal = StoredFile.written(self.path, new_name("journal", ".bin"), b"")
-        state = replace(state, num_present=num_present, has_removed=False)
-        return Header(encoder, layout, StoredFile.measured(self.path, name), signatures, journal, state)
+        state = replace(state, num_present=len(order), has_removed=False, is_backup=False)
+        header = Header(encoder, layout, StoredFile.measured(self.path, name), signatures, journal, state)
+        arrays = {ORDER: order, CHECKSUMS: np.concatenate(checksums), **self._gallery_arrays(header, order)}
+        return replace(header, gallery=StoredArrays.written(self.path, "gallery", arrays))
+
+    def _gallery_arrays(self, header: Header, order: np.ndarray) -> dict[str, np.ndarray]:
+        """A small index builds its gallery when it is opened."""
+        layout, recall = header.layout, header.state.recall
+        has_cells = recall is not None and len(order) >= FEWEST_FOR_CELLS and not isinstance(layout.example, Codes)
+        if len(order) < galleries.LARGE and not has_cells:
+            return {}
+        encoder = StoredEncoder(self.path, header.encoder)
+        table = np.memmap(self.path / header.signatures.name, np.uint8, "r").reshape(-1, layout.record_size)
+        gallery = Gallery(layout.unpack(np.asarray(table)), encoder.metadata.rule, among=order)
+        if recall is not None and has_cells:
+            codebook = encoder.codebook if isinstance(layout.example, Quantised) else None
+            gallery = gallery.with_cells(recall, codebook, len(encoder.metadata.class_names))
+        return gallery.arrays()
 
     def copy_rows(self, snapshot: Snapshot) -> Header:
-        numbers = snapshot.holds().nonzero()[0].tolist()
-        parts = (Change(snapshot.numbered(part), snapshot.records.read(part)) for part in chunks(numbers))
+        numbers = snapshot.holding().nonzero()[0].tolist()
+        parts = (Change(snapshot.numbered(part), snapshot.signatures.as_records(part)) for part in chunks(numbers))
         return self.write_rows(parts, snapshot.header.encoder, snapshot.header.layout, snapshot.state)
 
     def commit(self, header: Header | None) -> None:
         current = header and json.loads(json.dumps(asdict(header)))
-        content = {"format": FORMAT, "format_version": FORMAT_VERSION, "current": current}
-        write_json(self.path / _HEADER, content | {"checksum": _checksum(current)})
+        content = {"format": INDEX_FORMAT, "format_version": FORMAT_VERSION, "current": current}
+        write_json(self.path / INDEX_HEADER, content | {"checksum": _checksum(current)})
 
     def remove_leftovers(self, *, keep_work: bool) -> None:
         """Call it while `writing`, with no update under way but the caller's."""
@@ -200,11 +233,10 @@ class IndexStore:
             if DATA_FILE.fullmatch(file.name) and not needed and not (keep_work and file.name.startswith("work-")):
                 with suppress(PermissionError):  # Windows keeps what a reader has open, until a later update
                     shutil.rmtree(file) if file.is_dir() else file.unlink()
-        if not keep_work and (uploads := list((self.path / UPLOADS).glob("*"))):
-            wanted = set(uploads_of(self.read_finished()))
-            for file in uploads:
-                if file not in wanted:
-                    file.unlink()
+        if not keep_work and (self.path / UPLOADS).is_dir():
+            remove_partial_files(self.path / UPLOADS)
+            for file in self.read_finished().unused_uploads():
+                file.unlink()
 
     @contextmanager
     def _locked(self, name: str, seconds: float) -> Iterator[None]:
@@ -227,8 +259,8 @@ class IndexStore:
         if not self.path.exists():
             raise _NoIndex(f"There is no index at {self.path}. Make one with: lookalike index PHOTOS {self.path}")
         try:
-            content: dict[str, Any] = json.loads((self.path / _HEADER).read_bytes())
-            if content["format"] != FORMAT:
+            content: dict[str, Any] = json.loads((self.path / INDEX_HEADER).read_bytes())
+            if content["format"] != INDEX_FORMAT:
                 raise ValueError("another program's index.json")
             if (version := operator.index(content["format_version"])) > FORMAT_VERSION:
                 raise LookalikeError(
@@ -238,14 +270,10 @@ class IndexStore:
             return content | {"current": content["current"]}
         except (*DAMAGE, NotADirectoryError, IsADirectoryError) as error:
             if self.path.is_dir() and any(map(_is_surely_ours, self.path.iterdir())):
-                raise damaged(self.path, f"its {_HEADER} cannot be read") from error
+                raise damaged(self.path, f"its {INDEX_HEADER} cannot be read") from error
             raise _NoIndex(
                 f"{self.path} is not a Lookalike index. Give the folder that `lookalike index PHOTOS INDEX` made."
             ) from error
-
-
-def uploads_of(snapshot: Snapshot) -> Iterator[Path]:
-    return (snapshot.path_of(item) for item in snapshot.each(snapshot.rows(Catalogue.edited)) if item.upload)
 
 
 def _num_present(items: Sequence[Item]) -> int:

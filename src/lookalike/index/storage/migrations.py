@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from lookalike.data.sources.pictures import stamp_of
-from lookalike.data.sources.table import plain
+from lookalike.data.sources.spelling import plain
 from lookalike.errors import first_line
-from lookalike.index.items import DIGEST_BYTES, ID, LABEL, Item, Status, Told
+from lookalike.index.items import DIGEST_BYTES, ID, LABEL, Edit, Item, Status
 from lookalike.index.storage.catalogue import Catalogue, sqlite_uri, translating
 from lookalike.index.storage.damage import StoredFile
 from lookalike.index.storage.encoder import EncoderFiles, StoredEncoder
@@ -26,7 +26,7 @@ from lookalike.threads import batches
 UNRECORDED = "unrecorded"  # as a precision
 
 _STAYS = 2**62  # as format 2's `left_in`
-_LATER, _TOLD_SINCE = 1, 2  # as moments: after the first run, and after every item that there is
+_LATER = 1  # as a moment: after the first run
 _PHOTOS = "SELECT id, name, digest, labels, fields, size, modified, changed, is_later, left_at, left_in FROM photos"
 
 Row = tuple[Item, bytes]  # with its record
@@ -69,12 +69,12 @@ def _read_format_2(
             if left_in != _STAYS:
                 item = item.missing(left_at)
             elif item.name in edits:
-                item = _told(item, *edits.pop(item.name)[2:])
+                item = _edited(item, *edits.pop(item.name)[2:])
             if item.status == Status.PRESENT or digest not in removed:
                 yield item._replace(born=_LATER * is_later), b"".join(table[number].tobytes() for table in tables)
         for name, (is_removed, digest, labels, fields) in edits.items():
             item = _item(name, digest, (), {}, (0, 0, 0))._replace(has_record=False)
-            yield item.removed() if is_removed else _told(item, labels, fields).missing(0), bytes(layout.record_size)
+            yield item.removed() if is_removed else _edited(item, labels, fields).missing(0), bytes(layout.record_size)
 
     fitted_on = stored["num_photos"] if feature_bytes else stored["fitted_on"]
     state = State(
@@ -112,13 +112,13 @@ def _item(name: str, digest: bytes, labels: Iterable[str], fields: Mapping[str, 
     )
 
 
-def _told(item: Item, labels: str, fields: str) -> Item:
+def _edited(item: Item, labels: str, fields: str) -> Item:
     """What the table had under these values was not kept, so the next update finds it out."""
     given = {column: [value] * bool(value) for column, value in (json.loads(fields) or {}).items()}
     given |= {} if json.loads(labels) is None else {LABEL: json.loads(labels)}
-    told = {column: Told(tuple(values), None, 0) for column, values in given.items()}
-    key = None if ID in map(plain, told) else item.key
-    return item._replace(key=key, told=told, told_since=_TOLD_SINCE, is_added=True)
+    edits = {column: Edit(tuple(values), None) for column, values in given.items()}
+    key = None if ID in map(plain, edits) else item.key
+    return item._replace(key=key, edits=edits, is_added=True)
 
 
 def _snapshot(
@@ -136,10 +136,8 @@ def _snapshot(
         scratch.write(content := b"".join(record for _, record in part))
         stored = stored.extended(content)
     catalogue.finish()
-    records, header = (
-        Records(scratch, stored, layout.record_size, load=False),
-        Header(encoder, layout, file, file, file, state),
-    )
+    scratch.flush()
+    records, header = Records(scratch, stored, layout.record_size), Header(encoder, layout, file, file, file, state)
     return Snapshot(
         header, StoredEncoder(index, encoder), catalogue, Journal(index, file.name, records), records, version
     )

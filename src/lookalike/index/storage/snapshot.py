@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,19 +14,25 @@ import numpy as np
 
 from lookalike.data.sources.addresses import is_address
 from lookalike.data.sources.pictures import Pictures
-from lookalike.data.sources.table import tidy
+from lookalike.data.sources.spelling import tidy
 from lookalike.index.filters import NONE_OF, Column, Condition, Filter
 from lookalike.index.items import Item, Status
 from lookalike.index.storage.catalogue import Catalogue
 from lookalike.index.storage.damage import StoredFile, damaged, reading
 from lookalike.index.storage.encoder import EncoderFiles, StoredEncoder
 from lookalike.index.storage.journal import Journal
-from lookalike.index.storage.vectors import Layout, Records
+from lookalike.index.storage.mapping import StoredArrays
+from lookalike.index.storage.vectors import Layout, Records, as_records
 from lookalike.search import Signatures
 from lookalike.threads import batches
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+FIRST_CHECKED_FORMAT = 3  # from this one on, files have checksums, and are read as they are
 UPLOADS = "pictures"  # the folder of those that the index keeps itself, each named by its digest
+
+# Each opening reads the journal row by row. Past this share of the index, within these bounds, it is folded in.
+_JOURNAL_SHARE, _JOURNAL_ROWS = 0.05, (1000, 10_000)
+_UPLOAD = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,10 @@ class State:
     fitted_at: int = 0  # items that are born after this came later
     num_present: int = 0
     has_removed: bool = False  # whether its files still hold something of an item that was removed
+    schema: str = ""  # the types of the source's columns: an Arrow schema, in Base64
+    recall: float | None = None  # that its cells are to reach
+    is_backup: bool = False
+    has_had_another_model: bool = False
 
     def __post_init__(self) -> None:
         if any(b"\0" in os.fsencode(text) for text in (self.photos, self.photos_from_index, *self.precisions)):
@@ -55,6 +66,8 @@ class Header:
     signatures: StoredFile
     journal: StoredFile
     state: State
+    gallery: StoredArrays | None = None  # what searches need of the catalogue's rows. Format 3 has none.
+    calibration: StoredFile | None = None
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
@@ -62,11 +75,35 @@ class Header:
             StoredFile(**content[kind]) for kind in ("catalogue", "signatures", "journal")
         )
         encoder, layout = EncoderFiles.from_json(content["encoder"]), Layout(**content["layout"])
-        return cls(encoder, layout, catalogue, signatures, journal, State(**content["state"]))
+        gallery = content.get("gallery") and StoredArrays.from_json(content["gallery"])
+        calibration = content.get("calibration") and StoredFile(**content["calibration"])
+        return cls(encoder, layout, catalogue, signatures, journal, State(**content["state"]), gallery, calibration)
 
     @property
     def files(self) -> list[StoredFile]:
-        return [*self.encoder.files.values(), self.catalogue, self.signatures, self.journal]
+        built = filter(None, [self.gallery.file if self.gallery else None, self.calibration])
+        return [*self.encoder.files.values(), self.catalogue, self.signatures, self.journal, *built]
+
+
+@dataclass(frozen=True)
+class StoredSignatures:
+    """By number, also of the rows that no longer hold. Each is checked as it is read."""
+
+    index: Path
+    layout: Layout
+    records: Records
+
+    def __getitem__(self, numbers: Sequence[int] | np.ndarray) -> Signatures:
+        return self.layout.unpack(self.table(numbers))
+
+    def table(self, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
+        with reading(self.index):
+            if not self.records.is_intact():
+                raise ValueError("its signatures were written over while they were open")
+            return self.records.table(np.asarray(numbers, np.int64))
+
+    def as_records(self, numbers: Sequence[int] | np.ndarray) -> list[bytes]:
+        return as_records(self.table(numbers))
 
 
 class Snapshot:
@@ -85,6 +122,7 @@ class Snapshot:
         self.catalogue, self.journal, self.records = catalogue, journal, records
         self.index, self.state = catalogue.index, header.state
         self.num_rows, self.num_left = records.count, len(journal.left)
+        self.signatures = StoredSignatures(self.index, header.layout, records)
         self._recent_columns = journal.catalogue.columns
 
     def __len__(self) -> int:
@@ -93,11 +131,19 @@ class Snapshot:
     def __bool__(self) -> bool:
         return True  # also where it is empty
 
-    @cached_property
-    def signatures(self) -> Signatures:
-        """By number, also of the rows that no longer hold."""
-        with reading(self.index):
-            return self.header.layout.unpack(self.records.table(self.num_rows))
+    def is_intact(self) -> bool:
+        """False once one of its open files has been written over."""
+        return self.catalogue.is_intact() and self.records.is_intact()
+
+    def has_long_journal(self, more: int = 0) -> bool:
+        """Also with so many more rows."""
+        rows = max(self.num_rows - self.catalogue.count, self.num_left) + more
+        return bool(rows > np.clip(_JOURNAL_SHARE * self.catalogue.count, *_JOURNAL_ROWS))
+
+    @property
+    def order(self) -> np.ndarray:
+        """The catalogue's rows that were searched when it was written, in tie-breaking order."""
+        return self.catalogue.all_present[:, 0] if self.records.order is None else self.records.order
 
     @property
     def address(self) -> str | None:
@@ -114,6 +160,15 @@ class Snapshot:
 
     def path_of(self, item: Item) -> Path:
         return self.index / UPLOADS / item.upload.hex() if item.upload else self.photos / item.name
+
+    def uploads(self) -> Iterator[Item]:
+        """The items whose images the index itself keeps."""
+        return (item for item in self.each(self.rows(Catalogue.edited)) if item.upload)
+
+    def unused_uploads(self) -> list[Path]:
+        files = [file for file in (self.index / UPLOADS).glob("*") if _UPLOAD.fullmatch(file.name) and file.is_file()]
+        wanted = {item.upload.hex() for item in self.uploads()} if files else set()
+        return [file for file in files if file.name not in wanted]
 
     def place_of(self, item: Item) -> Path | str:
         """Its picture's path, or its address."""
@@ -143,24 +198,29 @@ class Snapshot:
         return (item for part in batches(numbers) for item in self.numbered(part))
 
     def named(self, names: Sequence[str]) -> list[Item]:
-        return self._holding(lambda part: part.named(names))
+        return self._that_hold(lambda part: part.named(names))
 
     def with_ids(self, ids: Sequence[str]) -> list[Item]:
-        return self._holding(lambda part: part.keyed(ids)) + [item for item in self.named(ids) if item.key is None]
+        return self._that_hold(lambda part: part.keyed(ids)) + [item for item in self.named(ids) if item.key is None]
 
     def showing(self, pictures: Sequence[bytes]) -> list[Item]:
-        return self._holding(lambda part: part.showing(pictures))
-
-    def holds(self) -> np.ndarray:
-        """For each row, whether it still does."""
-        holds = np.ones(self.num_rows, bool)
-        holds[self.journal.left[: self.num_left]] = False
-        return holds
+        return self._that_hold(lambda part: part.showing(pictures))
 
     def rows(self, question: Callable[[Catalogue], np.ndarray]) -> np.ndarray:
         """The numbers that both catalogues answer with, for the rows that hold."""
         rows = np.concatenate([question(self.catalogue), question(self.journal.catalogue)])
-        return rows[np.append(self.holds(), False).take(rows, mode="clip")]
+        return rows[np.append(self.holding(), False).take(rows, mode="clip")]
+
+    def holding(self, wanted: Filter = (), start: int = 0) -> np.ndarray:
+        """For each row from `start` on, whether it holds and matches."""
+        holds = np.ones(self.num_rows - start, bool)
+        left = np.array(self.journal.left[: self.num_left], np.int64)
+        holds[left[left >= start] - start] = False
+        for condition in wanted if len(holds) else ():
+            matches, rows = np.zeros(len(holds), bool), self.matching(condition, start)
+            matches[rows[(start <= rows) & (rows < self.num_rows)] - start] = True
+            holds &= ~matches if condition.operator == NONE_OF else matches
+        return holds
 
     def present(self, wanted: Filter = (), start: int = 0) -> np.ndarray:
         """The numbers, from `start` on, of the items that are searched and match. In tie-breaking order."""
@@ -169,13 +229,17 @@ class Snapshot:
             older = self.catalogue.all_present
             rows = np.insert(older, older[:, 1].searchsorted(rows[:, 1], "right"), rows, axis=0) if len(rows) else older
         numbers = rows[(start <= rows[:, 0]) & (rows[:, 0] < self.num_rows), 0]
-        if start:
-            numbers = numbers[np.array([self._holds(number) for number in numbers.tolist()], bool)]
-        elif len(numbers := numbers[self.holds()[numbers]]) != len(self):
+        numbers = numbers[self.holding(wanted, start)[numbers - start]]
+        if not start and not wanted and len(numbers) != len(self):
             raise damaged(self.index, "its items are miscounted")
-        for condition in wanted if len(numbers) else ():
-            numbers = numbers[np.isin(numbers, self.matching(condition, start), invert=condition.operator == NONE_OF)]
         return numbers
+
+    def sample(self, count: int) -> np.ndarray:
+        """The numbers of so many searched items at most. The tie-breaking order is as good as a random one."""
+        older, recent = self.order[: count + self.num_left].astype(np.int64), self.present(start=self.catalogue.count)
+        share = min(count / max(len(self), 1), 1)
+        numbers = np.append(recent[: round(share * len(recent))], older[self.holding()[older]])
+        return numbers[:count]
 
     @cached_property
     def label_counts(self) -> dict[str, int]:
@@ -193,7 +257,7 @@ class Snapshot:
         by_cell = (part.matching(condition, start) for part in (self.catalogue, self.journal.catalogue))
         return np.concatenate([*by_cell, np.array(by_id, np.int64)])
 
-    def _holding(self, question: Callable[[Catalogue], list[Item]]) -> list[Item]:
+    def _that_hold(self, question: Callable[[Catalogue], list[Item]]) -> list[Item]:
         found = question(self.catalogue)
         if self.num_rows > self.catalogue.count:
             found += question(self.journal.catalogue)

@@ -2,17 +2,21 @@
 
 import operator
 import threading
-import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, BinaryIO, Self
 
 import numpy as np
 
 from lookalike.index.storage.damage import StoredFile
+from lookalike.index.storage.mapping import StoredArrays, Watched
 from lookalike.search import Codes, Descriptors, Quantised, Signatures
+from lookalike.search.checksums import row_checksums
+from lookalike.threads import chunks
 
 _TYPES = ("<f4", "<f2", "|u1", "<u2", "<u4")
+ORDER, CHECKSUMS = "order", "row_checksums"  # the arrays that every gallery file has
 _SPARE_ROWS = 4096  # memory that is never written to costs nothing
 
 
@@ -31,14 +35,19 @@ class Layout:
     def __post_init__(self) -> None:
         if not all(kind in _TYPES and operator.index(length) > 0 for kind, length in self.fields.values()):
             raise ValueError("no type of a signature")
-        self.unpack(np.zeros((0, self.record_size), np.uint8))
+        _ = self.example
 
     @classmethod
     def like(cls, example: Signatures, feature_bytes: int = 0) -> Self:
         fields = {field: [array.dtype.str, array.shape[1]] for field, array in example.stored().arrays().items()}
         return cls(fields, example.num_bits if isinstance(example, Codes) else None, feature_bytes)
 
-    @property
+    @cached_property
+    def example(self) -> Signatures:
+        """None at all, of this kind."""
+        return self.unpack(np.zeros((0, self.record_size), np.uint8))
+
+    @cached_property
     def signature_bytes(self) -> int:
         return sum(np.dtype(kind).itemsize * length for kind, length in self.fields.values())
 
@@ -56,49 +65,64 @@ class Layout:
 
 
 class Records:
-    """Those of a file, and then those of the journal. Threads may share it.
+    """Those of a file, and then those of the journal. Threads may share it. Damage is a ValueError.
 
-    A search copies the file into memory: a mapped one would kill the process if it were overwritten.
+    Args:
+        gallery: what was built from the file, with its own open file. It has a checksum for each record, so that only
+            those that are read are checked. Without it, all are checked now.
+
+    Attributes:
+        stored: uint8 (rows, size), the file's records. They have not been checked.
+        order: the numbers of those that are searched, in tie-breaking order. None without a gallery.
+        gallery_arrays: as `Gallery` takes them. A small index has none.
     """
 
-    def __init__(self, file: BinaryIO, stored: StoredFile, size: int, *, load: bool) -> None:
-        weakref.finalize(self, file.close)
-        self._file, self._stored, self._size = file, stored, size
-        self.count = self._first = stored.size // size  # the first that is in memory
-        self._table = np.empty((0, size), np.uint8)
+    def __init__(
+        self, file: BinaryIO, stored: StoredFile, size: int, gallery: tuple[StoredArrays, BinaryIO] | None = None
+    ) -> None:
+        self._files = [Watched(file), *([Watched(gallery[1])] if gallery else [])]
+        self.stored = self._files[0].content(stored.size).reshape(-1, size)
+        self.gallery_arrays = gallery[0].read(self._files[1]) if gallery else {}
+        self.order, self._checksums = (self.gallery_arrays.pop(name, None) for name in (ORDER, CHECKSUMS))
+        if self._checksums is None:
+            stored.verify_content(self.stored)
+        self.count = len(self.stored)
+        self._recent = np.empty((0, size), np.uint8)
         self._lock = threading.RLock()
-        for _ in self.table(0) if load else stored.parts(file):
-            pass
 
-    def table(self, count: int) -> np.ndarray:
-        """uint8 (count, size)."""
-        with self._lock:
-            if self._first:
-                table, start = np.empty((self.count + _SPARE_ROWS, self._size), np.uint8), 0
-                for part in self._stored.parts(self._file):
-                    table.reshape(-1)[start : (start := start + len(part))] = np.frombuffer(part, np.uint8)
-                table[self._first : self.count] = self._table[: self.count - self._first]
-                self._table, self._first = table, 0
-            return self._table[:count]
+    def is_intact(self) -> bool:
+        return all(file.is_intact() for file in self._files)
 
-    def read(self, numbers: Sequence[int]) -> list[bytes]:
-        with self._lock:
-            return [self._one(number) for number in numbers]
+    def table(self, numbers: np.ndarray) -> np.ndarray:
+        """uint8 (numbers, size)."""
+        is_stored = numbers < len(self.stored)
+        rows = self.stored[own := numbers[is_stored]]
+        if self._checksums is not None and (row_checksums(rows) != self._checksums[own]).any():
+            raise ValueError("a signature has been changed")
+        if len(own) == len(numbers):
+            return rows
+        table = np.empty((len(numbers), self.stored.shape[1]), np.uint8)
+        table[is_stored], table[~is_stored] = rows, self._recent[numbers[~is_stored] - len(self.stored)]
+        return table
+
+    def verify(self, numbers: np.ndarray) -> None:
+        for some in chunks(numbers) if self._checksums is not None else ():
+            self.table(some)
 
     def append(self, content: bytes) -> None:
-        rows = np.frombuffer(content, np.uint8).reshape(-1, self._size)
+        rows = np.frombuffer(content, np.uint8).reshape(-1, self.stored.shape[1])
         with self._lock:
-            if (stop := (used := self.count - self._first) + len(rows)) > len(self._table):
-                grown = np.empty((stop + stop // 4 + _SPARE_ROWS, self._size), np.uint8)
-                grown[:used], self._table = self._table[:used], grown
-            self._table[used:stop] = rows
+            if (stop := (used := self.count - len(self.stored)) + len(rows)) > len(self._recent):
+                grown = np.empty((stop + stop // 4 + _SPARE_ROWS, rows.shape[1]), np.uint8)
+                grown[:used] = self._recent[:used]
+                self._recent = grown
+            self._recent[used:stop] = rows
             self.count += len(rows)
 
-    def _one(self, number: int) -> bytes:
-        if number >= self._first:
-            return self._table[number - self._first].tobytes()
-        self._file.seek(number * self._size)
-        return self._file.read(self._size)
+
+def as_records(table: np.ndarray) -> list[bytes]:
+    """The rows of uint8 (rows, size)."""
+    return np.ascontiguousarray(table).view(f"V{table.shape[1]}").ravel().tolist()
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], num_bits: int | None) -> Signatures:
@@ -112,8 +136,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray], num_bits: int | None) -> Signa
 def pack(signatures: Signatures, features: np.ndarray | None = None) -> list[bytes]:
     """Each one's record."""
     arrays = [*signatures.stored().arrays().values(), *([] if features is None else [features])]
-    rows = np.hstack([np.ascontiguousarray(array).reshape(len(array), -1).view(np.uint8) for array in arrays])
-    return rows.view(f"V{rows.shape[1]}").ravel().tolist()
+    return as_records(np.hstack([np.ascontiguousarray(each).reshape(len(each), -1).view(np.uint8) for each in arrays]))
 
 
 def stored_classes(signatures: Signatures) -> np.ndarray | None:

@@ -4,18 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from lookalike.index.filters import Condition
+from lookalike.index.filters import Condition, differ
 from lookalike.index.items import ID, Item, Status, cell
 from lookalike.index.storage.catalogue import Catalogue
 from lookalike.index.storage.migrations import UNRECORDED
+from lookalike.index.storage.set_aside import SET_ASIDE
 from lookalike.index.storage.snapshot import Snapshot
 from lookalike.index.update.plan import DAYS_KEPT
-from lookalike.index.update.scan import Scan, is_from_elsewhere
-from lookalike.index.update.sorting import Sorted
+from lookalike.index.update.scan import Scan
+from lookalike.index.update.sorting import Sorted, is_from_elsewhere
+from lookalike.search import Codes
 from lookalike.terminal import counted, some_of
 
+_WORTH_CELLS = 1_000_000
 _ALARMING_LOSS = 0.25
-_MOST_DOUBTS = 10
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,18 @@ class Update:
     notes: Sequence[str]
 
 
-def summary(before: Snapshot | None, after: Snapshot, found: Scan, result: Sorted, encoded: int) -> Update:
+def summary(
+    before: Snapshot | None,
+    after: Snapshot,
+    found: Scan,
+    result: Sorted,
+    out_of_reach: Mapping[str, str],
+    given_up: Sequence[Item],
+    encoded: int,
+) -> Update:
     was, now = (
         {(item.id, item.name): item for item in items if item.status == Status.PRESENT}
-        for items in (result.planned_for, result.plan.items)
+        for items in (result.planned_for, result.planned)
     )
     pictures = {item.picture for item in now.values()}
     lost = sum(item.picture not in pictures for key, item in was.items() if key not in now)
@@ -46,20 +57,23 @@ def summary(before: Snapshot | None, after: Snapshot, found: Scan, result: Sorte
             f"right folder or table. For {DAYS_KEPT} days, they come back without being encoded again."
         )
     elsewhere = [item.name for item in now.values() if item.name in result.failures and is_from_elsewhere(item)]
-    for place, count in sorted(Counter([*found.out_of_reach.values(), *elsewhere]).items()):
+    for place, count in sorted(Counter([*out_of_reach.values(), *elsewhere]).items()):
         notes.append(
             f"{place} cannot be reached. The index keeps its {counted(count, 'photo')}, unless you give --force."
         )
-    if told := [item.id for item in changed if item.told]:
-        notes.append(f"Kept what you gave for {some_of(told)}, whose picture has changed.")
-    uploads = {item.upload for item in result.plan.items}
-    if deleted := [item.id for item in result.planned_for if item.upload and item.upload not in uploads]:
-        notes.append(
-            f"Deleted the picture that you gave for {some_of(deleted)}, as the index now follows its source there."
-        )
-    notes += [*_on_edits(after, result), *_on_text_among_numbers(after)]
+    if kept := [item.id for item in changed if item.edits]:
+        notes.append(f"Kept what you gave for {some_of(kept)}, whose picture has changed.")
+    if conflicts := list(_conflicts(result)):
+        notes.append(f"You and the source have both changed {some_of(conflicts, _MOST_NAMED)}. Yours stays.")
+    if given_up:
+        ids, folder = some_of([item.id for item in given_up], _MOST_NAMED), after.index / SET_ASIDE
+        notes.append(f"The index now follows its source for {ids}. What you gave is in {folder}.")
+    notes += [*_on_edits(after), *_on_text_among_numbers(after)]
+    has_grown_large = len(after) >= _WORTH_CELLS > (len(before) if before else 0)
+    if has_grown_large and after.state.recall is None and not isinstance(after.header.layout.example, Codes):
+        notes.append("With so many photos, --recall 0.99 makes a search several times as fast.")
     unlisted = {item.name for item in result.planned_for if item.is_added and not item.cells}
-    failures = {name: error.reason for name, error in result.failures.items() if name not in found.out_of_reach}
+    failures = {name: error.reason for name, error in result.failures.items() if name not in out_of_reach}
     return Update(
         total=len(after),
         added=result.num_arrived + len(now.keys() - was.keys()),
@@ -67,7 +81,7 @@ def summary(before: Snapshot | None, after: Snapshot, found: Scan, result: Sorte
         removed=len(was.keys() - now.keys()),
         encoded=encoded,
         skipped=dict(
-            sorted({**found.skipped, **{name: failures[name] for name in failures.keys() - unlisted}}.items())
+            sorted({**found.notes.skipped, **{name: failures[name] for name in failures.keys() - unlisted}}.items())
         ),
         notes=notes,
     )
@@ -105,20 +119,33 @@ def _on_text_among_numbers(index: Snapshot) -> Iterator[str]:
                 )
 
 
-def _on_edits(after: Snapshot, result: Sorted) -> Iterator[str]:
-    doubts, kinds = dict(result.plan.doubts), defaultdict[str, list[str]](list)
+def _conflicts(result: Sorted) -> Iterator[str]:
+    """What both sides have changed since the last update, so that nobody knows which came later."""
+    before = {item.number: item for item in result.planned_for if item.is_edited}
+    for was, now in ((before[item.number], item) for item in result.planned if item.number in before):
+        if now.upload and was.digest and now.digest not in (was.digest, now.upload):
+            yield f"the picture of {now.id}"
+        for column, edit in now.edits.items():
+            over, listed = was.edits[column].over, edit.over or ()
+            if over is not None and differ(column, over, listed) and differ(column, edit.values, listed):
+                yield f"the {column} of {now.id}"
+
+
+def _on_edits(after: Snapshot) -> Iterator[str]:
+    kinds = defaultdict[str, list[str]](list)
     for item in after.each(after.rows(Catalogue.edited)):
-        if item.id in doubts and (item.status != Status.PRESENT or is_from_elsewhere(item)):
+        copies = after.showing([item.digest]) if item.missing_since and item.key is None else []
+        if names := [copy.name for copy in copies if copy.status == Status.PRESENT and not copy.is_edited]:
             kinds["doubted"].append(item.id)
-            if len(kinds["doubted"]) <= _MOST_DOUBTS:
-                yield _doubt(item, doubts[item.id])
+            if len(kinds["doubted"]) <= _MOST_NAMED:
+                yield _doubt(item, names)
         elif item.status == Status.AWAY:
             kinds["away"].append(item.id)
         elif item.status == Status.REMOVED and not item.missing_since:
             kinds["removed"].append(item.id)
         elif item.is_added:
             kinds["added"].append(item.id)
-    if unshown := kinds["doubted"][_MOST_DOUBTS:]:
+    if unshown := kinds["doubted"][_MOST_NAMED:]:
         yield f"Likewise ambiguous: {some_of(unshown)}."
     if kinds["removed"]:
         yield f"Left out, as removed from the index: {some_of(kinds['removed'])}. Add one again to bring it back."
@@ -129,11 +156,11 @@ def _on_edits(after: Snapshot, result: Sorted) -> Iterator[str]:
 
 
 def _doubt(item: Item, names: Sequence[str]) -> str:
-    start = f"{item.id} is ambiguous: its file is gone, and its picture is in {some_of(names)}."
+    start = f"{item.id} is ambiguous: its file is gone, and its picture is in {some_of(sorted(names))}."
     if item.status == Status.REMOVED:
         return f"{start} It was removed. Call remove on the one that should stay out."
-    told = ", ".join(f"{column}={', '.join(said.values)}" for column, said in item.told.items()) or "nothing"
+    given = ", ".join(f"{column}={', '.join(edit.values)}" for column, edit in item.edits.items()) or "nothing"
     return (
-        f"{start} It keeps what you gave ({told}). Give the right file its old name back, "
+        f"{start} It keeps what you gave ({given}). Give the right file its old name back, "
         "or call set_fields on that one and remove on this."
     )

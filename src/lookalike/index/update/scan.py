@@ -1,121 +1,160 @@
-"""What a source holds now, beside what the index has seen of it. Only what differs is kept, and that on disk."""
+"""What a source holds now, beside what its index or its embeddings have seen. Only what differs is kept, on disk."""
 
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
+import xxhash
 
-from lookalike.data.sources.photo_list import Photo
+from lookalike.data.sources.cells import cell_values, texts
 from lookalike.data.sources.pictures import OutOfReach
+from lookalike.data.sources.rows import Notes, Rows
 from lookalike.data.sources.source import Source
-from lookalike.data.sources.stream import Stream, stamps_of
+from lookalike.errors import LookalikeError
 from lookalike.images.decode import UnreadableImage
-from lookalike.index.items import LABEL, Item, Status, short_hash
-from lookalike.index.storage.catalogue import Catalogue
-from lookalike.index.storage.snapshot import Snapshot
-from lookalike.index.update.plan import Found
+from lookalike.index.encoding.records import Found
+from lookalike.index.items import LABEL
 from lookalike.spool import Spool
 from lookalike.terminal import progress_bar
-from lookalike.threads import batches
+from lookalike.threads import chunks
+
+_ROWS_AT_ONCE = 16_384
+_MOST_REMARKS = 10
 
 
 @dataclass(frozen=True)
 class Scan:
-    """Arrays have a place for each row of the index.
-
+    """
     Attributes:
-        changed: each file that is new or not as it was, with the item of its id and name, if there is one.
-        is_unchanged: whether the source says just what it said before.
-        is_met: whether there is a file of that name.
+        changed: the rows that are new or not as they were, with their stamps. Beside them is each one's `seen`.
+        unlisted: the added files that the source does not list.
+        is_unchanged: for each `seen` that was given, whether the source says just that again.
         failures: by name, why a listed file cannot be looked at.
-        out_of_reach: by the names of items that stay as they are, the link, folder or file that is away.
-        columns: with `skipped` and `remarks`, as in `Stream`.
+        types: of the source's columns.
     """
 
-    changed: Spool[tuple[Found, Item | None]]
+    source: Source
+    changed: Spool[tuple[Rows, list[int]]]
+    num_changed: int
+    unlisted: Sequence[Found]
     is_unchanged: np.ndarray
-    is_met: np.ndarray
     failures: Mapping[str, UnreadableImage]
-    out_of_reach: Mapping[str, str]
-    columns: Collection[str]
-    skipped: Mapping[str, str]
-    remarks: Sequence[str]
+    types: Mapping[str, Any]
+    notes: Notes
+
+    def files(self, *, with_cells: bool = True) -> Iterator[Found]:
+        parts = (as_files(rows, seen, with_cells=with_cells) for rows, seen in self.changed)
+        return chain(chain.from_iterable(parts), self.unlisted)
+
+    def out_of_reach(self, names: Iterable[str]) -> dict[str, str]:
+        """For each of these images that may well be there, the folder, link or address that hides it."""
+        hides, found, root = dict.fromkeys(self.notes.unreachable, True), {}, self.source.pictures.root
+        for name in names:
+            if isinstance(self.failures.get(name), OutOfReach):
+                found[name] = name
+            elif self.source.is_folder or name in self.failures:
+                for place in map(str, (*PurePosixPath(name).parents[-2::-1], name)):
+                    if place not in hides and (place != name or name in self.failures):
+                        hides[place] = isinstance(root, Path) and _leads_nowhere(root / place)
+                    if hides.get(place):
+                        found[name] = place
+                        break
+        return found
 
 
-def scan(source: Source, index: Path, before: Snapshot | None, *, again: np.ndarray, force: bool, forget: bool) -> Scan:
-    """Reads no picture. The rows in `again` count as changed in any case."""
-    stream = Stream(source)
-    changed, failures = Spool[tuple[Found, Item | None]](index), {}
-    is_unchanged, is_met = np.zeros((2, before.num_rows if before else 0), bool)
-    numbers, hashes = _seen(before, again)
+def scan(source: Source, seen: np.ndarray, scratch: Path | None, added: Iterable[tuple[str | None, str]] = ()) -> Scan:
+    """Reads no image.
+
+    Args:
+        seen: what `Found.seen` was for each row of the target. 0 matches none.
+        added: the id and the name of each file that is looked at even if the source does not list it.
+    """
+    order = seen.argsort()
+    ordered, is_unchanged = np.append(seen[order], 0), np.zeros(len(seen), bool)
+    changed, failures, notes = Spool[tuple[Rows, list[int]]](scratch), dict[str, UnreadableImage](), Notes()
+    unlisted, types, count, num_changed = list(added), dict[str, Any](), 0, 0
     with progress_bar() as bar:
         task = bar.add_task("Looking for changes", total=None)
-        for photos, is_listed in _photos(stream, None if forget else before):
-            files = []
-            for photo, stamp in zip(photos, stamps_of(photos, source.pictures), strict=True):
-                if isinstance(stamp, UnreadableImage):
-                    failures[photo.name] = stamp
-                else:
-                    files.append(as_found(photo, stamp, is_listed))
-            now = np.array([file.seen for file in files], np.int64)
-            is_known = hashes[places := hashes[:-1].searchsorted(now)] == now
-            is_unchanged[numbers[places[is_known]]] = True
-            others = [file for file, known in zip(files, is_known.tolist(), strict=True) if not known]
-            namesakes = before.named([file.name for file in others]) if before and others else []
-            is_met[[item.number for item in namesakes]] = True
-            changed.extend(_beside_their_items(others, namesakes))
-            bar.advance(task, len(photos))
-    is_met |= is_unchanged
-    unmet = before.each(np.flatnonzero(before.holds() & ~is_met)) if before and not force else ()
-    hidden = [item.name for item in unmet if not item.missing_since and not item.upload]
-    out_of_reach = stream.obstacles(name for name in hidden if source.types is None or name in failures)
-    out_of_reach |= {name: name for name in hidden if isinstance(failures.get(name), OutOfReach)}
-    return Scan(changed, is_unchanged, is_met, failures, out_of_reach, stream.columns, stream.skipped, stream.remarks)
+        for rows in source.items():
+            notes, count = _with_notes(notes, rows), count + len(rows)
+            types = {name: column.type for name, column in rows.columns.items()} | types
+            unlisted = _not_among(unlisted, rows)
+            for places in chunks(range(len(rows)), _ROWS_AT_ONCE):
+                some, errors = _stamped(rows if len(places) == len(rows) else rows.take(places), source)
+                now = _fingerprints(some)
+                is_known = ordered[found := ordered[:-1].searchsorted(now)] == now
+                is_unchanged[order[found[is_known]]] = True
+                if len(others := np.flatnonzero(~is_known)):
+                    some = some.take(others.tolist()) if len(others) < len(some) else some
+                    changed.extend([(replace(some, notes=Notes()), now[others].tolist())])
+                failures, num_changed = failures | errors if errors else failures, num_changed + len(others)
+                bar.advance(task, len(places))
+    if not count:
+        causes = [*(f"Skipped {name}: {why}." for name, why in list(notes.skipped.items())[:3]), *notes.remarks]
+        advice = " ".join(causes) or "Check the path, and that its drive is mounted."
+        raise LookalikeError(f"{source.title} holds no photos. {advice}")
+    own, errors = _stamped(Rows.of([name for _, name in unlisted], keys=[key for key, _ in unlisted]), source)
+    files = [file._replace(is_listed=False) for file in as_files(own, [0] * len(own))]
+    return Scan(source, changed, num_changed + len(files), files, is_unchanged, failures | errors, types, notes)
 
 
-def _seen(before: Snapshot | None, again: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows in the order of their `seen`, and those. One more at the end matches no file."""
-    hashes = np.zeros(before.num_rows + 1 if before else 1, np.int64)
-    if before:
-        hashes[:-1] = np.concatenate([before.catalogue.seen(), before.journal.catalogue.seen()])[: before.num_rows]
-        hashes[:-1][~before.holds()] = hashes[again] = 0
-    numbers = np.append(hashes[:-1].argsort(), len(hashes) - 1)
-    return numbers, hashes[numbers]
+def as_files(rows: Rows, seen: Sequence[int], *, with_cells: bool = True) -> list[Found]:
+    cells: Iterable[Any] = repeat({})
+    if with_cells:
+        columns = {LABEL: [labels or None for labels in rows.labels]}
+        columns |= {name: cell_values(column) for name, column in rows.columns.items() if name != LABEL}
+        pairs = (zip(columns, row, strict=True) for row in zip(*columns.values(), strict=True))
+        cells = ({name: values for name, values in row if values is not None} for row in pairs)
+    return list(map(Found, rows.keys, rows.names, cells, rows.stamps, seen, rows.digests))  # type: ignore[arg-type]
 
 
-def _photos(stream: Stream, before: Snapshot | None) -> Iterator[tuple[Sequence[Photo], bool]]:
-    """The source's own, and then the added ones that it does not list."""
-    edited = before.each(before.rows(Catalogue.edited)) if before else ()
-    added = {item.name: item.key for item in edited if item.is_added and item.digest}
-    for photos in stream:
-        for photo in photos if added else ():
-            added.pop(photo.name, None)
-        yield photos, True
-    for names in batches(added):
-        yield [Photo(name, key=added[name]) for name in names], False
+def _fingerprints(rows: Rows) -> np.ndarray:
+    """A hash of all that the source says of each row."""
+    types = [(name, str(column.type)) for name, column in rows.columns.items()]
+    header = xxhash.xxh3_64_intdigest(ascii(types).encode())
+    said = zip(rows.keys, rows.names, rows.stamps, rows.labels, *map(texts, rows.columns.values()), strict=True)
+    hashes = map(xxhash.xxh3_64_intdigest, map(str.encode, map(ascii, said)), repeat(header))
+    return np.fromiter(hashes, np.uint64, len(rows)).view(np.int64)
 
 
-def as_found(photo: Photo, stamp: int, is_listed: bool = True) -> Found:
-    cells = {LABEL: photo.labels, **photo.fields} if photo.labels else photo.fields
-    seen = short_hash(ascii((photo.key, photo.name, stamp, cells, is_listed)).encode())
-    return Found(photo.key, photo.name, cells, stamp, seen, photo.digest, is_listed)
+def _stamped(rows: Rows, source: Source) -> tuple[Rows, dict[str, UnreadableImage]]:
+    """The rows whose files can be looked at, with their stamps. And why the others cannot."""
+    if None not in rows.stamps:
+        return rows, {}
+    stamps: list[Any] = source.pictures.completed_stamps(rows.names, rows.stamps)
+    errors = {name: stamp for name, stamp in zip(rows.names, stamps, strict=True) if isinstance(stamp, UnreadableImage)}
+    rows = replace(rows, stamps=stamps)
+    return rows.take([at for at, name in enumerate(rows.names) if name not in errors]) if errors else rows, errors
 
 
-def _beside_their_items(files: Sequence[Found], items: Sequence[Item]) -> list[tuple[Found, Item | None]]:
-    """A file whose stamp is known has its digest too."""
-    digests = {item.stamp: item.digest for item in items}
-    latest_last = sorted(items, key=lambda item: (not item.missing_since, item.status != Status.AWAY))
-    own = {(item.key, item.name): item for item in latest_last}
+def _not_among(added: list[tuple[str | None, str]], rows: Rows) -> list[tuple[str | None, str]]:
+    """A row lists an added file if it has its id, or its name and no other id."""
+    if not added:
+        return added
+    keys, names = set(rows.keys), set(rows.names)
+    without_key = {name for key, name in zip(rows.keys, rows.names, strict=True) if key is None}
     return [
-        (
-            file._replace(digest=digests[file.stamp]) if file.stamp in digests and not file.digest else file,
-            own.get((file.key, file.name)),
-        )
-        for file in files
+        (key, name)
+        for key, name in added
+        if (key not in keys and name not in without_key if key else name not in names)
     ]
 
 
-def is_from_elsewhere(item: Item) -> bool:
-    return item.is_added and os.path.isabs(item.name)  # noqa: PTH117
+def _with_notes(so_far: Notes, rows: Rows) -> Notes:
+    notes = rows.notes
+    boxes = ["The table's boxes were not used: an index holds whole photos."] * any(rows.boxes)
+    problems = [f"Training would refuse this: {problem}" for problem in notes.problems[:1]]
+    remarks = list(dict.fromkeys([*so_far.remarks, *boxes, *notes.remarks, *problems]))[:_MOST_REMARKS]
+    unreachable = [*so_far.unreachable, *notes.unreachable]
+    return Notes(skipped={**so_far.skipped, **notes.skipped}, unreachable=unreachable, remarks=remarks)
+
+
+def _leads_nowhere(path: Path) -> bool:
+    """A drive that is away leaves its link dangling, or pointing at an empty mount point."""
+    try:
+        return path.is_symlink() and (not path.exists() or (path.is_dir() and not any(path.iterdir())))
+    except OSError:
+        return True

@@ -1,27 +1,24 @@
 """From a scan to what the index should hold. Most files are as they were, or plainly new. The plan decides the rest."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import tee
+from itertools import chain, tee
 from pathlib import Path
 
 import numpy as np
 
 from lookalike.data.sources.pictures import Absent, Pictures
-from lookalike.data.sources.source import Source
-from lookalike.duplicates.comparison import are_copies, load_for_comparing
 from lookalike.images.decode import UnreadableImage
+from lookalike.index.encoding.records import Found, Reader, RecordCache
 from lookalike.index.items import Item, Status
 from lookalike.index.storage.snapshot import Snapshot
-from lookalike.index.update.cache import EmbeddingCache, identified
-from lookalike.index.update.plan import Circumstances, Found, Plan, arrival, plan, refreshed
-from lookalike.index.update.scan import Scan, is_from_elsewhere
+from lookalike.index.update.plan import Circumstances, arrival, plan, refreshed
+from lookalike.index.update.scan import Scan
 from lookalike.spool import Spool
 from lookalike.terminal import progress_bar
 from lookalike.threads import batches
-
-_SAME_PICTURE = 0.7  # as `lookalike duplicates` takes it
 
 
 @dataclass(frozen=True)
@@ -29,58 +26,71 @@ class Sorted:
     """
     Attributes:
         stays: for each row of the index, whether it is as it should be.
-        plain: items that are new, or whose files have only been touched or described anew.
-        planned_for: the items that went into the `plan`.
+        plain: items without edits that are new, or whose files have only been touched or described anew.
+        planned_for: the items that went into the plan, which made `planned` of them.
         num_arrived: how many of `plain` were not searched before.
     """
 
     stays: np.ndarray
     plain: Spool[Item]
     planned_for: Sequence[Item]
-    plan: Plan
+    planned: Sequence[Item]
     failures: Mapping[str, UnreadableImage]
     num_arrived: int
     num_encoded: int
 
-    def planned(self) -> list[Item]:
-        return [item for item in self.plan.items if item.number < 0 or not self.stays[item.number]]
+    def __len__(self) -> int:
+        return len(self.plain) + len(self._replanned())
 
-    def items(self) -> Iterator[Item]:
-        """All but those that stay."""
-        replanned = {item.number for item in self.planned_for}
-        yield from (item for item in self.plain if item.number not in replanned)
-        yield from self.planned()
+    def __iter__(self) -> Iterator[Item]:
+        """All items but those that stay."""
+        return chain(self.plain, self._replanned())
+
+    def _replanned(self) -> list[Item]:
+        return [item for item in self.planned if item.number < 0 or not self.stays[item.number]]
+
+
+def with_items(files: Iterable[Found], before: Snapshot | None) -> Iterator[tuple[Found, Item | None]]:
+    """Each file with the item of its id and name, if there is one. A file whose stamp is known gets its digest."""
+    for part in batches(files):
+        items = before.named([file.name for file in part]) if before else []
+        digests = {item.stamp: item.digest for item in items}
+        latest_last = sorted(items, key=lambda item: (not item.missing_since, item.status != Status.AWAY))
+        own = {(item.key, item.name): item for item in latest_last}
+        for file in part:
+            is_known = not file.digest and file.stamp in digests
+            yield file._replace(digest=digests[file.stamp]) if is_known else file, own.get((file.key, file.name))
 
 
 def sort_out(
-    source: Source,
     before: Snapshot | None,
     found: Scan,
-    cache: EmbeddingCache,
+    reader: Reader,
+    cache: RecordCache,
     given: Circumstances,
+    out_of_reach: Collection[str],
     *,
     force: bool,
     forget: bool,
 ) -> Sorted:
-    """With `forget`, items are taken as if nothing had been told of them."""
-    plain, others, failures = Spool[Item](cache.index), Spool[Found](cache.index), dict(found.failures)
+    """The items of the names `out_of_reach` stay as they are. With `forget`, items are taken as if without edits."""
+    scratch = found.changed.folder
+    plain, others, failures = Spool[Item](scratch), Spool[Found](scratch), dict(found.failures)
     stays, is_settled = found.is_unchanged.copy(), found.is_unchanged.copy()
     num_arrived = num_encoded = 0
-    files, olds = tee(found.changed)
+    files, olds = tee(with_items(found.files(), before))
     with progress_bar() as bar:
-        task = bar.add_task("Encoding", total=len(found.changed))
-        for part in identified((file for file, _ in files), source.pictures, cache):
+        task = bar.add_task("Encoding", total=found.num_changed)
+        for part in reader.identify_all((file for file, _ in files), cache):
             items, unsettled = [], []
             for file, (_, old) in zip(part.files, olds, strict=False):
-                if not file.digest:
-                    continue
-                if before is None:
+                if file.digest and before is None:
                     items.append(arrival(file, 0))
-                elif old and old.digest == file.digest and not old.home and not (forget and old.is_edited):
+                elif file.digest and old and old.digest == file.digest and not old.is_edited:
                     is_settled[old.number], stays[old.number] = True, (item := refreshed(old, file, given)) == old
                     items += [] if stays[old.number] else [item]
                     num_arrived += old.status == Status.AWAY
-                else:
+                elif file.digest:
                     unsettled.append(file)
             plain.extend(items)
             others.extend(unsettled)
@@ -88,42 +98,42 @@ def sort_out(
             num_encoded += part.num_encoded
             bar.advance(task, len(part.files))
     if before is None:
-        return Sorted(stays, plain, (), Plan((), ()), failures, len(plain), num_encoded)
+        return Sorted(stays, plain, (), (), failures, len(plain), num_encoded)
 
-    loose = list(before.each(np.flatnonzero(before.holds() & ~is_settled)))
-    stays[[item.number for item in loose if item.name in found.out_of_reach and not item.missing_since]] = True
+    loose = list(before.each(np.flatnonzero(before.holding() & ~is_settled)))
+    is_hidden = [
+        item.name in out_of_reach and not item.missing_since and not (forget and item.is_edited) for item in loose
+    ]
+    stays[[item.number for item, hidden in zip(loose, is_hidden, strict=True) if hidden]] = True
     loose = [item for item in loose if not stays[item.number]]
-    names, digests = {name for item in loose for name in (item.id, item.name)}, {item.digest for item in loose}
-    twins = [item for item in (plain if loose else ()) if item.digest in digests]
-    twins += [item for part in batches(digests) for item in before.showing(part) if stays[item.number]]
+    claimed = {claim for item in loose for claim in (item.id, item.name, item.digest)}
     contested = []
     for some in others.parts():
-        is_contested = [file.id in names or file.name in names or file.digest in digests for file in some]
+        is_contested = [not claimed.isdisjoint((file.id, file.name, file.digest)) for file in some]
         contested += [file for file, flag in zip(some, is_contested, strict=True) if flag]
         new = [file for file, flag in zip(some, is_contested, strict=True) if not flag and file.is_listed]
         plain.extend([arrival(file, given.now) for file in new])
         num_arrived += len(new)
 
-    items = [_untold(item) for item in loose if item.digest and item.status != Status.REMOVED] if forget else loose
+    items = [_unedited(item) for item in loose if item.digest and item.status != Status.REMOVED] if forget else loose
     given = replace(
         given,
         unreadable={name for name, error in failures.items() if not isinstance(error, Absent)},
         from_elsewhere={item.name for item in items if is_from_elsewhere(item) and not force},
-        saved_again=set(_saved_again(items, contested, source.pictures)),
-        left_behind=set(_left_behind(items, before, source.pictures)),
-        uploaded_later=set(_uploaded_later(items, contested, before, source.pictures, given.changed_at)),
+        saved_again=set(_saved_again(items, contested, reader.pictures)),
     )
-    decided = plan(items, contested, twins, given)
-    was = {item.number: item for item in (*loose, *(twin for twin in twins if stays[twin.number]))}
-    stays[list(was)] = False
-    stays[[item.number for item in decided.items if was.get(item.number) == item]] = True
-    return Sorted(stays, plain, [*loose, *twins], decided, failures, num_arrived, num_encoded)
+    planned, was = plan(items, contested, given), {item.number: item for item in loose}
+    stays[[item.number for item in planned if was.get(item.number) == item]] = True
+    return Sorted(stays, plain, loose, planned, failures, num_arrived, num_encoded)
 
 
-def _untold(item: Item) -> Item:
-    return item._replace(
-        told={}, told_since=0, is_added=False, upload=b"", home=None, has_record=item.has_record and not item.upload
-    )
+def is_from_elsewhere(item: Item) -> bool:
+    return item.is_added and os.path.isabs(item.name)  # noqa: PTH117
+
+
+def _unedited(item: Item) -> Item:
+    has_record = item.has_record and not item.upload
+    return item._replace(edits={}, is_added=False, upload=b"", is_upload_seen=False, has_record=has_record)
 
 
 def _saved_again(items: Sequence[Item], files: Sequence[Found], pictures: Pictures) -> Iterator[str]:
@@ -131,34 +141,11 @@ def _saved_again(items: Sequence[Item], files: Sequence[Found], pictures: Pictur
     now, places = {file.name: file.digest for file in files}, {file.digest: file.name for file in files}
     known = {item.digest for item in items}
     for item in items:
-        if (
-            item.is_edited
-            and item.digest in places
-            and now.get(item.name, item.digest) not in known
-            and pictures.is_local(item.name)
-        ):
+        is_doubtful = item.is_edited and item.digest in places and now.get(item.name, item.digest) not in known
+        if is_doubtful and not item.key and pictures.is_local(item.name):
+            from lookalike.duplicates.comparison import SAME_PICTURE, are_copies, load_for_comparing
+
             with suppress(UnreadableImage):
                 pair = (load_for_comparing(Path(pictures.locate(name))) for name in (item.name, places[item.digest]))
-                if are_copies(next(pair), next(pair), _SAME_PICTURE):
+                if are_copies(next(pair), next(pair), SAME_PICTURE):
                     yield item.name
-
-
-def _uploaded_later(
-    items: Sequence[Item], files: Sequence[Found], before: Snapshot, pictures: Pictures, table_changed_at: float
-) -> Iterator[str]:
-    """An upload gives way only to a later change: of its item's file, or of the table that now names another."""
-    now = {file.id: file.name for file in files}
-    for item in (item for item in items if item.upload and item.id in now):
-        with suppress(OSError):
-            is_same_file = now[item.id] == item.name and pictures.is_local(item.name)
-            changed_at = Path(pictures.locate(item.name)).stat().st_ctime if is_same_file else table_changed_at
-            if before.path_of(item).stat().st_mtime > changed_at:
-                yield item.id
-
-
-def _left_behind(items: Sequence[Item], before: Snapshot, pictures: Pictures) -> Iterator[str]:
-    """In another folder, a file of the same name is another photo, as long as the first is where it was."""
-    if isinstance(pictures.root, Path) and before.photos != pictures.root.resolve():
-        edited = [item for item in items if item.is_edited]
-        stamps = Pictures(before.photos).stamps([item.name for item in edited])
-        yield from (item.name for item, stamp in zip(edited, stamps, strict=True) if stamp == item.stamp)

@@ -19,7 +19,8 @@ from lookalike.nn.backbones.weights import PRETRAINED
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 # The other presets are timm's or torchvision's names already.
 _AS_IN_CONFIGS = {
-    "dinov2_small": DEFAULT_BACKBONE,
+    "dinov2_small": "facebook/dinov2-small",
+    "dinov2_small_registers": "facebook/dinov2-with-registers-small",
     "dinov2_base": "facebook/dinov2-base",
     "siglip2_base": "google/siglip2-base-patch16-224",
 }
@@ -46,8 +47,9 @@ def create_backbone(
     """A frozen network without its classifier, with the preprocessing that its weights expect.
 
     Args:
-        name: a timm name; a Hugging Face `owner/name` or folder; `dinov2_small`, `dinov2_base`, `siglip2_base`,
-            `alexnet`, `googlenet`, or a VGG such as `vgg16`. It can also be a module of your own, which takes
+        name: a timm name; a Hugging Face `owner/name` or folder; `dinov2_small_registers`, `dinov2_small`,
+            `dinov2_base`, `siglip2_base`, `alexnet`, `googlenet`, or a VGG such as `vgg16`.
+            It can also be a module of your own, which takes
             (batch, 3, size, size) images, normalised as for ImageNet, and gives (batch, channels) vectors or
             (batch, channels, height, width) maps.
         weights: "pretrained", "random", or a local file.

@@ -11,7 +11,6 @@ NUM_CENTRES = 16
 _AXES = NUM_CENTRES // 2  # a part starts as the two ends of each of its axes
 _OVERLAP = 2.0  # in parts. A search with a narrow beam cannot undo a choice that lies much further back.
 _FINEST = 1e-3  # of the mean variance: a narrow beam gets no closer, however many bits there are
-_VECTORS_AT_ONCE = 128  # their beams stay in the processor's cache
 
 
 def water_level(variances: Tensor, bits: float) -> float:
@@ -42,7 +41,7 @@ def gaussian_centres(variances: Tensor, level: float, num_parts: int, generator:
 
 
 def look_ahead(centres: Tensor, precisions: Tensor) -> tuple[Tensor, Tensor]:
-    """What `beam_search` needs to minimise the sum of `precisions` (dim,) times the squared errors.
+    """What `BeamSearch` needs to minimise the sum of `precisions` (dim,) times the squared errors.
 
     Half-way through, a remainder is no worse for being long in directions that later parts will reach. So the
     search takes those parts for Gaussian noise, and measures a remainder by its Mahalanobis distance under it.
@@ -58,27 +57,6 @@ def look_ahead(centres: Tensor, precisions: Tensor) -> tuple[Tensor, Tensor]:
         corrections.append((NUM_CENTRES * torch.eye(NUM_CENTRES) + probes[-1] @ part.T).inverse())
         precision = precision - probes[-1].T @ corrections[-1] @ probes[-1]
     return torch.stack(probes[::-1]).float(), torch.stack(corrections[::-1]).float()
-
-
-def beam_search(vectors: Tensor, centres: Tensor, probes: Tensor, corrections: Tensor, beam: int) -> Tensor:
-    """The codes of (count, dim) vectors. After each part, the `beam` best partial codes are kept."""
-    own_costs = (probes * centres).sum(dim=2)
-
-    def search(batch: Tensor) -> Tensor:
-        """Searches a chunk of vectors. The partial codes of one vector are in consecutive rows."""
-        rows = torch.arange(len(batch), device=batch.device)[:, None]
-        remainders, costs, codes = batch, batch.new_zeros(len(batch), 1), rows[:, :0]
-        for part, probe, correction, own_cost in zip(centres, probes, corrections, own_costs, strict=True):
-            products, kept = remainders @ probe.T, costs.shape[1]
-            costs = costs.view(-1, 1) + (products @ correction * products).sum(dim=1, keepdim=True)
-            choices = (costs - 2 * products + own_cost).view(len(batch), kept * NUM_CENTRES)
-            costs, best = choices.topk(min(beam, choices.shape[1]), largest=False)
-            parents, chosen = (rows * kept + best // NUM_CENTRES).flatten(), best.flatten() % NUM_CENTRES
-            remainders = remainders.index_select(0, parents).sub_(part.index_select(0, chosen))
-            codes = torch.cat([codes.index_select(0, parents), chosen[:, None]], dim=1)
-        return codes[:: costs.shape[1]]
-
-    return torch.cat([search(batch) for batch in vectors.split(_VECTORS_AT_ONCE)])
 
 
 def decode(codes: Tensor, centres: Tensor) -> Tensor:

@@ -54,11 +54,12 @@ class NoveltyHead(DescriptorHead):
         return head
 
     def outputs(self, features: Tensor) -> dict[str, Tensor]:
+        return super().outputs(features) | {"exponent": self.exponents(features)}
+
+    def exponents(self, features: Tensor) -> Tensor:
         axes = normalize(self.whitening.matrix[: self.num_axes])
         novelty = _remainders(self.aggregation(features) - self.whitening.mean, axes) / self.usual_remainder
-        return super().outputs(features) | {
-            "exponent": (1 + self.slope * (novelty - self.tolerance)).clamp(1.0, self.most)
-        }
+        return (1 + self.slope * (novelty - self.tolerance)).clamp(1.0, self.most)
 
 
 def _remainders(centred: Tensor, axes: Tensor) -> Tensor:

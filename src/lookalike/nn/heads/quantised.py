@@ -9,9 +9,11 @@ from torch import Tensor
 from lookalike.errors import LookalikeError
 from lookalike.nn.encoder import Head
 from lookalike.nn.heads.hdsh import HdshHead
+from lookalike.nn.heads.novelty import NoveltyHead
 from lookalike.nn.quantisers import AdditiveQuantiser, ProductQuantiser, Quantiser
 from lookalike.search import Quantised, Rule, Signatures
 from lookalike.search.codebook import Codebook
+from lookalike.search.signatures import LABEL_CENTRES
 
 _LABELS_FOR_EACH_PART = 2
 
@@ -62,11 +64,16 @@ class QuantisedHead(Head):
 
     def outputs(self, features: Tensor) -> dict[str, Tensor]:
         descriptors = self(features)
-        return {"query": descriptors, "tables": self.quantiser.tables(descriptors)}
+        exponent = {"exponent": self.head.exponents(features)} if isinstance(self.head, NoveltyHead) else {}
+        return {"query": descriptors, "tables": self.quantiser.tables(descriptors), **exponent}
 
     def signatures(self, features: Tensor) -> Signatures:
         outputs = self.outputs(features)
-        return self._packed(outputs | {"centres": self._centres(features, outputs["query"])})
+        centres = [
+            self.quantiser.encode(outputs["query"]),
+            *([outputs[LABEL_CENTRES]] if LABEL_CENTRES in outputs else []),
+        ]
+        return self._packed(outputs | {"centres": torch.cat(centres, dim=1)})
 
     def codebook(self) -> Codebook:
         return self.quantiser.codebook()
@@ -82,9 +89,6 @@ class QuantisedHead(Head):
                 "model.scoring and model.threshold are for HDSH's Hamming code, and this model is quantised. "
                 "Leave them out."
             )
-
-    def _centres(self, features: Tensor, descriptors: Tensor) -> Tensor:
-        return self.quantiser.encode(descriptors)
 
 
 class WithClass(QuantisedHead):
@@ -166,8 +170,11 @@ class WithLabels(QuantisedHead):
 
     def outputs(self, features: Tensor) -> dict[str, Tensor]:
         outputs = super().outputs(features)
-        tables = self.label_weight * self.labels.tables(_related(self.head, self.head.class_probabilities(features)))
-        return outputs | {"tables": torch.cat([outputs["tables"], tables], dim=1)}
+        probabilities = self.head.class_probabilities(features)
+        tables = torch.cat(
+            [outputs["tables"], self.label_weight * self.labels.tables(_related(self.head, probabilities))], 1
+        )
+        return outputs | {"tables": tables, LABEL_CENTRES: self.labels.encode(probabilities)}
 
     def codebook(self) -> Codebook:
         own, labels = self.quantiser.codebook(), self.labels.codebook()
@@ -176,10 +183,6 @@ class WithLabels(QuantisedHead):
         centres = np.concatenate([before, np.pad(after, [(0, 0), (0, 0), (own.centres.shape[2], 0)])])
         offsets, axes = np.concatenate([own.offsets, labels.offsets]), np.pad(own.axes, [(0, width), (0, 0)])
         return replace(own, centres=centres, offsets=offsets, axes=axes)
-
-    def _centres(self, features: Tensor, descriptors: Tensor) -> Tensor:
-        labels = self.labels.encode(self.head.class_probabilities(features))
-        return torch.cat([super()._centres(features, descriptors), labels], dim=1)
 
 
 def unquantised(head: Head) -> Head:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lookalike.errors import LookalikeError
-from lookalike.search.results import Placement, TopK
+from lookalike.search.results import Placement, TopK, Wanted
 from lookalike.search.signatures import Descriptors
 from lookalike.threads import map_at_once
 
@@ -25,15 +25,26 @@ class DescriptorEngine:
     def __init__(self, descriptors: Descriptors, rows: np.ndarray | None = None) -> None:
         self._vectors = descriptors.vectors
         self._rows = rows
-        self._longest = float(_norms(self._vectors).max(initial=0))
+        self._longest = float(norms(self._vectors).max(initial=0))
         self.queries_at_once = min(max(SCORES_AT_ONCE // max(len(descriptors), 1), 1), 128)
 
-    def search(self, queries: Descriptors, k: int, threads: int) -> TopK:
+    def search(self, queries: Descriptors, k: int, threads: int, wanted: Wanted) -> TopK:
+        if len(wanted.allowed):
+            allowed = np.flatnonzero(wanted.allowed)
+            engine = DescriptorEngine(
+                Descriptors(self._vectors), allowed if self._rows is None else self._rows[allowed]
+            )
+            places, scores = engine.search(queries, k, threads, Wanted())
+            return TopK(allowed[places], scores)
         hits = TopK(np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32))
         for row, (shortlist, scores) in enumerate(self._shortlists(queries.vectors, k, threads)):
             best = np.argsort(-scores, kind="stable")[:k]
             hits.positions[row], hits.scores[row] = shortlist[best], scores[best]
         return hits
+
+    def is_sifted(self, k: int) -> bool:
+        """Whether so few hits are found sooner by ruling the other images out."""
+        return k * _RESCORING_COST <= len(self._vectors)
 
     def locate(self, queries: Descriptors, targets: list[np.ndarray]) -> Iterator[Placement]:
         from lookalike.search.engines.ranks import (
@@ -50,7 +61,7 @@ class DescriptorEngine:
 
     def _shortlists(self, queries: np.ndarray, k: int, threads: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each query, rising positions that include its best k, and their scores."""
-        if k * _RESCORING_COST > len(self._vectors):
+        if not self.is_sifted(k):
             for scores in self._all_scores(queries):
                 shortlist = np.flatnonzero(scores >= _kth_largest(scores, k))
                 yield shortlist, scores[shortlist]
@@ -91,10 +102,11 @@ class DescriptorEngine:
     def _error_bounds(self, queries: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
         """For each query, how far two sums of a dot product in this precision can be apart."""
         precision = np.finfo(dtype)
-        return (queries.shape[1] + 2) * (precision.eps * _norms(queries) * self._longest + precision.tiny)
+        return (queries.shape[1] + 2) * (precision.eps * norms(queries) * self._longest + precision.tiny)
 
 
-def _norms(vectors: np.ndarray) -> np.ndarray:
+def norms(vectors: np.ndarray) -> np.ndarray:
+    """The rows' lengths. It refuses rows that cannot be compared."""
     squares = np.einsum("nd,nd->n", vectors, vectors, dtype=np.float64)
     if not (squares < np.finfo(np.float32).max / 2).all():
         raise LookalikeError(

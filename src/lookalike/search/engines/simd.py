@@ -46,6 +46,7 @@ intrinsic: Decorator = extending.intrinsic
 
 _INT32 = ir.IntType(32)
 
+LEAST_HALF = 2.0**-24  # every float16 is a whole number of these
 LANES = 128
 GROUP_COLUMNS = 4  # whose eight tables of 16 bytes fill one vector, and whose look-ups are summed in one byte
 MAX_BYTE = 2**8 - 1
@@ -153,6 +154,14 @@ def filled(rows: int, columns: int, value: int) -> np.ndarray:
 @subroutine
 def lowest_set_bit(word: int) -> int:
     return popcount(~word & (word - 1))
+
+
+@subroutine
+def half_value(half: int) -> float:
+    """The value of a float16's bits. numba has no such type."""
+    bits: Any = np.int64(half)
+    exponent, sign = bits >> 10 & 31, 1 - 2 * (bits >> 15)
+    return sign * ((bits & 1023 | min(exponent, 1) << 10) << max(exponent - 1, 0)) * LEAST_HALF
 
 
 def _define_operator(python_operator: Callable[[Any, Any], Any], instruction: str) -> None:

@@ -148,14 +148,14 @@ class Shortlists(NamedTuple):
 
 
 @kernel
-def empty_shortlists(greatest_distances: np.ndarray, num_distances: int, k: int, size: int) -> Shortlists:
-    """For a scan of `size` codes."""
-    num_queries = len(greatest_distances)
+def empty_shortlists(totals: np.ndarray, floors: np.ndarray, num_distances: int, k: int, size: int) -> Shortlists:
+    """For a scan of `size` codes. Those whose H is below a query's floor are not admitted."""
+    num_queries = len(totals)
     # Fewer than k codes are nearer than the limit and at most k are at it, so a clear-out frees half.
     keys = filled(num_queries, min(4 * k, size), _UNUSED)
     numbers = filled(3, num_queries, 0)
     for row in range(num_queries):
-        numbers[0, row] = greatest_distances[row] + 1
+        numbers[0, row] = int(min((1 - floors[row]) * totals[row] + 1e-6, totals[row])) + 1
     return Shortlists(keys, filled(num_queries, num_distances, 0), numbers[0], numbers[1], numbers[2], k)
 
 
@@ -187,24 +187,36 @@ def unpack(keys: np.ndarray, totals: np.ndarray, positions: np.ndarray, scores: 
         for rank in range(positions.shape[1]):
             positions[row, rank] = keys[row, rank] & ((1 << _POSITION_BITS) - 1)
             scores[row, rank] = 1 - (keys[row, rank] >> _POSITION_BITS) / totals[row]
+            if keys[row, rank] == _UNUSED:
+                scores[row, rank] = -np.inf
 
 
 def nearest(
-    planes: np.ndarray, size: int, num_bits: int, queries: np.ndarray, weighted: bool, k: int, threads: int
+    planes: np.ndarray,
+    size: int,
+    num_bits: int,
+    queries: np.ndarray,
+    weighted: bool,
+    floors: np.ndarray,
+    k: int,
+    threads: int,
 ) -> TopK:
-    """For `queries` (Q, 3, words), the k of the `size` codes in `planes` that have the highest H."""
+    """For `queries` (Q, 3, words), the k of the `size` codes in `planes` that have the highest H.
+
+    Where fewer reach a query's floor, the other places score -inf.
+    """
     shares = min(threads, len(queries) * size * num_bits // MIN_BITS_PER_THREAD)
     if shares > 1:
         vector = 64 * VECTOR_WORDS
         step = -(-size // (shares * vector)) * vector
         parts = map_at_once(
-            lambda start: _scan(planes, start, min(start + step, size), num_bits, queries, weighted, k),
+            lambda start: _scan(planes, start, min(start + step, size), num_bits, queries, weighted, floors, k),
             list(range(0, size, step)),
             threads,
         )
         keys, totals = np.hstack([keys for keys, _ in parts]), parts[0][1]
     else:
-        keys, totals = _scan(planes, 0, size, num_bits, queries, weighted, k)
+        keys, totals = _scan(planes, 0, size, num_bits, queries, weighted, floors, k)
     keys.sort()
     hits = TopK(np.empty((len(queries), k), np.int64), np.empty((len(queries), k)))
     unpack(keys, totals, *hits)
@@ -213,11 +225,18 @@ def nearest(
 
 @kernel
 def _scan(
-    planes: np.ndarray, start: int, stop: int, num_bits: int, queries: np.ndarray, weighted: bool, k: int
+    planes: np.ndarray,
+    start: int,
+    stop: int,
+    num_bits: int,
+    queries: np.ndarray,
+    weighted: bool,
+    floors: np.ndarray,
+    k: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The shortlists' keys for the codes from `start` to `stop`, and the queries' total weights."""
     plan = make_plan(planes, queries, num_bits, weighted, BLOCK_WORDS)
-    lists = empty_shortlists(plan.totals, MAX_BIT_WEIGHT * num_bits + 1, k, stop - start)
+    lists = empty_shortlists(plan.totals, floors, MAX_BIT_WEIGHT * num_bits + 1, k, stop - start)
     num_planes, plane_words = planes.shape
     # The spare vector keeps the rows from sharing sets of the cache.
     all_counters = np.empty((_MOST_DIGITS, BLOCK_WORDS + VECTOR_WORDS), np.int64)

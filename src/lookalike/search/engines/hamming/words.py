@@ -5,7 +5,7 @@ Counters are int64 (digits, words), laid out as planes are: row d holds binary d
 `block` is the flat array of all planes from the block's first word on, and `width` its length in words.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from lookalike.search.rules import Rule
 from lookalike.search.signatures import Codes
 
 _CODES_AT_ONCE = 8192
+_NO_WEIGHTS = np.empty((0, 2, 0), np.uint8)
 
 BITS, LOW_WEIGHT, HIGH_WEIGHT = range(3)
 
@@ -26,6 +27,13 @@ def aligned_zeros(rows: int, columns: int) -> np.ndarray:
     words = np.zeros(rows * columns + VECTOR_WORDS, np.int64)
     start = -(words.ctypes.data // 8) % VECTOR_WORDS
     return words[start : start + rows * columns].reshape(rows, columns)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """As those of a mapped file are. numba would compile a kernel once for each kind."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def to_rows(bits: np.ndarray) -> np.ndarray:
@@ -62,58 +70,26 @@ def _packed_digits(numbers: np.ndarray, num_digits: int) -> np.ndarray:
     return np.packbits(digits != 0, axis=-1, bitorder="little").reshape(len(numbers) * num_digits, -1)
 
 
-class QueryClasses(NamedTuple):
-    """The class side of a batch of queries.
-
-    Attributes:
-        classes: (Q, M), after the hierarchy if there is one.
-        probabilities: float64 (Q, M).
-        boosts: (Q,), the adaptive rule's squared confidence.
-        caps: (Q,), the adaptive rule's R of each query with itself.
-    """
-
-    classes: np.ndarray
-    probabilities: np.ndarray
-    boosts: np.ndarray
-    caps: np.ndarray
-
-
 def is_weighted(queries: Codes, rule: Rule) -> bool:
     return rule.scoring == "adaptive" and queries.bit_weights is not None
 
 
 def query_words(queries: Codes, rule: Rule) -> np.ndarray:
     """int64 (Q, 3, words): each query's bits, and the low and the high bit of their weights."""
-    size, num_bytes = queries.bits.shape
-    words = np.zeros((size, 3, -(-num_bytes // 8)), np.int64)
-    packed = words.view(np.uint8)[:, :, :num_bytes]
-    packed[:, BITS] = queries.bits
-    if rule.scoring == "adaptive" and queries.bit_weights is not None:
-        packed[:, LOW_WEIGHT:] = queries.bit_weights
-    else:
-        packed[:, LOW_WEIGHT] = 0xFF
-    if queries.num_bits % 8:
-        packed[:, :, -1] &= (1 << queries.num_bits % 8) - 1
+    weights = queries.bit_weights if rule.scoring == "adaptive" and queries.bit_weights is not None else _NO_WEIGHTS
+    return _query_words(np.ascontiguousarray(queries.bits), np.ascontiguousarray(weights), queries.num_bits)
+
+
+@kernel
+def _query_words(bits: np.ndarray, weights: np.ndarray, num_bits: int) -> np.ndarray:
+    words = np.zeros((len(bits), 3, (num_bits + 63) // 64), np.int64)
+    for row in range(len(bits)):
+        for byte in range(bits.shape[1]):
+            used, word, shift = (1 << min(num_bits - 8 * byte, 8)) - 1, byte // 8, byte % 8 * 8
+            words[row, BITS, word] |= (bits[row, byte] & used) << shift
+            words[row, LOW_WEIGHT, word] |= (weights[row, 0, byte] & used if len(weights) else used) << shift
+            words[row, HIGH_WEIGHT, word] |= (weights[row, 1, byte] & used if len(weights) else 0) << shift
     return words
-
-
-def query_classes(queries: Codes, rule: Rule) -> QueryClasses:
-    assert queries.classes is not None and queries.probabilities is not None
-    classes, spread = rule.spread(queries.classes, queries.probabilities)
-    probabilities = spread.astype(np.float64, order="C")
-    boosts = caps = np.zeros(len(classes))
-    if rule.scoring == "adaptive" and queries.confidence is not None:
-        boosts = np.square(queries.confidence, dtype=np.float64)
-        of_own_classes = probabilities
-        if rule.class_similarity is not None:
-            of_own_classes = np.take_along_axis(probabilities, queries.classes, axis=1)
-        terms = of_own_classes * queries.probabilities
-        caps = np.maximum(terms.sum(axis=1, where=terms >= rule.threshold), rule.least_cap)
-    if rule.class_similarity is not None:
-        # Any order is right, but with the likeliest class first, as models give them, lists end soonest.
-        order = np.argsort(-probabilities, axis=1)
-        classes, probabilities = order.astype(classes.dtype), np.take_along_axis(probabilities, order, axis=1)
-    return QueryClasses(classes.copy(), probabilities, boosts, caps)
 
 
 @kernel
@@ -127,9 +103,16 @@ def total_weight(query: np.ndarray) -> int:
 
 @subroutine
 def distance(rows: np.ndarray, position: int, query: np.ndarray) -> int:
+    if query.shape[1] == 4:  # 256 bits, the default. As a constant, the loop is unrolled.
+        return _distance(rows[position], query, 4)
+    return _distance(rows[position], query, query.shape[1])
+
+
+@subroutine
+def _distance(code: np.ndarray, query: np.ndarray, num_words: int) -> int:
     total = 0
-    for word in range(query.shape[1]):
-        differing = rows[position, word] ^ query[BITS, word]
+    for word in range(num_words):
+        differing = code[word] ^ query[BITS, word]
         low, high = differing & query[LOW_WEIGHT, word], differing & query[HIGH_WEIGHT, word]
         total += popcount(low) + 2 * popcount(high)
     return total

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lookalike.search.engines.quantised.columns import LEAST_HALF
 from lookalike.search.engines.simd import GROUP_COLUMNS, MAX_BYTE, subroutine
 from lookalike.search.signatures import NUM_CENTRES
 
 # What a group's bytes add up to for an average image. A sum that stops at 255 only loosens the bound.
 _AVERAGE_SUM = 180
+_LEAST_UNIT = 1e-12
 _MOST_WORTH = 12
+_MOST_WORTH_OF_ALL = 1000  # so that the totals of a long code seldom stop at their greatest value
 
 
 class Bounds(NamedTuple):
@@ -56,13 +57,14 @@ def fill_bounds(bounds: Bounds, row: int, tables: np.ndarray, scratch: np.ndarra
             order[step], step = order[step - 1], step - 1
         order[step] = column
 
+    most_worth = max(min(_MOST_WORTH_OF_ALL * GROUP_COLUMNS // len(order), _MOST_WORTH), 1)
     for group in range(len(order) // GROUP_COLUMNS):
         mean = 0.0
         for step in range(GROUP_COLUMNS * group, min(GROUP_COLUMNS * (group + 1), num_columns)):
             mean += means[order[step]]
         if not group:
-            bounds.units[row] = max(mean / _AVERAGE_SUM / _MOST_WORTH, LEAST_HALF)
-        bounds.worths[row, group] = min(mean / _AVERAGE_SUM / bounds.units[row] + 1, _MOST_WORTH)
+            bounds.units[row] = max(mean / _AVERAGE_SUM / most_worth, _LEAST_UNIT)
+        bounds.worths[row, group] = min(mean / _AVERAGE_SUM / bounds.units[row] + 1, most_worth)
         bounds.slacks[row] += bounds.units[row] * bounds.worths[row, group] * GROUP_COLUMNS  # a half for each part
     for step in range(len(order)):
         order[step] = order[min(step, num_columns - 1)]

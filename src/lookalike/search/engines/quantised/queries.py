@@ -1,22 +1,19 @@
 """A query's float16 tables and weights, as a scan takes them. NumPy would need a tenth of a search for this."""
 
-from typing import Any
-
 import numpy as np
 
 from lookalike.errors import LookalikeError
-from lookalike.search.engines.quantised.columns import LEAST_HALF
-from lookalike.search.engines.simd import kernel, subroutine
+from lookalike.search.engines.simd import half_value, kernel
 from lookalike.search.signatures import Quantised
 
 _NO_WEIGHTS, _FIRST_CLASSES = np.empty((1, 0), np.uint16), np.empty((1, 0), np.uint32)
 _EXPONENT = 0x7C00  # all set in an infinity and a NaN
 
 
-def unpack(queries: Quantised, num_cells: int) -> tuple[np.ndarray, np.ndarray]:
-    """In float64: the tables, and a weight for each cell."""
+def unpack(queries: Quantised, num_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """In float64: the tables, and a weight for each class."""
     assert queries.tables is not None
-    tables, weights = np.empty(queries.tables.shape), np.zeros((len(queries.tables), num_cells))
+    tables, weights = np.empty(queries.tables.shape), np.zeros((len(queries.tables), num_classes))
     given = (
         _NO_WEIGHTS if queries.class_weights is None else np.ascontiguousarray(queries.class_weights).view(np.uint16)
     )
@@ -34,19 +31,11 @@ def _unpack(halves: np.ndarray, given: np.ndarray, wanted: np.ndarray, tables: n
     """Whether all are finite."""
     greatest = 0
     for place in range(len(halves)):
-        tables[place], greatest = _value(halves[place]), max(greatest, halves[place] & _EXPONENT)
+        tables[place], greatest = half_value(halves[place]), max(greatest, halves[place] & _EXPONENT)
     for row in range(len(given)):
         for place in range(given.shape[1]):
-            cell = np.int64(wanted[row, place]) if wanted.size else place
+            label = np.int64(wanted[row, place]) if wanted.size else place
             greatest = max(greatest, given[row, place] & _EXPONENT)
-            if cell < weights.shape[1]:
-                weights[row, cell] += _value(given[row, place])
+            if label < weights.shape[1]:
+                weights[row, label] += half_value(given[row, place])
     return greatest < _EXPONENT
-
-
-@subroutine
-def _value(half: int) -> float:
-    """numba has no float16."""
-    bits: Any = np.int64(half)
-    exponent, sign = bits >> 10 & 31, 1 - 2 * (bits >> 15)
-    return sign * ((bits & 1023 | min(exponent, 1) << 10) << max(exponent - 1, 0)) * LEAST_HALF

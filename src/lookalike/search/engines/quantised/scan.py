@@ -1,6 +1,6 @@
-"""The k best quantised signatures for each query, from one pass over the columns.
+"""The k best images for each query, from one pass over the columns.
 
-Bounds rule out nearly every image. The few that remain get their exact score.
+Bounds rule out nearly every image. The few that remain get their exact score: from their codes, or from their floats.
 """
 
 from typing import NamedTuple
@@ -8,12 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from lookalike.search.engines.quantised.bounds import Bounds, fill_bounds
-from lookalike.search.engines.quantised.columns import LEAST_HALF, Columns, cell_term, exact_sum, greatest_cell_term
-from lookalike.search.engines.quantised.selection import Selection, keep_best
+from lookalike.search.engines.quantised.columns import (
+    PADDING,
+    Columns,
+    class_term,
+    exact_sum,
+    greatest_class_term,
+)
+from lookalike.search.engines.quantised.floats import SPAN, Floats, ask_for, exact_score, least_sum
 from lookalike.search.engines.quantised.sifting import TILE, Tile, sift
+from lookalike.search.engines.selection import Selection, keep_best
 from lookalike.search.engines.simd import (
     GROUP_COLUMNS,
     LANES,
+    LEAST_HALF,
     MAX_TOTAL,
     at_most,
     filled,
@@ -24,15 +32,31 @@ from lookalike.search.engines.simd import (
 )
 from lookalike.search.signatures import NUM_CENTRES
 
+_FIRST_TILE = 2  # blocks. Until k images are found, nothing can be ruled out.
+
 
 class Pass(NamedTuple):
-    """A search for the best `k` images in the blocks from `start` to `stop`. A trial only estimates scores."""
+    """A search for the best `k` images. A trial only estimates scores.
+
+    Attributes:
+        spans: int64 (spans, 2), the first block of each and the one after its last. They are read in this order.
+        gates: float64 (spans,). The pass ends at a span whose gate is below the first query's k-th score so far.
+        allowed: bool (N,), by position. If it is empty, every image is.
+    """
 
     columns: Columns
-    start: int
-    stop: int
+    spans: np.ndarray
+    gates: np.ndarray
+    allowed: np.ndarray
     k: int
     is_trial: np.bool_  # numba would take True and False for two types
+
+
+class Queries(NamedTuple):
+    entries: np.ndarray  # as `exact_sum` takes them
+    weights: np.ndarray
+    bounds: Bounds
+    floats: Floats
 
 
 class Found(NamedTuple):
@@ -46,26 +70,36 @@ class Found(NamedTuple):
 
 @kernel
 def scan(
-    sample: tuple, rank: int, columns: tuple, start: int, stop: int, k: int, tables: np.ndarray, weights: np.ndarray
+    sample: tuple,
+    rank: int,
+    columns: tuple,
+    spans: np.ndarray,
+    gates: np.ndarray,
+    allowed: np.ndarray,
+    k: int,
+    tables: np.ndarray,
+    weights: np.ndarray,
+    floats: tuple,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions and scores of the best `k`, of those that reach the `sample`'s at `rank`. Other places hold -1.
 
     One kernel does it all, as a scan drives NumPy out of the cache, and every call to it is then slow.
 
     Args:
-        sample: `Columns` as a plain tuple, which numba takes in much faster.
+        sample: `Columns` as a plain tuple, which numba takes in much faster. So are `columns` and `floats`.
         rank: at 0, every image counts.
         tables: float64 (Q, parts, 16).
-        weights: float64 (Q, cells). Without classes it is filled here, from the first two tables.
+        weights: float64 (Q, classes). Where the first byte stands for the class, it is filled here.
     """
-    trial = Pass(Columns(*sample), 0, len(sample[-1]), rank, np.bool_(True))
-    main = Pass(Columns(*columns), start, stop, k, np.bool_(False))
-    count, width, room = len(tables), len(main.columns.codes), 2 * max(rank, k)
+    few, whole = Columns(*sample), filled(1, 2, 0)
+    whole[0, 1] = len(few.blocks)
+    trial = Pass(few, whole, gates, allowed, rank, np.bool_(True))
+    main = Pass(Columns(*columns), spans, gates, allowed, k, np.bool_(False))
+    count, width, room, vectors = len(tables), main.columns.shape[0], 2 * max(rank, k), Floats(*floats)
     steps = width + -width % GROUP_COLUMNS
-    shortfalls = np.empty((count, steps, 2 * NUM_CENTRES), np.uint8)
     bounds = Bounds(
         filled(count, steps, 0),
-        shortfalls,
+        np.empty((count, steps, 2 * NUM_CENTRES), np.uint8),
         filled(count, steps // GROUP_COLUMNS, 0),
         np.empty(count),
         np.empty(count),
@@ -75,21 +109,22 @@ def scan(
     selection = Selection(np.empty(room, np.int64), np.empty(room), np.empty(2 * room + 1, np.int64))
     totals, scratch = np.empty((TILE + 1) * LANES, np.uint16), np.empty(2 * tables.shape[1])
     aligned = totals[-np.int64(totals.ctypes.data) % 64 // 2 :]
-    tile = Tile(np.empty(TILE, np.int64), np.empty(TILE), np.empty(TILE, np.uint16), aligned)
-    cell_parts, entries = tables.shape[1] - 2 * width, filled(count, 2 * NUM_CENTRES * width, 0)
+    lists = np.empty(TILE, np.int64), np.empty(TILE, np.int64), np.empty(TILE * LANES, np.int64)
+    tile = Tile(*lists, np.empty(TILE), np.empty(TILE, np.uint16), aligned)
+    class_parts, exact_parts = tables.shape[1] - 2 * width, 0 if len(vectors.vectors) else 2 * width
+    entries = filled(count, NUM_CENTRES * exact_parts, 0)
     for row in range(count):
         found.floors[row] = -np.inf
-        fill_bounds(bounds, row, tables[row, cell_parts:], scratch)
-        for part in range(2 * width):
+        fill_bounds(bounds, row, tables[row, class_parts:], scratch)
+        for part in range(exact_parts):
             for centre in range(NUM_CENTRES):
-                entries[row, NUM_CENTRES * part + centre] = (
-                    tables[row, np.uint64(cell_parts + part), centre] / LEAST_HALF
-                )
-        for cell in range(NUM_CENTRES**2 if cell_parts else 0):
-            weights[row, cell] = tables[row, 0, cell & 15] + tables[row, 1, cell >> 4]
+                entry = tables[row, np.uint64(class_parts + part), centre]
+                entries[row, NUM_CENTRES * part + centre] = entry / LEAST_HALF
+        for byte in range(NUM_CENTRES**2 if class_parts else 0):
+            weights[row, byte] = tables[row, 0, byte & 15] + tables[row, 1, byte >> 4]
     for each in (trial, main):
         if each.k:
-            _search(each, entries, weights, bounds, tile, found, selection)
+            _search(each, Queries(entries, weights, bounds, vectors), tile, found, selection)
     positions, scores = filled(count, k, -1), np.empty((count, k))
     for row in range(count):
         for place in range(k):
@@ -100,72 +135,110 @@ def scan(
 
 
 @subroutine
-def _search(
-    job: Pass, entries: np.ndarray, weights: np.ndarray, bounds: Bounds, tile: Tile, found: Found, selection: Selection
-) -> None:
+def _search(job: Pass, queries: Queries, tile: Tile, found: Found, selection: Selection) -> None:
     """The queries take turns on each tile, so that only the first must fetch its codes from memory."""
-    columns = job.columns
-    for row in range(len(entries)):
+    for row in range(len(found.counts)):
         found.counts[row] = 0
-    for first in range(job.start, job.stop, TILE):
-        for row in range(len(entries)):
-            count, per_unit = 0, 1 / bounds.units[row]
-            for block in range(min(TILE, job.stop - first)):
-                tile.ceilings[block] = bounds.best_sums[row] + greatest_cell_term(columns, first + block, weights[row])
-                limit = _limit(tile.ceilings[block], found.floors[row], per_unit)
-                tile.limits[block], tile.live[count] = limit, block
-                count += limit >= 0
-            live = tile.live[: sift(columns.codes, first, bounds, row, tile, count)]
-            for block in live:
-                prefetch(columns.strengths, (first + block) * LANES)
-                prefetch(columns.strengths, (first + block + 1) * LANES - 1)
-            _collect(job, first, live, row, entries[row], weights[row], bounds, tile, found, selection)
-    for row in range(len(entries)):
-        found.counts[row] = keep_best(found.positions[row], found.scores[row], found.counts[row], job.k, selection)
-        if found.counts[row] == job.k:
-            found.floors[row] = found.scores[row, job.k - 1]
+    span, block, most = 0, job.spans[0, 0], _FIRST_TILE
+    while span < len(job.spans):
+        size = 0
+        while size < most and span < len(job.spans):
+            if job.gates[span] < found.floors[0]:
+                span = len(job.spans)
+            elif block < job.spans[span, 1]:
+                tile.blocks[size], size, block = block, size + 1, block + 1
+            else:
+                span += 1
+                block = job.spans[min(span, len(job.spans) - 1), 0]
+        for row in range(len(found.counts)):
+            count = _sift_tile(job, queries, row, tile, size, found.floors[row])
+            num_left = _list_survivors(job, tile, count)
+            _collect(job, queries, row, tile, num_left, found, selection)
+            if found.counts[row] > job.k or (span == len(job.spans) and found.counts[row]):
+                _keep_best(found, row, job.k, selection)
+        most = min(2 * most, TILE)
+
+
+@subroutine
+def _keep_best(found: Found, row: int, k: int, selection: Selection) -> None:
+    found.counts[row] = keep_best(found.positions[row], found.scores[row], found.counts[row], k, selection)
+    if found.counts[row] == k:
+        found.floors[row] = found.scores[row, k - 1]
+
+
+@subroutine
+def _sift_tile(job: Pass, queries: Queries, row: int, tile: Tile, size: int, floor: float) -> int:
+    """Rules out the tile's blocks in which no image can reach `floor`. Returns how many are left."""
+    columns, bounds, count = job.columns, queries.bounds, 0
+    for place in range(size):
+        block = tile.blocks[place]
+        tile.ceilings[place] = bounds.best_sums[row] + greatest_class_term(columns, block, queries.weights[row])
+        limit = _limit(job, queries, row, tile.ceilings[place], floor, columns.blocks[block, 3])
+        tile.limits[place], tile.live[count] = limit, place
+        count += limit >= 0
+    return sift(columns, bounds, row, tile, count)
+
+
+@subroutine
+def _list_survivors(job: Pass, tile: Tile, count: int) -> int:
+    """Lists the images that have lasted in the `count` live blocks, by their places in the totals."""
+    num_left = 0
+    for place in tile.live[:count]:
+        for odd in range(2):
+            start = place * LANES + odd * LANES // 2
+            left = at_most(tile.totals, start, tile.limits[np.uint64(place)])
+            while left:
+                tile.survivors[np.uint64(num_left)], left = start + lowest_set_bit(left), left & (left - 1)
+                slot = _slot(tile, tile.survivors[np.uint64(num_left)])
+                prefetch(job.columns.positions, slot)
+                prefetch(job.columns.strengths, slot)
+                num_left += 1
+    return num_left
 
 
 @subroutine
 def _collect(
-    job: Pass,
-    first: int,
-    live: np.ndarray,
-    row: int,
-    entries: np.ndarray,
-    weights: np.ndarray,
-    bounds: Bounds,
-    tile: Tile,
-    found: Found,
-    selection: Selection,
+    job: Pass, queries: Queries, row: int, tile: Tile, num_left: int, found: Found, selection: Selection
 ) -> None:
-    """Score the images that have lasted in a tile's `live` blocks. At twice `k`, the worse half goes."""
-    columns, positions, scores = job.columns, found.positions[row], found.scores[row]
-    count, floor, unit = found.counts[row], found.floors[row], bounds.units[row]
-    for block in live:
-        for odd in range(2):
-            start, cell = block * LANES + odd * LANES // 2, np.int64(columns.blocks[first + block, 0])
-            left = at_most(tile.totals, start, max(_limit(tile.ceilings[block], floor, 1 / unit), 0))
-            while left:
-                lane, left = lowest_set_bit(left), left & (left - 1)
-                slot = (first + block) * LANES + 2 * lane + odd
-                if slot >= len(columns.positions):
-                    break
-                prefetch(columns.positions, slot)
-                cell, score = cell_term(columns, slot, cell, weights)
-                if job.is_trial:
-                    score += bounds.best_sums[row] - unit * tile.totals[np.uint64(start + lane)] - bounds.slacks[row]
-                else:
-                    score += exact_sum(columns, slot, entries)
-                positions[np.uint64(count)], scores[np.uint64(count)] = columns.positions[np.uint64(slot)], score
-                count += score >= floor
-                if count == 2 * job.k:
-                    count = keep_best(positions, scores, count, job.k, selection)
-                    floor = scores[count - 1]
-    found.counts[row], found.floors[row] = count, floor
+    """Scores the tile's survivors. At twice `k`, the worse half goes."""
+    columns, bounds, floats = job.columns, queries.bounds, queries.floats
+    has_floats = len(floats.vectors) > 0
+    for at in range(num_left):
+        survivor, floor = tile.survivors[at], found.floors[row]
+        slot, total = _slot(tile, survivor), tile.totals[np.uint64(survivor)]
+        position, strength = columns.positions[np.uint64(slot)], 0
+        if position == PADDING or (len(job.allowed) and not job.allowed[position]):
+            continue
+        if has_floats:
+            strength = columns.strengths[np.uint64(slot)]
+        if total > _limit(job, queries, row, tile.ceilings[np.uint64(survivor // LANES)], floor, strength):
+            continue
+        _, score = class_term(columns, slot, np.int64(columns.blocks[slot // LANES, 0]), queries.weights[row])
+        if job.is_trial:
+            score += bounds.best_sums[row] - bounds.units[row] * total - bounds.slacks[row]
+            score += floats.numbers[row, SPAN] / 2 if has_floats else 0.0
+        elif has_floats:
+            ask_for(floats, _slot(tile, tile.survivors[min(at + 1, num_left - 1)]))
+            score = exact_score(floats, row, slot, floor)
+        else:
+            score += exact_sum(columns, slot, queries.entries[row])
+        count = np.uint64(found.counts[row])
+        found.positions[row, count], found.scores[row, count] = position, score
+        found.counts[row] += (score >= floor) & (score > -np.inf)
+        if found.counts[row] == 2 * job.k:
+            _keep_best(found, row, job.k, selection)
 
 
 @subroutine
-def _limit(ceiling: float, worst: float, per_unit: float) -> int:
-    """Negative if nothing can reach the `worst` score. One unit more allows for rounding."""
-    return int(max(min((ceiling - worst) * per_unit + 1, MAX_TOTAL), -1))
+def _slot(tile: Tile, survivor: int) -> int:
+    """A block's totals are first those of its even images, and then those of the odd ones."""
+    lane = survivor & (LANES - 1)
+    return tile.blocks[np.uint64(survivor // LANES)] * LANES + (2 * lane + lane // (LANES // 2) & (LANES - 1))
+
+
+@subroutine
+def _limit(job: Pass, queries: Queries, row: int, ceiling: float, floor: float, strength: int) -> int:
+    """The units by which an image may fall short, and still reach `floor`. One more allows for rounding."""
+    if len(queries.floats.vectors):
+        floor = least_sum(queries.floats, row, floor, 0 if job.is_trial else strength)
+    return int(max(min((ceiling - floor) / queries.bounds.units[row] + 1, MAX_TOTAL), -1))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lookalike.search.engines.quantised.bounds import Bounds
+from lookalike.search.engines.quantised.columns import Columns
 from lookalike.search.engines.simd import (
     GROUP_COLUMNS,
     LANES,
@@ -24,52 +25,53 @@ _BYTES_IN_CACHE = 2**22  # fewer codes are read sooner without asking for them a
 
 
 class Tile(NamedTuple):
-    """One query's work on a tile. Blocks are numbered from the tile's first.
+    """One query's work on some blocks, which are known by their places among these.
 
     Attributes:
+        blocks: int64 (TILE,), their numbers in the columns.
         live: int64 (TILE,), starts with the blocks that are not ruled out.
+        survivors: int64 (TILE * LANES,), starts with the images that are not, by their places in `totals`.
         ceilings: float64 (TILE,), what an image of each block can score if it falls short by nothing.
         limits: uint16 (TILE,), the units by which it may fall short.
         totals: uint16 (TILE * LANES,), each image's units so far.
     """
 
+    blocks: np.ndarray
     live: np.ndarray
+    survivors: np.ndarray
     ceilings: np.ndarray
     limits: np.ndarray
     totals: np.ndarray
 
 
 @subroutine
-def sift(codes: np.ndarray, first: int, bounds: Bounds, row: int, tile: Tile, count: int) -> int:
+def sift(columns: Columns, bounds: Bounds, row: int, tile: Tile, count: int) -> int:
     """Add a group of columns at a time to the totals of the `count` live blocks, and say how many stay live.
 
     No branch depends on a total. A block that stays asks for its next group of columns, and one that
     drops out asks for the first group of its like in the next tile.
     """
+    codes, column_step, block_step = columns.codes, columns.shape[1], columns.shape[2]
     order, shortfalls, fetch = bounds.order[row], bounds.shortfalls[row], row == 0 and codes.size > _BYTES_IN_CACHE
-    for place in range(count):
+    in_next_tile = _offsets(order, 0, column_step, TILE * block_step)
+    for place in tile.live[:count]:
+        if fetch:
+            _ask_for(codes, in_next_tile, (tile.blocks[np.uint64(place)] - TILE) * block_step)
         for lane in range(0, LANES, 4 * VECTOR_WORDS):
-            store(tile.totals, tile.live[place] * LANES + lane, broadcast(0))
-    in_next_tile = _offsets(codes, order, 0, first + TILE)
+            store(tile.totals, place * LANES + lane, broadcast(0))
     for step in range(0, len(order), GROUP_COLUMNS):
-        offsets, tables, kept = (
-            _offsets(codes, order, step, first),
-            load_bytes(shortfalls, shortfalls.shape[1] * step),
-            0,
-        )
-        following, worth = step + GROUP_COLUMNS, np.uint16(bounds.worths[row, step // GROUP_COLUMNS])
-        in_next_group = _offsets(codes, order, following, first) if following < len(order) else in_next_tile
-        for place in range(count):
-            block = tile.live[place]
-            sums = sum_look_ups(codes, block * LANES, offsets, tables)
-            stays = add_to_totals(tile.totals, block * LANES, sums, worth, tile.limits[np.uint64(block)])
-            tile.live[np.uint64(kept)] = block
+        offsets, tables = _offsets(order, step, column_step, 0), load_bytes(shortfalls, shortfalls.shape[1] * step)
+        following, worth, kept = step + GROUP_COLUMNS, np.uint16(bounds.worths[row, step // GROUP_COLUMNS]), 0
+        in_next_group = _offsets(order, following, column_step, 0) if following < len(order) else in_next_tile
+        for at in range(count):
+            place = tile.live[at]
+            start = tile.blocks[np.uint64(place)] * block_step
+            sums = sum_look_ups(codes, start, offsets, tables)
+            stays = add_to_totals(tile.totals, place * LANES, sums, worth, tile.limits[np.uint64(place)])
+            tile.live[np.uint64(kept)] = place
             kept += stays
             if fetch:
-                for column in range(GROUP_COLUMNS):
-                    index = (in_next_group[column] if stays else in_next_tile[column]) + block * LANES
-                    prefetch(codes, index)
-                    prefetch(codes, index + LANES // 2)
+                _ask_for(codes, in_next_group if stays else in_next_tile, start)
         count = kept
         if not count:
             break
@@ -77,7 +79,14 @@ def sift(codes: np.ndarray, first: int, bounds: Bounds, row: int, tile: Tile, co
 
 
 @subroutine
-def _offsets(codes: np.ndarray, order: np.ndarray, step: int, block: int) -> tuple[int, int, int, int]:
-    """Where a block starts in each column of a group."""
-    width, slot, group = codes.shape[1], block * LANES, order[step:]
-    return group[0] * width + slot, group[1] * width + slot, group[2] * width + slot, group[3] * width + slot
+def _ask_for(codes: np.ndarray, offsets: tuple[int, int, int, int], start: int) -> None:
+    for column in range(GROUP_COLUMNS):
+        prefetch(codes, offsets[column] + start)
+        prefetch(codes, offsets[column] + start + LANES // 2)
+
+
+@subroutine
+def _offsets(order: np.ndarray, step: int, width: int, start: int) -> tuple[int, int, int, int]:
+    """Where the block at `start` begins in each column of a group."""
+    group = order[step:]
+    return group[0] * width + start, group[1] * width + start, group[2] * width + start, group[3] * width + start

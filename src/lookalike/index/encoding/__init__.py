@@ -1,0 +1,1 @@
+"""From images to records, for an index and for a folder of embeddings alike."""

@@ -1,0 +1,1 @@
+"""Saying which label an image has, or that it has none of the index's. It needs no torch."""
