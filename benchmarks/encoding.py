@@ -1,113 +1,204 @@
-"""Images a second, from files to features, beside the plain loop that timm and transformers document.
+"""Indexing and requests beside the plain ways to run the same backbone, on equal cores, from JPEG files.
 
     python benchmarks/encoding.py --json
-    python benchmarks/encoding.py --photos PHOTOS     # class sub-folders also give the cost in mAP
+    python benchmarks/encoding.py --photos PHOTOS --labelled HOLIDAYS GROCERIES --checkpoint runs/hdsh --json
 
-Without --photos, the demo's photographs are enlarged to a phone's 12 megapixels.
+The plain peer is the faster of a transformers loop, at its best precision and batch size, and ONNX Runtime in float32.
+OpenVINO runs where it is installed. Without --photos, they are views of the demo's photographs.
 """
 
 import argparse
+import contextlib
+import importlib.util
+import platform
+import re
+import shutil
+import statistics
+import subprocess
+import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
+import httpx
 import numpy as np
 import torch
 from measuring import show
 from PIL import Image
-from torch import Tensor
-from torch.nn.functional import normalize
+from releases import python, release_environment
+from serving import LOOKALIKE, seconds
+from serving_photos import write_views
+from transformers import AutoModel
 
-from lookalike.data.batches import Batches
-from lookalike.data.datasets.demo import Demo
-from lookalike.data.records import Records
-from lookalike.data.sources.folder import read_folder
+from lookalike import PhotoIndex, update_index
+from lookalike.data.sources.folder import list_images
 from lookalike.evaluation.measures import step_ap
-from lookalike.nn.backbones import create_backbone
-from lookalike.nn.backbones.base import Backbone
-from lookalike.nn.encoder import Extractor
-from lookalike.nn.readouts import Pooled
+from lookalike.nn.backbones import DEFAULT_BACKBONE
+from lookalike.threads import chunks, compute_threads
 
-BATCH_SIZE = 16
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+FIRST, MORE, NUM_TRIED, NUM_REQUESTS = 200, 200, 32, 40
+MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
-Encode = Callable[[np.ndarray], Tensor]
+Network = Callable[[np.ndarray], object]
 
 
-def ours(backbone: Backbone, records: Records) -> Encode:
-    extractor, batches = Extractor(backbone, Pooled()).eval(), Batches(records, backbone.preprocessing)
-    return lambda ids: extractor(batches[ids].to(DEVICE).images).cpu()
+def pixels(photo: Path) -> np.ndarray:
+    image = np.asarray(Image.open(photo).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC), np.float32)
+    return ((image / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)
 
 
-def plain(backbone: Backbone, records: Records) -> Encode:
-    """One thread decodes whole files, and the library's own network runs in float32."""
-    from torchvision import transforms
-
-    recipe, network = backbone.preprocessing, backbone.network
-    resize = transforms.Resize([recipe.image_size] * 2, transforms.InterpolationMode(recipe.interpolation))
-    prepare = transforms.Compose([resize, transforms.ToTensor(), transforms.Normalize(recipe.mean, recipe.std)])
-
-    def encode(ids: np.ndarray) -> Tensor:
-        pixels = torch.stack([prepare(Image.open(records.root / records.name(i)).convert("RGB")) for i in ids])
-        if hasattr(network, "forward_features"):
-            return normalize(network.forward_features(pixels.to(DEVICE)).mean(dim=(2, 3))).cpu()
-        return normalize(network(pixels.to(DEVICE)).last_hidden_state[:, 1:].mean(dim=1)).cpu()
+def loop(network: Network, batch_size: int, threads: int = 1) -> Callable[[Sequence[Path]], None]:
+    def encode(photos: Sequence[Path]) -> None:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda some: network(np.stack(list(map(pixels, some)))), chunks(photos, batch_size)))
 
     return encode
 
 
-@torch.no_grad()
-def measure(name: str, records: Records) -> dict[str, float | str]:
-    backbone = create_backbone(name).to(DEVICE)
-    contestants = {"ours": ours(backbone, records), "plain": plain(backbone, records)}
-    seconds, features = dict.fromkeys(contestants, 0.0), {who: [] for who in contestants}
-    for encode in contestants.values():
-        encode(np.arange(2))
-    for ids in np.array_split(np.arange(len(records)), -(-len(records) // BATCH_SIZE)):
-        for who, encode in contestants.items():
-            start = time.perf_counter()
-            features[who].append(encode(ids))
-            seconds[who] += time.perf_counter() - start
-    figures: dict[str, float | str] = {f"{who}_images_per_second": len(records) / seconds[who] for who in seconds}
-    figures["speedup"] = seconds["plain"] / seconds["ours"]
-    figures["precision"] = str(Extractor(backbone, Pooled()).dtype_on(DEVICE))
-    if records.class_names:
-        scores = {who: mean_ap(features[who], records.labels) for who in contestants}
-        figures |= {"map": scores["ours"], "map_cost": scores["plain"] - scores["ours"]}
-    return figures
+def peers(work: Path) -> dict[str, dict[str, Any]]:
+    """Each kind's ways to encode some photos."""
+    import onnxruntime
+
+    model, cores = AutoModel.from_pretrained(DEFAULT_BACKBONE).eval(), compute_threads()
+
+    def by_torch(dtype: torch.dtype) -> Network:
+        def run(batch: np.ndarray) -> object:
+            with torch.inference_mode(), torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+                return model(torch.from_numpy(batch))
+
+        return run
+
+    file, example = work / "plain.onnx", (torch.zeros(2, 3, 224, 224),)
+    torch.onnx.export(model, example, file, input_names=["x"], dynamic_shapes=({0: "batch"},), verbose=False)
+    (options := onnxruntime.SessionOptions()).intra_op_num_threads = cores
+    session = onnxruntime.InferenceSession(file, options)
+    dtypes = [torch.float32, *[torch.bfloat16] * bool(re.search("avx512_bf16|amx_bf16", processor()[1]))]
+    plain = {f"{dtype} {size}": loop(by_torch(dtype), size) for dtype in dtypes for size in (1, 16)}
+    plain |= {f"onnxruntime {size}": loop(lambda batch: session.run(None, {"x": batch}), size) for size in (1, 16)}
+    if not importlib.util.find_spec("openvino"):
+        return {"plain": plain}
+    import openvino
+
+    (graph := openvino.Core().read_model(file)).reshape([1, 3, 224, 224])
+    vino = {}
+    for streams in {1, cores}:  # it takes bfloat16 by itself where the processor has it
+        compiled = openvino.Core().compile_model(graph, "CPU", {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": cores})
+        vino[f"{streams} streams"] = loop(
+            lambda batch, own=compiled: own.create_infer_request().infer(batch), 1, streams
+        )
+    return {"plain": plain, "openvino": vino}
 
 
-def mean_ap(parts: Sequence[Tensor], labels: np.ndarray) -> float:
-    vectors = torch.cat(list(parts))
-    others = (vectors @ vectors.T).fill_diagonal_(-2).argsort(descending=True)[:, :-1].numpy()
-    rows = [np.flatnonzero(hits) for hits in labels[others] == labels[:, None]]
-    return float(np.mean([step_ap(ranks, len(ranks)) for ranks in rows if len(ranks)]))
+def fastest(ways: dict[str, Any], photos: Sequence[Path]) -> str:
+    for encode in ways.values():
+        encode(photos[:2])
+    return min(ways, key=lambda name: seconds(lambda: ways[name](photos)))
 
 
-def write_phone_photos(folder: Path) -> None:
-    """Enlarged pictures are smooth and decode too easily, so they get a sensor's noise."""
-    demo = Demo().dataset
-    noise = np.random.default_rng(0).normal(0, 3, (3000, 4000, 1)).astype(np.int16)
-    for image in demo.query.reshape(-1, 10)[:, :4].ravel().tolist():
-        pixels = np.asarray(demo.records.source(image).load().resize((4000, 3000))) + noise
-        path = folder / demo.records.name(image)
-        path.parent.mkdir(exist_ok=True)
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=92)
+def measure_speed(work: Path, photos: Sequence[Path]) -> dict[str, Any]:
+    """The rate is that of an update with new photos, less the time of one with a single new photo."""
+
+    def with_photos(some: Sequence[Path]) -> Path:
+        (work / "photos").mkdir(exist_ok=True)
+        for photo in some:
+            shutil.copy(photo, work / "photos" / f"{photos.index(photo)}.jpg")
+        return work / "photos"
+
+    def first_index(name: str, environment: dict[str, str] | None) -> float:
+        return seconds(
+            lambda: python("-m", "lookalike", "index", work / "photos", work / name, environment=environment)
+        )
+
+    with_photos(photos[:FIRST])
+    then, now = first_index("earlier", release_environment(work / "release")), first_index("index", None)
+    figures: dict[str, Any] = {"first_index": then / now, "first_index_seconds": now}
+
+    # In its own precision, and as a model that is not fitted again.
+    update_index(
+        work / "photos", work / "index", checkpoint=shutil.copy(next(work.glob("index/encoder-*")), work / "model")
+    )
+    fixed = min(
+        seconds(lambda: update_index(with_photos([photo]), work / "index")) for photo in photos[FIRST : FIRST + 2]
+    )
+    more, ways = photos[FIRST + 2 :], peers(work)
+    with_photos(more)
+    rates = {"ours": (len(more) - 1) / (seconds(lambda: update_index(work / "photos", work / "index")) - fixed)}
+    for kind, own in ways.items():
+        figures[f"{kind}_peer"] = name = fastest(own, photos[:NUM_TRIED])
+        rates[kind] = len(some := more[: MORE // 2]) / seconds(lambda: own[name](some))  # noqa: B023
+    figures |= {"index_speedup": rates["ours"] / rates["plain"], "photos_per_second": rates}
+    figures["over_openvino"] = rates["ours"] / rates["openvino"] if "openvino" in rates else None
+    singly = {name: way for name, way in ways["plain"].items() if name.endswith(" 1")}
+    return figures | measure_requests(work / "index", singly[fastest(singly, photos[:8])], photos[:NUM_REQUESTS])
+
+
+def measure_requests(index: Path, plain: Callable[[Sequence[Path]], None], photos: Sequence[Path]) -> dict[str, float]:
+    command = [*LOOKALIKE, "serve", str(index), "--port", "0", "--no-access-log"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            with httpx.Client(
+                base_url=re.findall(r"http://\S+", server.stdout.readline())[0], trust_env=False
+            ) as client:
+                ours = [
+                    seconds(lambda: client.post("/search", content=each.read_bytes()).raise_for_status())
+                    for each in photos
+                ]
+        finally:
+            server.terminate()
+    theirs = statistics.median(seconds(lambda: plain([each])) for each in photos)  # noqa: B023
+    return {"request_speedup": theirs / statistics.median(ours), "request_ms": 1000 * statistics.median(ours)}
+
+
+def mean_ap(source: Path, index: Path, **options: Any) -> float:
+    """Each photo searches the others, as it is served."""
+    update_index(source, index, **options)
+    opened = PhotoIndex(index)
+    items, aps = opened.search(Image.new("RGB", (64, 64)), len(opened)), []
+    for item, hits in zip(items, opened.search_many([item.path for item in items], len(items)), strict=True):
+        if len(ranks := np.flatnonzero([hit.label == item.label for hit in hits if hit.id != item.id])):
+            aps.append(step_ap(ranks, len(ranks)))
+    return float(np.mean(aps))
+
+
+def measure_accuracy(work: Path, sources: Sequence[Path], checkpoint: Path | None) -> dict[str, Any]:
+    jobs = {source.name: (source, None) for source in sources}
+    jobs |= {f"{sources[-1].name}, by the checkpoint": (sources[-1], checkpoint)} if checkpoint else {}
+    maps = {
+        name: {
+            each: mean_ap(source, work / f"{name} {each}", checkpoint=model, precision=each)
+            for each in ("float32", "int8")
+        }
+        for name, (source, model) in jobs.items()
+    }
+    return {"map_cost": max(own["float32"] - own["int8"] for own in maps.values()), "map": maps}
+
+
+def processor() -> tuple[str, str]:
+    """Its name and its flags."""
+    about = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    return next(iter(re.findall(r"model name\s*: (.*)", about)), platform.processor()), about
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--photos", type=Path)
+    parser.add_argument("--photos", type=Path, help=f"a folder of {FIRST + MORE} or more")
+    parser.add_argument("--labelled", type=Path, nargs="+", default=[], help="sources on which to compare the mAP")
+    parser.add_argument("--checkpoint", type=Path, help="also compare this model's mAP, on the last of those")
+    parser.add_argument("--only", choices=("speed", "accuracy"))
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        if options.photos is None:
-            write_phone_photos(Path(scratch))
-        listed = read_folder(options.photos or Path(scratch))
-        records = Records.of(listed.root, list(listed.photos), [photo.label for photo in listed.photos.values()])
-        figures = {name: measure(name, records) for name in ("resnet18.a1_in1k", "facebook/dinov2-small")}
-    show({"images": len(records), "device": DEVICE.type, "threads": torch.get_num_threads(), **figures}, options.json)
+    figures = {"processor": processor()[0], "has_vnni": "vnni" in processor()[1], "cores": compute_threads()}
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
+        if options.only != "accuracy":
+            if options.photos is None:
+                write_views(Path(scratch, "views"), FIRST + MORE)
+            folder = options.photos or Path(scratch, "views")
+            figures |= measure_speed(Path(scratch), [folder / name for name in list_images(folder)[: FIRST + MORE]])
+        if options.labelled and options.only != "speed":
+            figures |= measure_accuracy(Path(scratch), options.labelled, options.checkpoint)
+    show(figures, options.json)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from measuring import show
 
+from lookalike.data.sources.mirror import on_disk
 from lookalike.data.sources.source import open_source
 from lookalike.experiment.launch import run
 
@@ -21,16 +22,18 @@ FEWEST, MOST, RARE, SEEDS = 2, 30, 5, (0, 1, 2)
 
 def cut_classes(manifest: Path, target: Path) -> dict[str, bool]:
     """Writes the cut manifest. Returns, for each test image, whether its class is rare."""
-    listed, training = open_source(manifest).whole(), defaultdict(list)
-    photos = {str((listed.root / name).resolve()): photo for name, photo in listed.photos.items()}
+    listed, training = on_disk(open_source(manifest)), defaultdict(list)
+    photos = {str((listed.root / photo.name).resolve()): photo for photo in listed.entries}
     for path, photo in photos.items():
         if "train" in photo.roles:
-            training[photo.label].append(path)
+            training[photo.labels[0]].append(path)
     # The largest classes get the largest allowance, so that they can fill it.
     by_size = sorted(training, key=lambda label: len(training[label]))
     allowance = dict(zip(by_size, np.geomspace(FEWEST, MOST, len(by_size)).round().astype(int), strict=True))
     rows = [(path, label, "train") for label, paths in training.items() for path in paths[: allowance[label]]]
-    rows += [(path, photo.label, role) for path, photo in photos.items() for role in sorted(photo.roles - {"train"})]
+    rows += [
+        (path, photo.labels[0], role) for path, photo in photos.items() for role in sorted(photo.roles - {"train"})
+    ]
     with target.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("path", "label", "split"), *rows])
     return {path: allowance.get(label, MOST) <= RARE for path, label, role in rows if role == "query"}

@@ -1,8 +1,10 @@
 """A large collection: embedding from a bucket and on Ray, and indexing ten million rows.
 
     python benchmarks/scale.py --json
+    python benchmarks/scale.py --json --only remote index --photos 500 --large 200000     # in five minutes
 
 It needs SeaweedFS's `weed` on the PATH, and 20 GB of disk for a while. The indexed embeddings are made up.
+The speed-ups are over an earlier release, on a tenth of the rows, or on 200,000.
 """
 
 import argparse
@@ -16,14 +18,16 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from embedding_folders import write_embeddings
 from measuring import peak_gb, show
+from releases import python, release_environment
 from services import s3_environment, s3_server, slowed
 from serving import LOOKALIKE, run, seconds
 from serving_photos import write_views
 
 PARTS = "remote", "ray", "index"
 FEW_PHOTOS, DELAY = 64, 0.03
-SMALL, LARGE, BYTES, ROWS_IN_A_FILE = 1_000_000, 10_000_000, 16, 4096
+LARGE, FEWEST_COMPARED, BYTES = 10_000_000, 200_000, 16
 
 
 def embedding_seconds(source: object, work: Path, **options: str) -> float:
@@ -56,41 +60,14 @@ def measure_ray(work: Path, count: int) -> dict[str, float]:
 
 
 def write_made_up(work: Path, count: int) -> Path:
-    """Rows with a label and a price, near the real embeddings of a few photos."""
-    import pyarrow as pa
+    """Rows near the real embeddings of a few photos."""
     import pyarrow.parquet as parquet
 
-    from lookalike import embed
-
-    embed(work / "few", folder := work / f"rows-{count}", checkpoint=work / "run")
-    real, random = parquet.read_table(folder), np.random.default_rng(0)
-    metadata = parquet.read_schema(next(folder.glob("part-*"))).metadata
-    for file in folder.glob("part-*"):
-        file.unlink()
-    pool = np.stack(real["embedding"].to_numpy())[random.integers(len(real), size=16 * ROWS_IN_A_FILE)]
+    real, random = parquet.read_table(work / "real"), np.random.default_rng(0)
+    pool = np.stack(real["embedding"].to_numpy())[random.integers(len(real), size=2**16)]
     pool += random.normal(0, pool.shape[1] ** -0.5, pool.shape).astype(np.float32)
     pool /= np.linalg.norm(pool, axis=1, keepdims=True)
-    for start in range(0, count, ROWS_IN_A_FILE):
-        numbers = np.arange(start, min(start + ROWS_IN_A_FILE, count))
-        ids = [f"{number:09}" for number in numbers.tolist()]
-        columns = {
-            "id": ids,
-            "embedding": pa.FixedSizeListArray.from_arrays(
-                pool[random.integers(len(pool), size=len(ids))].ravel(), pool.shape[1]
-            ),
-            "path": [f"{id[:6]}/{id}.jpg" for id in ids],
-            "label": [f"product-{id[:7]}" for id in ids],
-            "price": numbers % 100,
-            "picture": random.bytes(16 * len(ids)).hex(" ", 16).split(),
-            "stamp": numbers,
-        }
-        parquet.write_table(
-            pa.table(columns, metadata=metadata),
-            folder / f"part-{start:010}.parquet",
-            use_dictionary=False,
-            compression=None,
-        )
-    return folder
+    return write_embeddings(work / "real", work / f"rows-{count}", count, lambda some: random.choice(pool, len(some)))
 
 
 def update_here(source: Path, index: Path) -> None:
@@ -101,23 +78,33 @@ def update_here(source: Path, index: Path) -> None:
     print(json.dumps({"seconds": time_taken, "gb": peak_gb()}))
 
 
-def measure_index(work: Path, large: int) -> dict[str, float]:
-    def update(source: Path) -> dict[str, float]:
-        return json.loads(run(sys.executable, __file__, "--update", source, source.with_suffix(".index")))
+def measure_index(work: Path, large: int, release: dict[str, str]) -> dict[str, float]:
+    """What a few rows take is the start-up, with the quantiser's fit. It is left out of the rate."""
 
-    small = update(few := write_made_up(work, large * SMALL // LARGE))
-    shutil.rmtree(few)
-    first, idle = update(source := write_made_up(work, large)), update(source)
+    def update(source: Path, environment: dict[str, str] | None = None) -> dict[str, float]:
+        index = source.with_suffix(".earlier" if environment else ".index")
+        return json.loads(python(__file__, "--update", source, index, environment=environment))
+
+    python("-m", "lookalike", "embed", work / "few", work / "real", "--checkpoint", work / "run", environment=release)
+    count, times = min(large, max(large // 10, FEWEST_COMPARED)), []
+    few, source = write_made_up(work, least := min(count // 2, 10_000)), write_made_up(work, count)
+    for environment in (release, None):
+        start, first, idle = (update(each, environment) for each in (few, source, source))
+        times.append(np.array([first["seconds"] - start["seconds"], first["seconds"], idle["seconds"]]))
+    speedups = dict(zip(("index_speedup", "whole_index_speedup", "idle_speedup"), times[0] / times[1], strict=True))
+    if large > count:
+        shutil.rmtree(source)
+        first, idle = update(source := write_made_up(work, large)), update(source)
     stored = {
         kind: next(source.with_suffix(".index").glob(f"{kind}-*")).stat().st_size / large
         for kind in ("photos", "signatures")
     }
     return {
+        **speedups,
+        "ms_per_row": 1000 * times[1][0] / (count - least),
         "index_gb": first["gb"],
-        "index_growth": first["seconds"] / small["seconds"] * SMALL / LARGE,
         "idle_update_gb": idle["gb"],
         "index_seconds": first["seconds"],
-        "small_index_gb": small["gb"],
         "idle_update_seconds": idle["seconds"],
         "catalogue_bytes_per_photo": stored["photos"],
         "signature_bytes_per_photo": stored["signatures"],
@@ -148,18 +135,12 @@ def main() -> None:
         write_views(work / "few", FEW_PHOTOS)
         for copy in range(4):
             shutil.copytree(work / "photos", work / "more" / str(copy), copy_function=os.link)
-        run(
-            *LOOKALIKE,
-            "train",
-            "model=gem",
-            "backbone=resnet18",
-            "data=folder",
-            f"data.path={work / 'photos'}",
-            f"output_dir={work / 'run'}",
-        )
+        release = release_environment(work / "release")  # it makes the model, so that both can read that
+        keys = "model=gem", "backbone=resnet18", "data=folder", f"data.path={work / 'photos'}"
+        python("-m", "lookalike", "train", *keys, f"output_dir={work / 'run'}", environment=release)
         figures |= measure_remote(work, options.photos) if "remote" in options.only else {}
         figures |= measure_ray(work, 4 * options.photos) if "ray" in options.only else {}
-        figures |= measure_index(work, options.large) if "index" in options.only else {}
+        figures |= measure_index(work, options.large, release) if "index" in options.only else {}
     show(figures, options.json)
 
 

@@ -52,21 +52,18 @@ def update_here(photos: Path, index: Path) -> None:
     from lookalike.files import file_digest
     from lookalike.index.encoding.devices import Devices, EncodedRows
     from lookalike.index.items import short_digest
-    from lookalike.index.storage.vectors import pack
-    from lookalike.search import Descriptors
+    from lookalike.index.storage.vectors import as_records
 
     feature_shape = functools.cache(lambda extractor: extractor.feature_shape())
 
     class MadeUp(Devices):
-        def encode(self, encoder: Any, sources: Any, as_features: bool) -> Iterator[EncodedRows]:
-            import torch
-
-            features = torch.randn(len(sources), *feature_shape(encoder.extractor))
-            records = pack(Descriptors(features.numpy()) if as_features else encoder.signatures(features))
+        def encode(self, network: Any, sources: Any) -> Iterator[EncodedRows]:
+            shape = len(sources), *feature_shape(network.encoder.extractor)
+            features = np.random.default_rng().standard_normal(shape, np.float32).reshape(len(sources), -1)
             digests = [short_digest(file_digest(source.content)) for source in sources]
-            yield EncodedRows(list(range(len(sources))), digests, records, {})
+            yield EncodedRows(list(range(len(sources))), digests, as_records(features.view(np.uint8)), {})
 
-    time_taken = seconds(lambda: update_index(photos, index, device=MadeUp.named("cpu")))
+    time_taken = seconds(lambda: update_index(photos, index, precision="int8", device=MadeUp.named("cpu")))
     print(json.dumps({"seconds": time_taken, "gb": peak_gb()}))
 
 

@@ -62,7 +62,8 @@ def described(index):
 
 
 @pytest.mark.parametrize(
-    ("earlier", "models"), [(1, ["hdsh", "vlad"]), (2, ["csq", "compressed", "hdsh-bytes", "vlad"])]
+    ("earlier", "models"),
+    [(1, ["hdsh", "vlad"]), (2, ["csq", "compressed", "hdsh-bytes", "vlad"]), (3, ["csq", "compressed", "hdsh-bytes"])],
 )
 def test_an_earlier_format_is_only_read_by_a_search_and_migrates_whole(lookalike, earlier, models):
     shutil.unpack_archive(Path(__file__).with_name(f"format-{earlier}.zip"))
@@ -73,7 +74,7 @@ def test_an_earlier_format_is_only_read_by_a_search_and_migrates_whole(lookalike
             assert (version(model), described(f"{model} copy")) == (earlier, before)
             assert update_index("photos", model).encoded == 0
             after = described(model)
-        assert (version(model), list(Path(model).glob("photos-*.npz"))) == (3, [])
+        assert (version(model), list(Path(model).glob("photos-*.npz"))) == (snapshot.FORMAT_VERSION, [])
         assert {id: about[1:] for id, about in after.items()} == {id: about[1:] for id, about in before.items()}
         assert [after[id][0] for id in before] == pytest.approx([about[0] for about in before.values()], abs=2e-3)
 
@@ -96,7 +97,11 @@ def test_an_index_stays_readable_if_its_migration_is_killed(lookalike, monkeypat
         writer = multiprocessing.get_context("fork").Process(target=index.remove, args=[expected[0]["name"]])
         writer.start()
         writer.join()
-    assert (writer.exitcode, version("hdsh"), hits("hdsh")) == (-9, 3 if "leftovers" in step else earlier, expected)
+    assert (writer.exitcode, version("hdsh"), hits("hdsh")) == (
+        -9,
+        snapshot.FORMAT_VERSION if "leftovers" in step else earlier,
+        expected,
+    )
     index.remove(expected[0]["name"])
     assert hits("hdsh")[:4] == expected[1:]
 

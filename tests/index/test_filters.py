@@ -10,6 +10,7 @@ from support import CLASSES, crop, folder_data, save, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, load, update_index
 from lookalike.index.filters import parse_conditions
+from lookalike.index.hits import Options
 
 pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
 QUERY = crop("coffee", 99)
@@ -95,10 +96,12 @@ def test_the_suggested_min_score_has_the_rates_that_searching_gives(lookalike, o
     index, kept, turned_away = PhotoIndex("index"), [], []
     suggestion = index.suggest_min_score()
     for path in Path("photos").glob("*/*"):
-        hits = index.search(path, 200, min_score=suggestion.min_score)
+        (item,) = index._searcher.snapshot.named([f"{path.parent.name}/{path.name}"])
+        query = item if options else path  # a short signature asks as it is stored
+        (hits,) = index._searcher.search([query], Options(200, min_score=suggestion.min_score))
         kept.append(any(hit.path.read_bytes() != path.read_bytes() for hit in hits))
         turned_away.append(all(hit.label == path.parent.name for hit in hits))
-    assert 0.9 < np.mean(kept) < 1
+    assert 0.9 < np.mean(kept) < 1 and np.mean(turned_away) >= 0.95
     assert (suggestion.keeps, suggestion.turns_away, suggestion.photos) == (np.mean(kept), np.mean(turned_away), 105)
     assert lookalike("info", "index", "--json").json_lines()[0]["min_score"] == suggestion.min_score
 
@@ -109,7 +112,7 @@ def test_a_trained_models_suggestion_keeps_queries_that_it_was_not_trained_on(lo
     update_index("photos", "index", checkpoint="run/model.ckpt")
     index = PhotoIndex("index")
     suggestion = index.suggest_min_score()
-    assert 0.2 < suggestion.turns_away < 0.3
+    assert suggestion.turns_away >= 0.95
     assert all(index.search_many([crop(name, 99) for name in CLASSES], min_score=suggestion.min_score))
 
 
@@ -188,7 +191,10 @@ def test_numbers_flags_and_dates_compare_by_value():
 
 
 @pytest.mark.parametrize("options", [{}, {"bytes": 8}])
-def test_after_changes_pages_and_groups_are_those_of_a_gallery_built_anew_which_it_does_without(shop, options):
+def test_after_changes_pages_and_groups_are_those_of_a_gallery_built_anew_which_it_does_without(
+    shop, options, monkeypatch
+):
+    monkeypatch.setattr("lookalike.index.edits.ERASED_AT_ONCE", 0)
     update_index(write_shop(), "index", **options)
     shop.reload()
     random, wheres = np.random.default_rng(0), [None, {"Shelf No": 1}, {"Shelf No": {"not": 2}}]

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from support import crop, folder_data, read_csv, save
 
@@ -54,11 +53,10 @@ def test_hdshs_hits_carry_both_parts_of_the_score(hdsh_index, photos):
     assert all((hit.score > hit.code_similarity) == (hit.class_similarity > 0) for hit in hits)
 
 
-def test_an_indexed_photo_has_its_stored_code_in_any_precision(lookalike, photos, monkeypatch):
+def test_an_indexed_photo_has_its_stored_code_in_any_precision(lookalike, photos):
     lookalike.train("run", *folder_data(photos), "model=lsh", "model.num_bits=256")
-    monkeypatch.setattr("lookalike.nn.encoder.fastest_dtype", lambda _: torch.bfloat16)
-    update_index(photos, "index", checkpoint="run/model.ckpt")
-    monkeypatch.setattr("lookalike.nn.encoder.fastest_dtype", lambda _: torch.float32)
+    update_index(photos, "index", checkpoint="run/model.ckpt", precision="int8")
+    assert update_index(photos, "index", precision="float32").encoded == 0
     index, paths = PhotoIndex("index"), sorted(photos.glob("*/*"))
     assert [(hit.path, hit.score) for (hit,) in index.search_many(paths, 1)] == [(path, 1) for path in paths]
     assert min(hit.score for (hit,) in index.search_many(map(Image.open, paths), 1)) < 1

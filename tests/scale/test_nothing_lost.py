@@ -18,6 +18,7 @@ from support import CLASSES, crop, names_in, save, write_lines
 
 from lookalike import LookalikeError, embed, update_index
 from lookalike.data.sources.addresses import as_sent, name_of_address
+from lookalike.data.sources.rows import Rows
 from lookalike.data.sources.source import open_source
 from lookalike.files import file_digest
 from lookalike.index.embed.on_ray import plan_workers
@@ -83,26 +84,24 @@ def test_one_collection_in_every_form_has_the_same_pictures_labels_and_splits(ph
     ]
     source = open_source(write_form(form, rows, tmp_path / "source"))
     expected = {file_digest(Path(row["path"])): ((row["label"],), roles[row["split"]]) for row in rows}
-    for lists in ([source.whole()], list(source.parts())):
-        found = [photo for each in lists for photo in each.entries]
-        digests = [digest for _, digest in source.pictures.open([photo.name for photo in found])]
-        assert {digest: (photo.labels, photo.roles) for digest, photo in zip(digests, found, strict=True)} == expected
-        assert len({photo.key or photo.name for photo in found}) == len(rows)
-        assert not any(each.problems for each in lists)
+    for found in (source.whole(), Rows.concatenate(list(source.items()))):
+        digests = [digest for _, digest in source.pictures.open(found.names)]
+        assert dict(zip(digests, zip(found.labels, found.roles, strict=True), strict=True)) == expected
+        assert len({key or name for key, name in zip(found.keys, found.names, strict=True)}) == len(rows)
+        assert not found.notes.problems
 
 
 def test_a_sample_keeps_its_key_and_class_and_its_other_pictures_are_counted(tmp_path):
     members = [("7.left.jpg", b"a"), ("7.right.jpg", b"b"), ("7.cls", b"3"), ("7.json", b'{"id": 9, "label": "x"}')]
     listed = open_source(write_shard(tmp_path / "a.tar", members)).whole()
-    (photo,) = listed.entries
-    assert (photo.key, photo.labels, photo.fields["source_id"]) == ("7", ("3",), ("9",))
-    assert "Passed over 1 picture, such as 7.right.jpg" in listed.remarks[0]
+    assert (listed.keys, listed.labels, listed.columns["source_id"].to_pylist()) == (["7"], [("3",)], [9])
+    assert "Passed over 1 picture, such as 7.right.jpg" in listed.notes.remarks[0]
 
 
 def test_a_file_beside_splits_that_names_none_stops_a_training(photos, tmp_path):
     for name in ("train", "test", "extra"):
         write_lines(tmp_path / f"{name}.jsonl", [{"path": str(photos / f"coffee/0{len(name)}.jpg"), "parent_id": 1}])
-    assert "the split extra.jsonl is not" in open_source(tmp_path).whole().problems[0]
+    assert "the split extra.jsonl is not" in open_source(tmp_path).whole().notes.problems[0]
 
 
 @pytest.mark.usefixtures("without_onnx")

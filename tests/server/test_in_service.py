@@ -93,9 +93,10 @@ def test_changes_show_at_once_and_outlast_an_update(serve):
         assert eventually(lambda: client.get("/health").json()["fit"] != fit or fit == PhotoIndex("index").fit)  # noqa: B023
 
 
-def test_only_a_local_caller_sees_paths(serve, tmp_path):
+def test_only_a_local_caller_sees_paths_and_only_on_request(serve, tmp_path):
     PhotoIndex("index").add(outside := save(crop("coffee", 99), tmp_path / "an inbox/new.png"))
-    client = serve(is_open=True, is_writable=True).client
+    assert "path" not in first_hit(serve().client)
+    client = serve(is_open=True, is_writable=True, shows_paths=True).client
     assert first_hit(client)["path"] == str(outside)
     hit = first_hit(client, **THROUGH_A_PROXY)
     assert (hit["name"], "path" in hit) == ("new.png", False)

@@ -45,7 +45,6 @@ def tab(browser):
 def page(tab, server):
     tab.goto(server.address)
     expect(tab.locator(".card")).to_have_count(12)
-    expect(tab.locator("#suggestion")).to_contain_text("have a match")
     return tab
 
 
@@ -55,7 +54,6 @@ def expect_hits(page, query, **options):
 
 
 def test_every_way_to_give_a_query_and_to_narrow_it(page, server):
-    page.fill("#least", "")
     for kind, name in [("drop", "coffee/01.jpg"), ("paste", "chelsea/02.jpg")]:
         page.evaluate(SEND_FILE, [kind, list(Path("photos", name).read_bytes())])
         expect_hits(page, Path("photos", name))
@@ -96,7 +94,7 @@ def test_every_way_to_give_a_query_and_to_narrow_it(page, server):
 
 def test_the_keyboard_alone_at_a_phones_width_and_each_state(page, server):
     page.set_viewport_size({"width": 360, "height": 740})
-    page.fill("#least", "")
+    page.reload()
     page.locator(".card").first.focus()
     name = page.locator(".card:focus .name").get_attribute("title")
     page.keyboard.press("Enter")
@@ -111,12 +109,11 @@ def test_the_keyboard_alone_at_a_phones_width_and_each_state(page, server):
         for key in ("ArrowRight", "Shift+ArrowRight", "Enter"):
             page.keyboard.press(key)
 
-    before = page.locator("#whole").bounding_box()
+    expect(page.locator("#answer")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".card").first).to_be_in_viewport()
+    page.get_by_text("Filters and options").press("Enter")
     page.fill("#least", "2")
-    assert page.locator("#whole").bounding_box() == before  # or the next click would miss it
     expect(page.locator("#heading")).to_have_text("No match")
-    expect(page.locator(".card")).to_have_count(0)
-    page.get_by_text("Show the closest anyway").press("Enter")
     expect(page.locator(".card.weak")).to_have_count(24)
 
     held = []
@@ -131,6 +128,46 @@ def test_the_keyboard_alone_at_a_phones_width_and_each_state(page, server):
     page.route("**/photos?*", lambda route: route.abort())
     page.click("#shuffle")
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
+
+
+def test_the_answer_stands_above_the_hits_and_a_reload_says_what_it_forgets(page, server):
+    for query in (
+        Path("photos/rocket/03.jpg"),
+        Path("photos/coffee/03.jpg"),
+        save(photograph("page"), Path("page.png")),
+    ):
+        answer = PhotoIndex("index").identify(query)
+        page.set_input_files("#file", query)
+        expect_hits(page, query)
+        expect(page.locator("#answer-label")).to_have_text(answer.label or "Unknown")
+        expect(page.locator("#answer")).to_contain_text(f"{min(round(100 * answer.confidence), 99)}%")
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("Choose page.png again")
+    page.select_option("#column", "note")
+    page.focus("#value")
+    expect(page.locator("#values option")).to_have_count(4)
+
+
+def test_more_hits_outlast_a_failure_an_addition_a_double_click_and_back(page, server):
+    page.set_input_files("#file", query := Path("photos/coffee/03.jpg"))
+    expect_hits(page, query)
+    page.route("**/search?*", lambda route: route.abort())
+    page.click("#more")
+    expect(page.locator("#more")).to_contain_text("does not answer")
+    expect(page.locator(".card")).to_have_count(24)
+    page.unroute("**/search?*")
+    PhotoIndex("index").add(query, id="twin")
+    server.watcher.look()
+    page.click("#more")
+    expect(page.locator(".card")).to_have_count(47)
+
+    (card := page.locator(".card").nth(40)).scroll_into_view_if_needed()
+    name, place = card.locator(".name").get_attribute("title"), page.evaluate("scrollY")
+    card.dblclick(delay=150)
+    expect(page.locator("#query-name")).to_have_attribute("title", name)
+    page.go_back()
+    expect(page.locator(".card")).to_have_count(48)
+    page.wait_for_function("(place) => Math.abs(scrollY - place) < 50", arg=place)
 
 
 def test_the_contact_sheet_has_large_pictures_that_fill_the_page_and_names_that_stay_text(page, server, lookalike):
@@ -167,20 +204,19 @@ def test_any_format_gets_an_upright_preview_and_what_is_no_photo_is_not_sent(pag
 
 def test_with_a_key_it_signs_in_keeps_up_with_changes_and_asks_again_for_what_failed(tab, serve):
     server = serve(keys=["secret"], is_writable=True)
-    tab.route("**/min-score", lambda route: route.abort())
+    tab.route("**/labels", lambda route: route.abort())
     tab.goto(server.address)
     for key, said in [("wrong", "needs its API key"), ("secret", "That key is wrong")]:
         expect(tab.get_by_role("alert")).to_contain_text(said)
-        tab.fill("#key", key)
+        expect(tab.locator("#key")).to_be_focused()
+        tab.keyboard.type(key)
         tab.keyboard.press("Enter")
     expect(tab.locator(".card img[src^='blob:']")).to_have_count(12)
-    expect(tab.locator("#suggestion")).to_contain_text("Asking again")
-    tab.unroute("**/min-score")
+    tab.unroute("**/labels")
     server.client.put("/items/new?label=fresh", content=Path("photos/coffee/00.jpg").read_bytes())
     tab.click("#shuffle")
     expect(tab.locator("#size")).to_have_text("49 photos")
     expect(tab.locator("#label")).to_contain_text("fresh (1)")
-    expect(tab.locator("#least")).not_to_have_value("")
     tab.goto(f"{server.address}/docs")
     expect(tab.get_by_text("PATCH /items/{id}")).to_be_visible()
 

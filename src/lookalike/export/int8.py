@@ -1,5 +1,6 @@
 """An extractor's graph in 8 bits. Weights take only 7 of them, or a processor without VNNI would saturate its sums."""
 
+import gc
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -77,4 +78,5 @@ def _with_fixed_scales(model: onnx.ModelProto, images: Iterable[np.ndarray]) -> 
             reduce_range=True,
             activation_type=QuantType.QUInt8,
         )
+        gc.collect()  # its session has threads, for which a forked child that collected it would wait for ever
         return onnx.load(result)

@@ -253,7 +253,9 @@ def _meant(draft: _Draft, id: str, by_id_alone: bool) -> list[Item]:
 
 def _add_upload(draft: _Draft, addition: Addition, id: str, picture: _Encoded) -> None:
     known = draft.with_id(id)
-    for item in [item for item in known if not item.missing_since] or known[:1] or [Item(id, id, b"", born=now())]:
+    new = Item(id, id, b"", born=now(), number=known[0].number if known else -1)
+    waiting = [item for item in known if item.is_edited][:1]
+    for item in [item for item in known if not item.missing_since] or waiting or [new]:
         draft.put(_added(item._replace(upload=picture.digest, is_upload_seen=False), addition), picture.record)
 
 

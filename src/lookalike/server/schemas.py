@@ -3,15 +3,15 @@
 from dataclasses import fields
 from typing import Annotated, Any, Literal
 
-from pydantic import Base64Bytes, BaseModel, ConfigDict, FailFast, Field, FiniteFloat, field_validator
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, FiniteFloat, field_validator
 
 from lookalike.index.filters import Where, parse_conditions
 from lookalike.index.hits import Options
 from lookalike.reranking.names import RERANKINGS
 from lookalike.server.limits import MOST_CHANGES, MOST_HITS, MOST_OFFSET, MOST_QUERIES
 
-Texts = Annotated[list[str], FailFast()]
-Row = Annotated[list[float], FailFast()]
+Texts = Annotated[list[str], Field(fail_fast=True)]
+Row = Annotated[list[float], Field(fail_fast=True)]
 
 
 class Strict(BaseModel):
@@ -81,7 +81,9 @@ class Search(Listing, Parts):
 class JsonSearch(Search):
     texts: Texts = Field([], max_length=MOST_QUERIES, description="Several texts, for a batch.")
     vector: Row | None = Field(None, description="A row that encode gave.")
-    vectors: Annotated[list[Row], FailFast()] = Field([], max_length=MOST_QUERIES, description="Several, for a batch.")
+    vectors: Annotated[list[Row], Field(fail_fast=True)] = Field(
+        [], max_length=MOST_QUERIES, description="Several, for a batch."
+    )
     where: Texts | dict[str, Any] = Field([], description='As in Python: {"price": {"lt": 10}}.')  # type: ignore[assignment]
 
     @property
@@ -90,7 +92,7 @@ class JsonSearch(Search):
 
 
 class Described(Strict):
-    label: str | int | Annotated[list[str | int], FailFast()] | None = Field(
+    label: str | int | Annotated[list[str | int], Field(fail_fast=True)] | None = Field(
         None, description="One, or a list. Null clears it."
     )
     fields: dict[str, Any] = Field({}, description="Values by column. Null clears one.")
@@ -113,7 +115,7 @@ class UploadParameters(Strict):
 class Changes(Strict):
     put: dict[str, Upload] = Field({}, max_length=MOST_QUERIES, description="By id, what PUT takes as JSON.")
     patch: dict[str, Described] = Field({}, max_length=MOST_CHANGES, description="By id, what PATCH takes.")
-    delete: Annotated[list[str | int], FailFast()] = Field([], max_length=MOST_CHANGES, description="Ids.")
+    delete: Annotated[list[str | int], Field(fail_fast=True)] = Field([], max_length=MOST_CHANGES, description="Ids.")
 
 
 class Photo(BaseModel):

@@ -1,5 +1,6 @@
 """Writing an update's result, and keeping the edits that others have made since it began."""
 
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -183,7 +184,10 @@ def _replayed(changes: Changes, new: Snapshot, moved_to: np.ndarray) -> Change:
         if item is None:
             dropped += [each.number for each in counterparts]
         else:
-            items += [_with_edits(each, was, item) for each in counterparts] or [item._replace(number=-1, seen=0)]
+            alone = (
+                item if item.is_added or was is None else item.missing(int(time.time()))
+            )  # the update has dropped it
+            items += [_with_edits(each, was, item) for each in counterparts] or [alone._replace(number=-1, seen=0)]
     return Change(items, (), dropped)
 
 

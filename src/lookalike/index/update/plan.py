@@ -77,6 +77,7 @@ def refreshed(item: Item, file: Found, given: Circumstances) -> Item:
         stamp=file.stamp,
         seen=file.seen,
         missing_since=0,
+        is_added=item.is_added and not (item.upload and is_overruled),
         upload=b"" if is_overruled else item.upload,
         is_upload_seen=bool(item.upload) and not is_overruled,
     )

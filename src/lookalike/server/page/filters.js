@@ -1,5 +1,7 @@
 // The label, the grouping and the conditions on other columns.
 
+import { askJson } from "./api.js";
+
 const $ = (id) => document.getElementById(id);
 const SIGNS = { "=": "=", "!=": "≠", "<": "<", "<=": "≤", ">": ">", ">=": "≥" };
 
@@ -15,6 +17,7 @@ export class Filters {
     $("label").onchange = () => this.change({ label: $("label").value });
     $("group").onchange = () => this.change({ group: $("group").value });
     $("column").onchange = () => this.offerSigns();
+    $("value").onfocus = () => this.offerValues();
     $("filter").onsubmit = (event) => {
       event.preventDefault();
       const condition = $("column").value + $("operator").value + $("value").value.trim();
@@ -58,6 +61,11 @@ export class Filters {
     const type = this.types[$("column").value];
     offer($("operator"), Object.entries(SIGNS).slice(0, type === "flag" ? 2 : undefined));
     $("value").placeholder = { flag: "true or false", number: "number" }[type] ?? "value";
+  }
+
+  async offerValues() {
+    const values = await askJson(`columns/${encodeURIComponent($("column").value)}`).catch(() => []);
+    $("values").replaceChildren(...values.map((value) => new Option(value)));
   }
 }
 

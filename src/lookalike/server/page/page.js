@@ -15,17 +15,16 @@ const filters = new Filters(() => go());
 const files = new Map(); // the history's entries name them, as they are too large to go in there
 
 let query = null; // { name, picture } for an indexed photo, { name, file } with a key of `files`, or { name, text }
-let shown = null; // { hits, hasMore, withWeak }
+let shown = null; // { hits, offset, hasMore, isMatch, withWeak }
 let request = new AbortController();
 let health = {};
-let suggested = null; // { fit, value }, once the server has answered
 
 // Only the latest piece of work may show its result.
 async function whileWaiting(heading, work) {
   request.abort();
   const { signal } = (request = new AbortController());
   $("heading").textContent = heading;
-  $("notice").hidden = $("more").hidden = $("login").hidden = true;
+  $("notice").hidden = $("more").hidden = $("login").hidden = $("answer").hidden = true;
   $("results").ariaBusy = "true";
   shown = null;
   try {
@@ -34,8 +33,14 @@ async function whileWaiting(heading, work) {
     if (signal.aborted) return;
     $("login").hidden = !(error instanceof NeedsKey);
     show($("login").hidden ? "That did not work" : "Sign in", [], error.message, true);
+    if (error instanceof NeedsKey) focusKey();
   }
   if (!signal.aborted) $("results").ariaBusy = "false";
+}
+
+function focusKey() {
+  $("key").focus();
+  $("key").select();
 }
 
 function parameters(others) {
@@ -43,33 +48,73 @@ function parameters(others) {
   return new URLSearchParams([...given, ...filters.where.map((condition) => ["where", condition])]);
 }
 
-// Each search is an entry of the history, so that Back leads to the one before.
+// Each search is an entry of the history, so that Back leads to the one before, with its pages and its place.
 function go() {
+  history.replaceState({ ...history.state, count: shown?.offset, withWeak: shown?.withWeak, place: scrollY }, "");
   history.pushState({ query, edges: box.edges, filters: filters.state }, "");
   search();
 }
 
-function returnTo(state) {
+async function returnTo(state) {
+  const isLost = state?.query?.file && !files.has(state.query.file);
   filters.set(state?.filters ?? { label: "", group: "", conditions: [] });
-  setQuery(state?.query?.file && !files.has(state.query.file) ? null : (state?.query ?? null));
+  const drawn = setQuery(isLost ? null : (state?.query ?? null));
   box.set(query ? state.edges : null);
-  search();
+  await Promise.all([drawn, search(state?.count, state?.withWeak)]);
+  if (isLost && $("notice").hidden) tell(`A reload forgets your photo. Choose ${state.query.name} again.`);
+  if (state?.place) scrollTo(0, state.place);
 }
 
-function search(earlier = [], withWeak = false) {
+function askForHits(k, offset, signal) {
+  const { picture, file, text } = query;
+  const how = { text, part: box.edges?.join(), group_by: filters.state.group, rerank: !text && $("verify").checked && "geometric" };
+  const judge = !offset && Boolean(file || box.edges); // a whole photo of the collection needs no verdict
+  const asked = parameters({ k, offset, judge, ...how });
+  if (picture) return askJson(`photos/${picture}/hits?${asked}`, { signal });
+  return askJson(`search?${asked}`, { method: "POST", body: files.get(file), signal });
+}
+
+function search(count = PAGE_OF_HITS, withWeak = false) {
   $("whole").hidden = !box.edges;
   describeIndex();
   if (!query) return showSample();
-  const { picture, file, text } = query;
   return whileWaiting("Searching…", async (signal) => {
-    const how = { text, part: box.edges?.join(), group_by: filters.state.group, rerank: !text && $("verify").checked && "geometric" };
-    const asked = parameters({ k: PAGE_OF_HITS, offset: earlier.length, ...how });
-    const { hits } = await (picture
-      ? askJson(`photos/${picture}/hits?${asked}`, { signal })
-      : askJson(`search?${asked}`, { method: "POST", body: files.get(file), signal }));
-    shown = { hits: [...earlier, ...hits], hasMore: hits.length === PAGE_OF_HITS, withWeak };
+    const { hits, is_match, identification } = await askForHits(count, 0, signal);
+    // An unknown product's closest photos still help, so only an index without labels hides them.
+    shown = { hits, offset: count, hasMore: hits.length === count, isMatch: is_match !== false, withWeak: withWeak || Boolean(identification) };
+    showAnswer(identification);
     showHits();
   });
+}
+
+// The hits so far stay, whatever happens. A photo that was added meanwhile pushes one of them onto the next page.
+async function searchFurther() {
+  const before = shown;
+  $("more").disabled = true;
+  try {
+    const { hits } = await askForHits(PAGE_OF_HITS, before.offset, request.signal);
+    if (shown !== before) return;
+    const known = new Set(before.hits.map((hit) => hit.id + hit.picture));
+    const others = hits.filter((hit) => !known.has(hit.id + hit.picture));
+    shown = { ...before, hits: [...before.hits, ...others], offset: before.offset + PAGE_OF_HITS, hasMore: hits.length === PAGE_OF_HITS };
+    showHits();
+  } catch (error) {
+    if (shown === before) $("more").textContent = `${error.message} Try again`;
+  } finally {
+    $("more").disabled = false;
+  }
+}
+
+function showAnswer(identification) {
+  if (!identification) return;
+  const { label, confidence, candidates } = identification;
+  const percent = (share) => `${Math.min(Math.round(100 * share), 99)}%`;
+  const others = candidates.slice(label === null ? 0 : 1).map((each) => `${each.label} (${percent(each.confidence)})`);
+  $("answer").hidden = false;
+  $("answer").classList.toggle("unknown", label === null);
+  $("answer-label").textContent = label ?? "Unknown";
+  $("answer-confidence").textContent = label === null ? "No label is likely enough." : `${percent(confidence)} confidence`;
+  $("answer-others").textContent = others.length ? `${label === null ? "Closest" : "Next"}: ${others.join(", ")}` : "";
 }
 
 function showSample() {
@@ -80,20 +125,23 @@ function showSample() {
   });
 }
 
-const isWeak = (hit) => !query?.text && hit.score < $("least").valueAsNumber; // a text scores far lower
+const hasLeast = () => $("least").value !== "" && !query?.text; // a text scores far lower
+const isWeak = (hit) => Boolean(shown) && (hasLeast() ? hit.score < $("least").valueAsNumber : !shown.isMatch);
 const filterNote = () => (filters.where.length ? `A filter is on: only photos with ${filters.where.join(" and ")} count.` : "");
 
 function showHits() {
   if (!shown) return;
   const { hits, hasMore, withWeak } = shown;
   const matches = hits.filter((hit) => !isWeak(hit));
+  const tooLow = `is below the least score of ${$("least").value}`;
   const cause = hits.length
-    ? `The closest photo scores ${hits[0].score.toFixed(3)}, which is below the least score of ${$("least").value}.`
+    ? `The closest photo scores ${hits[0].score.toFixed(3)}, which ${hasLeast() ? tooLow : "is too little to be sure"}.`
     : "No photo is left to search.";
   const count = matches.length === 1 ? "1 match" : `${matches.length} matches`;
   const heading = matches.length < hits.length ? `${count}, then weaker hits` : hasMore ? `The best ${count}` : count;
   const hidesSome = hits.length > 0 && !matches.length && !withWeak;
-  show(matches.length ? heading : "No match", hidesSome ? [] : hits, !matches.length && `${cause} ${filterNote()}`);
+  const needsCause = $("answer").hidden || hasLeast() || !hits.length;
+  show(matches.length ? heading : needsCause ? "No match" : "The closest photos", hidesSome ? [] : hits, !matches.length && needsCause && `${cause} ${filterNote()}`);
   $("more").hidden = !hidesSome && (!hasMore || hits.length >= MOST_HITS);
   $("more").textContent = hidesSome ? "Show the closest anyway" : "Show more";
   $("more").onclick = async () => {
@@ -101,24 +149,30 @@ function showHits() {
     if (hidesSome) {
       shown.withWeak = true;
       showHits();
-    } else await search(hits, withWeak);
-    $("cards").children[next]?.firstChild.focus();
+    } else await searchFurther();
+    ($("cards").children[next]?.firstChild ?? $("more")).focus();
   };
 }
 
 function show(heading, photos, notice, isError = false) {
   $("heading").textContent = heading;
+  tell(notice, isError);
+  $("cards").replaceChildren(...photos.map(card));
+}
+
+function tell(notice, isError = false) {
   $("notice").hidden = !notice;
   $("notice").textContent = notice || "";
   $("notice").classList.toggle("error", isError);
-  $("cards").replaceChildren(...photos.map(card));
+  if (isError) $("notice").scrollIntoView({ block: "nearest" });
 }
 
 function card(photo) {
   const item = (photo.element ??= Object.assign(document.createElement("li"), { innerHTML: `<button>${photo.card}</button>` }));
   const [button, image] = [item.firstChild, item.querySelector("img:not([src])")];
   button.className = isWeak(photo) ? "card weak" : "card";
-  button.onclick = () => {
+  button.onclick = (event) => {
+    if (event.detail > 1) return; // a double click's second half lands on another photo
     searchFor({ name: photo.name, picture: photo.picture });
     $("heading").focus({ preventScroll: true }); // this card is about to go
   };
@@ -158,8 +212,8 @@ async function setQuery(next) {
 
 function searchFor(next) {
   setQuery(next);
-  window.scrollTo(0, 0);
   go();
+  scrollTo(0, 0);
 }
 
 const refuse = (cause) => whileWaiting("", () => Promise.reject(new Error(cause)));
@@ -186,19 +240,9 @@ async function describeIndex() {
     health = { ...now, revision: health.revision };
     if (isNew) filters.describe(...(await Promise.all([askJson("labels"), askJson("columns")])));
     health.revision = now.revision;
-    if (suggested?.fit !== now.fit || (isNew && suggested.value === "")) await suggest(now.fit);
   } catch {
-    if (!suggested && health.revision) $("suggestion").textContent = "There is no suggested least score yet. Asking again…";
+    return;
   }
-}
-
-async function suggest(fit) {
-  const suggestion = await askJson("min-score");
-  const value = suggestion?.min_score.toFixed(3) ?? "";
-  if ($("least").value === (suggested?.value ?? "")) $("least").value = value; // what the user has typed stays
-  suggested = { fit, value };
-  $("suggestion").textContent = suggestion ? `At ${value}, ${Math.round(100 * suggestion.keeps)}% of the collection's own photos have a match.` : "";
-  showHits();
 }
 
 $("choose").onclick = () => $("file").click();
@@ -239,4 +283,6 @@ document.addEventListener("drop", (event) => {
 });
 
 setInterval(() => document.hidden || !$("login").hidden || describeIndex(), 1000 * SECONDS_BETWEEN_LOOKS);
+history.scrollRestoration = "manual";
+$("options").open = matchMedia("(min-width: 761px)").matches; // on a phone, they would push the hits off the screen
 returnTo(history.state);

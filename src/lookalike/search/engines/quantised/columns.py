@@ -149,5 +149,6 @@ def all_scores(columns: Columns, by_byte: np.ndarray, weights: np.ndarray, score
                 sums[lane] = total
         for lane in range(LANES):
             run, term = class_term(columns, block * LANES + lane, run, weights)
-            if (position := columns.positions[block * LANES + lane]) != PADDING:
+            position = columns.positions[block * LANES + lane]
+            if position != PADDING:
                 scores[position] = sums[lane] + term
