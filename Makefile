@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo quick test families lint docs gpu-check
+.PHONY: setup demo quick test lowest families lint docs gpu-check
 
 setup: .venv/installed
 
@@ -18,6 +18,13 @@ quick: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# The quick tests, with each of our own requirements at the lowest version that we allow.
+lowest: setup
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable '.[serve,sift,lora,huggingface,benchmarks]' 'pytest>=8' 'hypothesis>=6.100'
+	build/lowest/bin/pytest --quiet -m quick --ignore tests/server --ignore tests/scale
 
 families: setup
 	LOOKALIKE_ALL_FAMILIES=1 $(BIN)/pytest --quiet -rs tests/nn/test_every_family.py

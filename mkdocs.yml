@@ -18,6 +18,7 @@ nav:
       - Reproduce a paper: reproduce.md
       - Scale up: scale.md
       - Index and search: photo-index.md
+      - Identify: identify.md
       - Search by words: text.md
       - Find the very same object: reranking.md
       - Serve: server.md
@@ -34,7 +35,6 @@ nav:
       - Methods: methods.md
       - Search: search.md
       - Files and formats: formats.md
-      - How min_score is suggested: min-score.md
   - Results:
       - Findings: results.md
       - Hamming codes: results-codes.md

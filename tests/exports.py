@@ -50,7 +50,8 @@ def _with_weights(model, old, new):
                 break
     del model.graph.value_info[:]
     for output in model.graph.output:
-        output.type.tensor_type.ClearField("shape")
+        for axis in output.type.tensor_type.shape.dim:
+            axis.Clear()
     return model
 
 

@@ -3,11 +3,13 @@
 import datetime
 import io
 import json
+import os
 import shutil
 import tarfile
 import uuid
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +23,7 @@ from lookalike.data.sources.addresses import as_sent, name_of_address
 from lookalike.data.sources.rows import Rows
 from lookalike.data.sources.source import open_source
 from lookalike.files import file_digest
+from lookalike.index.embed import on_ray
 from lookalike.index.embed.on_ray import plan_workers
 
 
@@ -225,18 +228,32 @@ def test_rays_workers_fit_every_node_that_has_a_gpu():
         plan_workers(nodes[:1], "cuda")
 
 
-def test_ray_runs_on_a_node_that_declares_a_gpu(lookalike, photos, model):
+def test_ray_places_its_worker_beside_a_head_without_a_gpu_and_gives_up_a_part_that_kills_it(
+    lookalike, photos, model, monkeypatch
+):
     import ray
+    from ray.cluster_utils import Cluster
 
-    ray.init(
-        "local",
-        num_cpus=2,
-        num_gpus=1,
-        include_dashboard=False,
-        object_store_memory=2**27,
-        _node_ip_address="127.0.0.1",
-    )
+    class Fragile(on_ray._Worker):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            job = self._job
+
+            def run(parts, runner):
+                if "coffee/00.jpg" in parts[0].rows.names:
+                    os._exit(1)
+                return job.run(parts, runner)
+
+            self._job = SimpleNamespace(run=run)
+
+    monkeypatch.setattr(on_ray, "_Worker", Fragile)
+    small = {"object_store_memory": 2**27, "node_ip_address": "127.0.0.1", "include_dashboard": False}
+    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 8, **small})
     try:
-        assert embed(photos, "rows", checkpoint=model, ray="auto").total == 48
+        cluster.add_node(num_cpus=2, num_gpus=1, **small)
+        ray.init(cluster.address, _node_ip_address="127.0.0.1")
+        done = embed(photos, "rows", checkpoint=model, ray="auto")
     finally:
         ray.shutdown()
+        cluster.shutdown()
+    assert (done.total, len(done.skipped), "has killed" in done.skipped["coffee/00.jpg"]) == (32, 16, True)

@@ -229,6 +229,7 @@ def test_it_serves_from_an_environment_that_holds_only_the_listed_packages():
     assert 100e6 < size < 600e6
     assert subprocess.run(["fresh/bin/python", "-c", "import torch"], capture_output=True, check=False).returncode
 
+    update_index("photos/shop.csv", "index", bytes=16)
     Path("key").write_text("secret\n")
     command = ["fresh/bin/python", "-m", "lookalike", "serve", "index", "--port=0", "--writable", "--api-key-file=key"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=sys.stderr, text=True) as process:
@@ -239,6 +240,8 @@ def test_it_serves_from_an_environment_that_holds_only_the_listed_packages():
             ) as client:
                 assert client.put("/items/new", files={"file": QUERY}).status_code == 200
                 assert first_hit(client)["id"] == "new"
+                assert client.post("/identify", content=QUERY).json()["candidates"][0]["label"] == "coffee"
+                assert client.delete("/items/new").headers["lookalike-erased"] == "true"
                 assert {
                     client.get(path).status_code for path in ("/", "/docs", "/metrics", "/min-score", "/photos?cards=1")
                 } == {200}

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 _MOST_WEIGHT = 63
 _LEAST_WEIGHTS = 2**14  # a smaller product takes no time worth saving
+_CONSTANTS = {"last_axis": np.array([-1]), "least_size": np.array(1e-6, np.float32)}
 
 
 def in_8_bits(graph: bytes, images: Iterable[np.ndarray]) -> bytes:
@@ -33,34 +34,50 @@ def in_8_bits(graph: bytes, images: Iterable[np.ndarray]) -> bytes:
 
 
 def _with_integer_products(model: onnx.ModelProto) -> onnx.ModelProto:
-    """What ONNX Runtime's `quantize_dynamic` makes, in a tenth of its time: that takes one channel at a time."""
-    graph, nodes, quantised = model.graph, [], set()
+    graph, nodes = model.graph, dict[str, onnx.NodeProto]()  # by output: attention's projections share their input's
     stored = {tensor.name: tensor for tensor in graph.initializer}
+    stored |= {name: numpy_helper.from_array(array, name) for name, array in _CONSTANTS.items()}
     for node in graph.node:
         weight = stored.get(node.input[1]) if node.op_type == "MatMul" else None
         if weight is None or len(weight.dims) != 2 or np.prod(weight.dims) < _LEAST_WEIGHTS:
-            nodes.append(node)
+            nodes[node.output[0]] = node
             continue
         source, result, matrix = node.input[0], node.output[0], numpy_helper.to_array(weight)
         scales = np.abs(matrix).max(axis=0).clip(1e-20) / _MOST_WEIGHT
         for name, array in {"weights": np.rint(matrix / scales).astype(np.int8), "steps": scales}.items():
             stored[f"{result}_{name}"] = numpy_helper.from_array(array, f"{result}_{name}")
-        levels, step, zero = (f"{source}_{name}" for name in ("levels", "step", "zero"))
-        if source not in quantised:  # attention's three projections share their input
-            nodes.append(helper.make_node("DynamicQuantizeLinear", [source], [levels, step, zero]))
-            quantised.add(source)
-        nodes += [
-            helper.make_node("MatMulInteger", [levels, f"{result}_weights", zero], [f"{result}_sums"]),
-            helper.make_node("Cast", [f"{result}_sums"], [f"{result}_floats"], to=onnx.TensorProto.FLOAT),
-            helper.make_node("Mul", [step, f"{result}_steps"], [f"{result}_scales"]),
-            helper.make_node("Mul", [f"{result}_floats", f"{result}_scales"], [result]),
-        ]
-    used = {name for node in nodes for name in node.input}
+        product = _product_by_token if len(matrix) > matrix.shape[1] else _product
+        nodes |= {each.output[0]: each for each in product(source, result, result)}
+    used = {name for node in nodes.values() for name in node.input}
     tensors = [tensor for name, tensor in stored.items() if name in used]
-    smaller = helper.make_graph(nodes, graph.name, graph.input, graph.output, tensors)
+    smaller = helper.make_graph(list(nodes.values()), graph.name, graph.input, graph.output, tensors)
     made = helper.make_model(smaller, opset_imports=model.opset_import, ir_version=model.ir_version)
     made.metadata_props.extend(model.metadata_props)
     return made
+
+
+def _product(source: str, layer: str, result: str) -> list[onnx.NodeProto]:
+    """ONNX Runtime fuses these into one operator."""
+    levels, step, zero = (f"{source}_{name}" for name in ("levels", "step", "zero"))
+    return [
+        helper.make_node("DynamicQuantizeLinear", [source], [levels, step, zero]),
+        helper.make_node("MatMulInteger", [levels, f"{layer}_weights", zero], [f"{layer}_sums"]),
+        helper.make_node("Cast", [f"{layer}_sums"], [f"{layer}_floats"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Mul", [step, f"{layer}_steps"], [f"{layer}_scales"]),
+        helper.make_node("Mul", [f"{layer}_floats", f"{layer}_scales"], [result]),
+    ]
+
+
+def _product_by_token(source: str, layer: str, result: str) -> list[onnx.NodeProto]:
+    """Inside an MLP, a few tokens such as registers have far larger values. So each is first brought to one size."""
+    return [
+        helper.make_node("Abs", [source], [f"{layer}_sizes"]),
+        helper.make_node("ReduceMax", [f"{layer}_sizes", "last_axis"], [f"{layer}_most"]),
+        helper.make_node("Max", [f"{layer}_most", "least_size"], [f"{layer}_size"]),
+        helper.make_node("Div", [source, f"{layer}_size"], [f"{layer}_evened"]),
+        *_product(f"{layer}_evened", layer, f"{layer}_small"),
+        helper.make_node("Mul", [f"{layer}_small", f"{layer}_size"], [result]),
+    ]
 
 
 def _with_fixed_scales(model: onnx.ModelProto, images: Iterable[np.ndarray]) -> onnx.ModelProto:

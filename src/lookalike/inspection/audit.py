@@ -69,7 +69,7 @@ def _neighbours(searcher: Searcher) -> _Neighbours:
     numbers = np.sort(index.present())
     items = list(index.each(numbers))
     parts = [Labels(index).vectors(some) for some in chunks(numbers)] or [np.empty((0, 1), np.float32)]
-    vectors = np.concatenate([space.project(part) if space else part for part in parts])
+    vectors = np.concatenate([space.project(part)[0] if space else part for part in parts])
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)).astype(np.float32)
     places, scores = Gallery(Descriptors(vectors)).search(Descriptors(vectors), _NEIGHBOURS)
     pictures = np.array([item.picture for item in items], "V16")

@@ -53,21 +53,23 @@ class Answer(NamedTuple):
 
     Attributes:
         size: how many of the index's photos have its label. 0 for an unknown.
-        scores: of the likeliest `labels`.
+        scores: of the likeliest `labels`, with their `margins`.
     """
 
     photo: Photo
     size: int
     labels: Sequence[str]
     scores: np.ndarray
+    margins: np.ndarray
     average_precision: float
     is_indexed: bool
 
     def trial(self, *, without_own: bool = False) -> tuple[float, float, bool, bool]:
         """As `Trials` has it. `without_own` asks as if the index lacked the query's labels."""
         places = [at for at, label in enumerate(self.labels) if not (without_own and label in self.photo.labels)]
-        best, second = [*self.scores[places], 0.0, 0.0][:2]
-        return best, best - second, self.is_among(1) and not without_own, without_own or not self.size
+        best, *others = self.scores[places].tolist() or [0.0]
+        margin = best - max(others, default=0.0) if without_own or not places else float(self.margins[0])
+        return best, margin, self.is_among(1) and not without_own, without_own or not self.size
 
     def is_among(self, count: int) -> bool:
         return not {*self.photo.labels}.isdisjoint(self.labels[:count])
@@ -213,14 +215,20 @@ def _ask(searcher: Searcher, queries: Queries) -> Iterator[Answer | UnreadableIm
                 yield error
                 continue
             (hits,), _ = view.search(query.without_exponents(), _MOST_RANKED)
-            labels, scores, _ = searcher.judge.rank(view, query, hits, _TOP + len(photo.labels))
+            labels, scores, margins = searcher.judge.rank(view, query, hits, _TOP + len(photo.labels))
             own = np.unique(np.concatenate([searcher.judge.labels_of(index).rows(label) for label in photo.labels]))
             ranks = np.flatnonzero(np.isin(hits, own))
             precisions = np.arange(1, len(ranks) + 1) / (ranks + 1)
             copies = index.showing([short_digest(file_digest(path))])
             is_indexed = any(copy.status == Status.PRESENT for copy in copies)
             yield Answer(
-                photo, len(own), labels, scores, precisions.sum() / min(len(own) or 1, _MOST_RANKED), is_indexed
+                photo,
+                len(own),
+                labels,
+                scores,
+                margins,
+                precisions.sum() / min(len(own) or 1, _MOST_RANKED),
+                is_indexed,
             )
 
 

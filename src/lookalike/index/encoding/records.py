@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from lookalike.data.sources.pictures import Opened, Pictures
@@ -16,6 +17,8 @@ from lookalike.threads import batches, map_ahead
 
 if TYPE_CHECKING:
     from lookalike.index.encoding.running import Runner
+
+Advance = Callable[[int], object]  # is told of each few images that have been encoded
 
 
 class Found(NamedTuple):
@@ -92,16 +95,17 @@ class RecordCache:
                     records |= zip(features, self.runner().records(list(features.values())), strict=True)
         return records
 
-    def encode(self, sources: Sequence[ImageSource]) -> list[bytes | str]:
+    def encode(self, sources: Sequence[ImageSource], advance: Advance) -> list[bytes | str]:
         """For each, the digest of what was decoded, or why it cannot be read."""
         if self.features and self.runner().keeps_features:
-            return self.features.encode(sources)
+            return self.features.encode(sources, advance)
         outcomes: dict[int, bytes | str] = {}
         for batch in self.runner().features(sources):
             if batch.places:
                 records = batch.features if self.as_features else self.runner().records(batch.features)
                 self.work().put([digest.hex() for digest in batch.digests], records)
             outcomes |= {**dict(zip(batch.places, batch.digests, strict=True)), **batch.unreadable}
+            advance(len(batch.places))
         return [outcomes[place] for place in range(len(sources))]
 
     def _worked(self, digests: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -128,6 +132,7 @@ class Reader:
     pictures: Pictures
     by_stamp: Work | None = None
     removed: Collection[tuple[str, bytes]] = ()
+    advance: Advance = lambda _: None
 
     def identify(self, parts: Iterable[Sequence[Found]], cache: RecordCache) -> Iterator[Identified]:
         """Reads the images whose digest or record is lacking, and encodes each content once. It reads a part ahead."""
@@ -137,15 +142,23 @@ class Reader:
     def identify_all(self, files: Iterable[Found], cache: RecordCache) -> Iterator[Identified]:
         return self.identify(batches(files, self.pictures.at_once), cache)
 
+    def identify_showing(
+        self, title: str, files: Iterable[Found], count: int, cache: RecordCache
+    ) -> Iterator[Identified]:
+        """As `identify_all`, with a progress bar for so many files."""
+        with progress_bar() as bar:
+            task, done = bar.add_task(title, total=count), 0
+            for part in replace(self, advance=partial(bar.advance, task)).identify_all(files, cache):
+                bar.update(task, completed=(done := done + len(part.files)))
+                yield part
+
     def sample(self, files: Iterable[Found], size: int, features: RecordCache) -> Identified:
         """So many of the files, in tie-breaking order, with their features in the cache."""
         found, failures, num_encoded = list[Found](), dict[str, UnreadableImage](), 0
-        with progress_bar() as bar:
-            task = bar.add_task("Encoding a sample", total=len(chosen := some_files(files, size)))
-            for part in self.identify_all(chosen, features):
-                found += [file for file in part.files if file.digest and (file.id, file.digest) not in self.removed]
-                failures, num_encoded = failures | part.failures, num_encoded + part.num_encoded
-                bar.advance(task, len(part.files))
+        chosen = some_files(files, size)
+        for part in self.identify_showing("Encoding a sample", chosen, len(chosen), features):
+            found += [file for file in part.files if file.digest and (file.id, file.digest) not in self.removed]
+            failures, num_encoded = failures | part.failures, num_encoded + part.num_encoded
         return Identified(sorted(found, key=lambda file: tie(file.name)), failures, num_encoded)
 
     def _read(self, part: Sequence[Found], cache: RecordCache) -> tuple[list[Found], dict[str, Opened]]:
@@ -169,7 +182,9 @@ class Reader:
             if not (waiting := {name: digest for name, digest in waiting.items() if digest not in known}):
                 break
             names = list({digest: name for name, digest in waiting.items()}.values())
-            for name, outcome in zip(names, cache.encode([sources[name][0] for name in names]), strict=True):
+            for name, outcome in zip(
+                names, cache.encode([sources[name][0] for name in names], self.advance), strict=True
+            ):
                 del waiting[name]
                 if isinstance(outcome, str):
                     digests[name], failures[name] = b"", UnreadableImage(name, outcome)

@@ -12,16 +12,16 @@ from lookalike.index import hits as hit_forms
 from lookalike.index.hits import Hit, shown_score
 from lookalike.index.identify.calibration import (
     FEWEST_PHOTOS,
-    HITS_COMPARED,
     Calibration,
     Suggestion,
     TooFewPhotos,
     calibrated,
 )
-from lookalike.index.identify.labels import Labels
+from lookalike.index.identify.labels import HITS_COMPARED, Labels
+from lookalike.index.identify.space import likeliest
 from lookalike.index.storage.snapshot import Snapshot
 from lookalike.index.views import View
-from lookalike.search import Signatures, TopK, reference
+from lookalike.search import Quantised, Signatures, TopK, reference
 from lookalike.search.codebook import query_vectors
 
 _MOST_SCORED = 2000  # of a label's images, to find the one that speaks for it where none is among the first hits
@@ -104,17 +104,18 @@ class Judge:
 
     def rank(self, view: View, query: Signatures, hits: np.ndarray, k: int) -> Ranked:
         """For one query, with its first hits."""
-        if (space := self.calibration(view).space) is None or not (labels := self.labels_of(view.snapshot)).names:
+        if (calibration := self.calibration(view)).space is None or not (labels := self.labels_of(view.snapshot)).names:
             raise NoLabels(
                 f"{view.snapshot.index} has fewer than two labels, so it cannot name one. Index a folder for each "
                 "label, or a table with the column label."
             )
-        names, means = labels.candidates(hits[:HITS_COMPARED], space)
-        cosines = means @ space.project(query_vectors(query, lambda: view.snapshot.encoder.codebook)[0])
-        best = np.argsort(-cosines, kind="stable")[: k + 1]
-        scores = np.array([shown_score(score, query) for score in cosines[best].tolist()] + [0.0] * (len(best) < 2))
-        margins = scores - np.where(np.arange(len(scores)) == 0, scores[1:2].sum(), scores[:1].sum())
-        return Ranked([names[place] for place in best[:k]], scores[: min(k, len(best))], margins[: min(k, len(best))])
+        names, means = labels.candidates(hits[:HITS_COMPARED], calibration.project)
+        (vector,) = query_vectors(query, lambda: view.snapshot.encoder.codebook)
+        best, *cosines = likeliest(calibration.project(vector), means, k)
+        # What lies outside a quantiser's axes is like no image of the index.
+        inside = float(np.linalg.norm(vector)) if isinstance(query, Quantised) else 1.0
+        scores, rivals = (inside * np.array([shown_score(each, query) for each in own.tolist()]) for own in cosines)
+        return Ranked([names[place] for place in best], scores, scores - rivals)
 
     def is_match(self, view: View, query: Signatures) -> bool:
         """Whether the index knows what the query shows. Without labels, whether its best hit reaches the suggestion."""
@@ -128,7 +129,7 @@ class Judge:
         first = view.search(query.without_exponents(), HITS_COMPARED)
         ranked, confidence = self.rank(view, query, first.positions[0], k), self.calibration(view).confidence
         assert confidence is not None
-        chances = confidence(ranked.scores, ranked.margins).tolist()
+        chances = np.minimum.accumulate(confidence(ranked.scores, ranked.margins)).tolist()
         best = list(self._best_photos(view, query, first, ranked.labels))
         hits = hit_forms.as_hits(view.snapshot, query, dict(best), view.snapshot.numbered(number for number, _ in best))
         candidates = list(map(Candidate, ranked.labels, chances, hits))

@@ -2,9 +2,9 @@
 
 import io
 import json
-import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,25 +12,20 @@ import numpy as np
 from lookalike.errors import LookalikeError
 from lookalike.export.fits import marked_score
 from lookalike.index.identify.confidence import FALSE_ACCEPTS, Confidence, Trials, passed_by
-from lookalike.index.identify.labels import Labels, Space
-from lookalike.index.items import Item
+from lookalike.index.identify.labels import Labels, Project
+from lookalike.index.identify.own_trials import Asking, Groups, asking, quantising_noise
+from lookalike.index.identify.space import Space
 from lookalike.index.storage.damage import StoredFile, new_name, reading
 from lookalike.index.storage.snapshot import Snapshot
 from lookalike.index.views import View
-from lookalike.search import concatenate
-from lookalike.search.codebook import as_query
-from lookalike.threads import chunks
 
 FEWEST_PHOTOS = 20
 # Without labels: a later query, from another day or camera, scores lower than an index's own photos. An encoder that
 # knows novelty turns strangers away by itself, and leaves more room for that.
 SHARE_KEPT, SHARE_KEPT_WITH_NOVELTY = 0.98, 0.99
-HITS_COMPARED = 64
 
-_SAMPLE, _AT_ONCE, _MOST_HITS = 1000, 64, 512
-_STRANGERS_COMPARED = 8
+_SAMPLE = 1000
 _GROWTH_TO_MEASURE_AGAIN = 0.1
-_SPACE_WORK = 2**28  # the number of rows for a space, times their squared length
 
 
 class TooFewPhotos(LookalikeError):
@@ -81,6 +76,11 @@ class Calibration:
     space: Space | None = None
     num_queries: int = 0
 
+    @cached_property
+    def project(self) -> Project:
+        assert self.space is not None
+        return self.space.project
+
     @classmethod
     def stored(cls, index: Snapshot) -> Self | None:
         if index.header.calibration is None:
@@ -115,81 +115,34 @@ def calibrated(index: Snapshot, known: Calibration | None = None, view: View | N
 
 
 def measure(view: View, false_accepts: float) -> Calibration:
-    """Each of a sample of the images asks twice: without its own copies, and without all images of its labels."""
     index, labels = view.snapshot, Labels(view.snapshot)
-    sample, fit = index.numbered(index.sample(_SAMPLE)), index.header.encoder.fit
-    space = _space(labels, sample)
-    nearest, trials = [], list[tuple[float, float, bool, bool]]()
-    for item, hits, scores in _searched(view, labels, sample):
-        is_other = ~np.isin(hits, [copy.number for copy in index.showing([item.picture])])
-        own = np.concatenate([hits[:0], *map(labels.rows, item.labels)])
-        is_stranger = is_other & ~np.isin(hits, own)
-        # Where a large label fills all the hits, a stranger scores no more than the last of them.
-        stranger = scores[is_stranger][:1] if is_stranger.any() or len(hits) == len(view) else scores[-1:]
-        to_stranger = next(iter(stranger), math.nan) if item.labels and space else math.nan
-        nearest.append((next(iter(scores[is_other]), math.nan), to_stranger, len(own) == 1))
-        if space and item.labels:
-            trials += _trials(labels, space, item, hits[is_other], hits[is_stranger])
-    found = Trials(*map(np.array, zip(*trials, strict=True))) if trials else None
-    confidence = _confidence(index, found, false_accepts) if found and found.is_unknown.any() else None
-    suggestion = _suggestion(index, np.array(nearest).reshape(-1, 3), false_accepts)
-    return Calibration(fit, len(index), false_accepts, suggestion, confidence, space if confidence else None)
+    asked = list(asking(view, labels, index.numbered(index.sample(_SAMPLE))))
+    unlabelled = Calibration(index.header.encoder.fit, len(index), false_accepts, _suggestion(index, asked, None))
+    if len(names := list(dict.fromkeys(label for each in asked for label in each.item.labels))) < 2:
+        return unlabelled
+    groups = Groups.of(labels, names)
+    trials, refitted = groups.trials(asked)
+    if not any(is_unknown for *_, is_unknown in trials):
+        return unlabelled
+    confidence = Confidence.fitted(Trials(*map(np.array, zip(*trials, strict=True))), false_accepts)
+    to_strangers = np.fmax([each.to_stranger for each in asked], refitted)
+    # A signature that asks lacks its image's noise, and so scores higher.
+    to_strangers = to_strangers[~np.isnan(to_strangers)] / np.hypot(1, np.linalg.norm(quantising_noise(index)))
+    least = passed_by(to_strangers, false_accepts) if len(to_strangers) >= FEWEST_PHOTOS else None
+    space = Space.fitted(list(groups.vectors.values()))
+    return replace(unlabelled, suggestion=_suggestion(index, asked, least), confidence=confidence, space=space)
 
 
-def _space(labels: Labels, sample: list[Item]) -> Space | None:
-    names = list(dict.fromkeys(label for item in sample for label in item.labels))
-    if len(names) < 2:
-        return None
-    most = int(np.clip(_SPACE_WORK // len(labels.mean(names[0])) ** 2, 256, 4096))
-    each = max(most // len(names), 4)
-    rows = (labels.rows(name) for name in names[: most // each])
-    return Space.fitted([labels.vectors(own[:: -(-len(own) // each)]) for own in rows])
-
-
-def _searched(view: View, labels: Labels, sample: list[Item]) -> Iterator[tuple[Item, np.ndarray, np.ndarray]]:
-    """Each item with its hits and their scores, down to some of other labels."""
-    encoder, num_classes = view.snapshot.encoder, len(view.snapshot.encoder.metadata.class_names)
-    for items in chunks(sample, _AT_ONCE):
-        stored = view.signatures[[item.number for item in items]]
-        queries = concatenate(
-            [as_query(stored[[row]], lambda: encoder.codebook, num_classes) for row in range(len(items))]
-        )
-        largest = max(sum(len(labels.rows(label)) for label in item.labels) for item in items)
-        yield from zip(items, *view.search(queries, min(largest + HITS_COMPARED, _MOST_HITS)), strict=True)
-
-
-def _trials(
-    labels: Labels, space: Space, item: Item, others: np.ndarray, strangers: np.ndarray
-) -> Iterator[tuple[float, float, bool, bool]]:
-    (vector,) = labels.vectors(np.array([item.number]))
-    names, means = labels.candidates(np.append(others[:1], strangers[:_STRANGERS_COMPARED]), space)
-    query, counts = space.project(vector), {label: len(labels.rows(label)) for label in item.labels}
-    foreign = np.sort((means @ query)[[name not in counts for name in names]])[::-1]
-    rest = [(labels.mean(label) * count - vector) / (count - 1) for label, count in counts.items() if count > 1]
-    if len(foreign):
-        yield foreign[0], foreign[0] - next(iter(foreign[1:]), 0.0), False, True
-    if len(foreign) and rest:
-        own = float((space.project(np.array(rest)) @ query).max())
-        best, second = sorted([own, *foreign[:2]], reverse=True)[:2]
-        yield best, best - second, best == own, False
-
-
-def _confidence(index: Snapshot, trials: Trials, false_accepts: float) -> Confidence:
-    return Confidence.fitted(trials, false_accepts)
-
-
-def _suggestion(index: Snapshot, nearest: np.ndarray, false_accepts: float) -> Suggestion | None:
-    """`nearest` has each image's best score, its best with another label, and whether it is alone in its own."""
-    is_alone = nearest[:, 2] == 1  # and so has no true match to keep
-    to_others = nearest[~is_alone if np.count_nonzero(~is_alone) >= FEWEST_PHOTOS else slice(None), 0]
-    to_others, to_strangers = (scores[~np.isnan(scores)] for scores in (to_others, nearest[:, 1]))
+def _suggestion(index: Snapshot, asked: Sequence[Asking], least: float | None) -> Suggestion | None:
+    """`least` is the score that few strangers reach, where labels tell that."""
+    with_match = [each for each in asked if not each.is_alone]
+    to_others = np.array([each.to_other for each in (with_match if len(with_match) >= FEWEST_PHOTOS else asked)])
+    to_strangers = np.array([each.to_stranger for each in asked])
+    to_others, to_strangers = (scores[~np.isnan(scores)] for scores in (to_others, to_strangers))
     if len(to_others) < FEWEST_PHOTOS:
         return None
-    if has_labels := len(to_strangers) >= FEWEST_PHOTOS:
-        score = passed_by(to_strangers, false_accepts) + 1e-3  # it is rounded down
-    else:
-        kept = SHARE_KEPT_WITH_NOVELTY if index.encoder.metadata.knows_novelty else SHARE_KEPT
-        score = np.quantile(to_others, 1 - kept, method="lower")
-    min_score = marked_score(score, fit := index.header.encoder.fit)
-    turns_away = float(np.mean(to_strangers < min_score)) if has_labels else None
+    kept = SHARE_KEPT_WITH_NOVELTY if index.encoder.metadata.knows_novelty else SHARE_KEPT
+    score = np.quantile(to_others, 1 - kept, method="lower") if least is None else least + 1e-3  # it is rounded down
+    min_score = marked_score(float(score), fit := index.header.encoder.fit)
+    turns_away = None if least is None else float(np.mean(to_strangers < min_score))
     return Suggestion(min_score, float(np.mean(to_others >= min_score)), turns_away, len(to_others), fit)

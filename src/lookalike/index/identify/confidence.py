@@ -36,12 +36,16 @@ class Confidence(NamedTuple):
         return _logistic(self.slope * (scores + self.margin_weight * margins - self.middle))
 
     @classmethod
-    def fitted(cls, trials: Trials, false_accepts: float, margin_weight: float | None = None) -> "Confidence":
-        """Without a `margin_weight`, it takes the one whose curve fits the trials best."""
-        weights = _MARGIN_WEIGHTS if margin_weight is None else [margin_weight]
-        fits = [(*_fit_curve(trials.scores + weight * trials.margins, trials.is_right), weight) for weight in weights]
-        _, slope, middle, weight = min(fits)
-        curve = cls(weight, slope, middle, 0.0)
+    def fitted(cls, trials: Trials, false_accepts: float) -> "Confidence":
+        """It takes the margin's weight that accepts the most right answers, at about this share of false accepts."""
+
+        def accepted_right(weight: float) -> int:
+            evidence = trials.scores + weight * trials.margins
+            limits = [passed_by(evidence[trials.is_unknown], false_accepts * factor) for factor in (0.5, 1, 1.5)]
+            return np.count_nonzero(evidence[trials.is_right, None] >= limits)
+
+        weight = max(_MARGIN_WEIGHTS, key=accepted_right)
+        curve = cls(weight, *_fit_curve(trials.scores + weight * trials.margins, trials.is_right), 0.0)
         strangers = curve(trials.scores[trials.is_unknown], trials.margins[trials.is_unknown])
         return curve._replace(threshold=passed_by(strangers, false_accepts))
 
@@ -52,8 +56,8 @@ def passed_by(values: np.ndarray, share: float) -> float:
     return float(np.nextafter(np.sort(values.astype(np.float64))[rank - 1], np.inf))
 
 
-def _fit_curve(evidence: np.ndarray, is_right: np.ndarray) -> tuple[float, float, float]:
-    """The loss, the slope and the middle. The targets are drawn in a little, as by Platt (1999)."""
+def _fit_curve(evidence: np.ndarray, is_right: np.ndarray) -> tuple[float, float]:
+    """The slope and the middle. The targets are drawn in a little, as by Platt (1999)."""
     right, wrong = is_right.sum(), (~is_right).sum()
     targets = np.where(is_right, (right + 1) / (right + 2), 1 / (wrong + 2))
     inputs = np.column_stack([evidence - evidence.mean(), np.ones(len(evidence))])
@@ -63,8 +67,8 @@ def _fit_curve(evidence: np.ndarray, is_right: np.ndarray) -> tuple[float, float
         chances = _logistic(inputs @ weights)
         gradient = inputs.T @ (chances - targets) + penalty @ (weights - usual)
         weights -= np.linalg.solve(inputs.T * (chances * (1 - chances)) @ inputs + penalty, gradient)
-    loss, slope = float((np.logaddexp(0, inputs @ weights) - targets * (inputs @ weights)).sum()), max(weights[0], 1.0)
-    return loss, float(slope), float(evidence.mean() - weights[1] / slope)
+    slope = max(weights[0], 1.0)
+    return float(slope), float(evidence.mean() - weights[1] / slope)
 
 
 def _logistic(values: np.ndarray) -> np.ndarray:

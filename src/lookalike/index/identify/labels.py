@@ -1,8 +1,8 @@
-"""A label's score for a query: the cosine to the mean of all its images, once variation within labels is damped."""
+"""Each label's images, and their mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import xxhash
@@ -15,32 +15,12 @@ from lookalike.search.codebook import stored_vectors
 from lookalike.search.signatures import NUM_CENTRES
 from lookalike.threads import chunks
 
+HITS_COMPARED = 64
 MOST_COMPARED = 1000  # with more labels than this, only those of a query's first hits are scored
 
-_DAMPING = 2.0  # a direction is halved where it varies six times as much within labels as the mean one
 _MOST_MEANS_KEPT = 100_000
 
-
-class Space(NamedTuple):
-    """Where labels are compared: about the `mean`, with each of the `axes` shortened by its share in `losses`."""
-
-    mean: np.ndarray
-    axes: np.ndarray
-    losses: np.ndarray
-
-    @classmethod
-    def fitted(cls, groups: Sequence[np.ndarray]) -> "Space":
-        """On the vectors of several labels."""
-        deviations = np.concatenate([group - group.mean(axis=0) for group in groups])
-        _, lengths, axes = np.linalg.svd(deviations, full_matrices=False)
-        variances = np.square(lengths) / max(float(np.square(lengths).sum()) / deviations.shape[1], 1e-12)
-        return cls(np.concatenate(groups).mean(axis=0), axes, 1 - 1 / np.sqrt(1 + variances / _DAMPING))
-
-    def project(self, vectors: np.ndarray) -> np.ndarray:
-        """Unit vectors."""
-        centred = vectors - self.mean
-        damped = centred - (centred @ self.axes.T * self.losses) @ self.axes
-        return damped / np.linalg.norm(damped, axis=-1, keepdims=True).clip(1e-12)
+Project = Callable[[np.ndarray], np.ndarray]
 
 
 class Labels:
@@ -51,7 +31,7 @@ class Labels:
         is_later = earlier and earlier.snapshot.journal is snapshot.journal and len(earlier._means) < _MOST_MEANS_KEPT
         self._means: dict[int, np.ndarray] = earlier._means if earlier and is_later else {}  # by a hash of the rows
         self._by_label: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        self._all: tuple[Space, np.ndarray] | None = None
+        self._all: tuple[Project, np.ndarray] | None = None
 
     def of(self, snapshot: Snapshot) -> Self:
         return self if snapshot is self.snapshot else type(self)(snapshot, self)
@@ -69,17 +49,18 @@ class Labels:
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         return stored_vectors(self.snapshot.signatures[rows], lambda: self.snapshot.encoder.codebook)
 
-    def candidates(self, hits: np.ndarray, space: Space) -> tuple[list[str], np.ndarray]:
+    def candidates(self, hits: np.ndarray, project: Project) -> tuple[list[str], np.ndarray]:
         """The labels to score for a query with these first hits, and their projected means."""
         if len(self.names) > MOST_COMPARED:
             names = list(dict.fromkeys(label for item in self.snapshot.numbered(hits) for label in item.labels))
-            return names, self._projected(names, space)
-        if (known := self._all) is None or known[0] is not space:
-            self._all = known = space, self._projected(self.names, space)
+            return names, self._projected(names, project)
+        if (known := self._all) is None or known[0] is not project:
+            self._all = known = project, self._projected(self.names, project)
         return self.names, known[1]
 
-    def _projected(self, names: Sequence[str], space: Space) -> np.ndarray:
-        return space.project(np.array([self.mean(name) for name in names], np.float32).reshape(-1, len(space.mean)))
+    def _projected(self, names: Sequence[str], project: Project) -> np.ndarray:
+        means = [self.mean(name) for name in names or self.names[:1]]
+        return project(np.array(means, np.float32))[:, : len(names)]
 
     @cached_property
     def _holds(self) -> np.ndarray:

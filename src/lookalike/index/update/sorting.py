@@ -17,7 +17,6 @@ from lookalike.index.storage.snapshot import Snapshot
 from lookalike.index.update.plan import Circumstances, arrival, plan, refreshed
 from lookalike.index.update.scan import Scan
 from lookalike.spool import Spool
-from lookalike.terminal import progress_bar
 from lookalike.threads import batches
 
 
@@ -79,24 +78,21 @@ def sort_out(
     stays, is_settled = found.is_unchanged.copy(), found.is_unchanged.copy()
     num_arrived = num_encoded = 0
     files, olds = tee(with_items(found.files(), before))
-    with progress_bar() as bar:
-        task = bar.add_task("Encoding", total=found.num_changed)
-        for part in reader.identify_all((file for file, _ in files), cache):
-            items, unsettled = [], []
-            for file, (_, old) in zip(part.files, olds, strict=False):
-                if file.digest and before is None:
-                    items.append(arrival(file, 0))
-                elif file.digest and old and old.digest == file.digest and not old.is_edited:
-                    is_settled[old.number], stays[old.number] = True, (item := refreshed(old, file, given)) == old
-                    items += [] if stays[old.number] else [item]
-                    num_arrived += old.status == Status.AWAY
-                elif file.digest:
-                    unsettled.append(file)
-            plain.extend(items)
-            others.extend(unsettled)
-            failures |= part.failures
-            num_encoded += part.num_encoded
-            bar.advance(task, len(part.files))
+    for part in reader.identify_showing("Encoding", (file for file, _ in files), found.num_changed, cache):
+        items, unsettled = [], []
+        for file, (_, old) in zip(part.files, olds, strict=False):
+            if file.digest and before is None:
+                items.append(arrival(file, 0))
+            elif file.digest and old and old.digest == file.digest and not old.is_edited:
+                is_settled[old.number], stays[old.number] = True, (item := refreshed(old, file, given)) == old
+                items += [] if stays[old.number] else [item]
+                num_arrived += old.status == Status.AWAY
+            elif file.digest:
+                unsettled.append(file)
+        plain.extend(items)
+        others.extend(unsettled)
+        failures |= part.failures
+        num_encoded += part.num_encoded
     if before is None:
         return Sorted(stays, plain, (), (), failures, len(plain), num_encoded)
 
