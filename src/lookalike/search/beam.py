@@ -1,17 +1,23 @@
 """Encoding a vector as a sum of centres, by a beam search (Babenko and Lempitsky, 2014). It needs no torch."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
-from lookalike.search.engines.simd import kernel
+from lookalike.search.engines.simd import intrinsic, kernel, subroutine
 from lookalike.search.signatures import NUM_CENTRES
 from lookalike.threads import compute_threads, map_at_once
 
 _VECTORS_PER_THREAD = 64  # fewer are done before a thread has woken
+_GREATEST = 2**31 - 1
+_ROW, _PLACES = (ir.VectorType(kind, NUM_CENTRES) for kind in (ir.FloatType(), ir.IntType(32)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +36,9 @@ class BeamSearch:
 
     def codes(self, vectors: np.ndarray, beam: int) -> np.ndarray:
         """uint8 (count, parts), for (count, dim) vectors. After each part, the `beam` best partial codes are kept."""
-        products = vectors @ self.probes.reshape(-1, vectors.shape[1]).T
+        products = (vectors @ self.probes.reshape(-1, vectors.shape[1]).T).astype(np.float32, copy=False)
         threads = min(compute_threads(), len(vectors) // _VECTORS_PER_THREAD + 1)
-        tables = *self._tables, np.ascontiguousarray(self.corrections)
+        tables = [np.ascontiguousarray(table, np.float32) for table in (*self._tables, self.corrections)]
         shares = np.array_split(products.reshape(len(vectors), len(self.centres), NUM_CENTRES), threads)
         return np.concatenate(map_at_once(lambda share: _search(share, *tables, beam), shares, threads))
 
@@ -74,6 +80,49 @@ class Coder(BeamSearch):
         return cls(**np.load(io.BytesIO(content)))
 
 
+@intrinsic
+def _extend(
+    _: Any, products: Any, earlier: Any, corrections: Any, own: Any, code: Any, count: Any, cost: Any, out: Any
+) -> Any:
+    """Fills `out` with the cost of a `code` of `count` parts and each next centre, with all 16 in one vector.
+
+    With r as the `products` less the code's rows of `earlier`, that is `cost` + r `corrections` r - 2 r + `own`.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        products, earlier, corrections, own, code, out = (
+            context.make_array(signature.args[at])(context, builder, args[at]).data for at in (0, 1, 2, 3, 4, 7)
+        )
+
+        def row(array: Any, number: Any = None) -> Any:
+            rows = builder.bitcast(array, _ROW.as_pointer())
+            return builder.load(rows if number is None else builder.gep(rows, [number]), align=4)
+
+        def shuffled(vector: Any, places: Sequence[int]) -> Any:
+            return builder.shuffle_vector(vector, vector, ir.Constant(_PLACES, list(places)))
+
+        total = cgutils.alloca_once_value(builder, row(products))
+        with cgutils.for_range(builder, args[5]) as part:
+            centre = builder.zext(builder.load(builder.gep(code, [part.index])), part.index.type)
+            number = builder.add(builder.mul(part.index, part.index.type(NUM_CENTRES)), centre)
+            builder.store(builder.fsub(builder.load(total), row(earlier, number)), total)
+        rest = builder.load(total)
+        terms = [
+            builder.fmul(shuffled(rest, [at] * NUM_CENTRES), row(corrections, ir.IntType(64)(at)))
+            for at in range(NUM_CENTRES)
+        ]
+        while len(terms) > 1:
+            terms = list(map(builder.fadd, terms[::2], terms[1::2]))
+        square = builder.fmul(terms[0], rest)
+        for step in (8, 4, 2, 1):  # after which every lane holds the sum of all
+            square = builder.fadd(square, shuffled(square, [at ^ step for at in range(NUM_CENTRES)]))
+        cost = shuffled(builder.insert_element(rest, args[6], ir.IntType(32)(0)), [0] * NUM_CENTRES)
+        costs = builder.fadd(builder.fadd(cost, square), builder.fsub(row(own), builder.fadd(rest, rest)))
+        builder.store(costs, builder.bitcast(out, _ROW.as_pointer()), align=4)
+
+    return types.void(products, earlier, corrections, own, code, types.intp, types.float32, out), emit
+
+
 @kernel
 def _search(
     products: np.ndarray, earlier: np.ndarray, own_costs: np.ndarray, corrections: np.ndarray, beam: int
@@ -82,44 +131,41 @@ def _search(
     count, num_parts, _ = products.shape
     best = np.empty((count, num_parts), np.uint8)
     codes, next_codes = np.empty((beam, num_parts), np.uint8), np.empty((beam, num_parts), np.uint8)
-    costs, next_costs, choices = np.empty(beam, np.float32), np.empty(beam, np.float32), np.empty(beam, np.int64)
-    remainder, corrected = np.empty(NUM_CENTRES, np.float32), np.empty(NUM_CENTRES, np.float32)
+    costs, extended = np.empty(beam, np.float32), np.empty((beam, NUM_CENTRES), np.float32)
+    all_costs, keys = extended.ravel(), np.empty(extended.size, np.int32)
+    bits = all_costs.view(np.int32)
     for row in range(count):
         kept, costs[0] = 1, 0
         for part in range(num_parts):
-            first, found, worst = NUM_CENTRES * part * (part - 1) // 2, 0, np.float32(np.inf)
+            own_products, own_earlier = products[row, part], earlier[NUM_CENTRES * part * (part - 1) // 2 :]
+            tables, own = corrections[part], own_costs[part]
             for parent in range(kept):
-                for centre in range(NUM_CENTRES):
-                    remainder[centre], corrected[centre] = products[row, part, centre], 0
+                _extend(own_products, own_earlier, tables, own, codes[parent], part, costs[parent], extended[parent])
+            size = kept * NUM_CENTRES
+            for place in range(size):  # integers that sort as the floats do
+                keys[place] = bits[place] ^ (bits[place] >> 31 & _GREATEST)
+            kept = min(size, beam)
+            for place in range(kept):
+                choice = _take_least(keys, size)
                 for before in range(part):
-                    line = np.uint64(first + NUM_CENTRES * before + codes[parent, before])
-                    for centre in range(NUM_CENTRES):
-                        remainder[centre] -= earlier[line, centre]
-                for other in range(NUM_CENTRES):
-                    factor = remainder[other]
-                    for centre in range(NUM_CENTRES):
-                        corrected[centre] += factor * corrections[part, other, centre]
-                so_far = costs[parent]
-                for centre in range(NUM_CENTRES):
-                    so_far += corrected[centre] * remainder[centre]
-                for centre in range(NUM_CENTRES):
-                    cost = so_far - remainder[centre] - remainder[centre] + own_costs[part, centre]
-                    if cost < worst or found < beam:
-                        place = min(found, beam - 1)
-                        while place and next_costs[place - 1] > cost:
-                            next_costs[place], choices[place] = next_costs[place - 1], choices[place - 1]
-                            place -= 1
-                        next_costs[place], choices[place] = cost, NUM_CENTRES * parent + centre
-                        found = min(found + 1, beam)
-                        worst = next_costs[found - 1]
-            for place in range(found):
-                for before in range(part):
-                    next_codes[place, before] = codes[np.uint64(choices[place] // NUM_CENTRES), before]
-                next_codes[place, part], costs[place] = choices[place] % NUM_CENTRES, next_costs[place]
-            codes, next_codes, kept = next_codes, codes, found
+                    next_codes[place, before] = codes[choice // np.uint64(NUM_CENTRES), before]
+                next_codes[place, part], costs[place] = choice % np.uint64(NUM_CENTRES), all_costs[choice]
+            codes, next_codes = next_codes, codes
         for part in range(num_parts):
             best[row, part] = codes[0, part]
     return best
+
+
+@subroutine
+def _take_least(keys: np.ndarray, size: int) -> np.uint64:
+    """The place of the least of the first keys. Two passes without a branch are quicker than keeping them in order."""
+    least = first = np.int32(_GREATEST)
+    for place in range(size):
+        least = min(least, keys[place])
+    for place in range(size):
+        first = min(first, np.int32(place) if keys[place] == least else np.int32(_GREATEST))
+    keys[np.uint64(first)] = _GREATEST
+    return np.uint64(first)
 
 
 @kernel
