@@ -1,36 +1,10 @@
-"""faiss's approximate indexes for binary codes, with their recall, beside the exact scan and the pruned search."""
-
-import time
-from typing import Any
+"""faiss's inverted index for binary codes, beside the search of the class lists."""
 
 import faiss
 import numpy as np
 from measuring import K, one_by_one, race
 
 from lookalike.search import Codes, Gallery
-
-HNSW_SIZE = 200_000  # its graph takes minutes to build for a million codes
-
-
-def ivf(codes: Codes, queries: Codes, threads: int) -> dict[str, Any]:
-    start = time.process_time()
-    index = _inverted_index(codes)
-    figures: dict[str, Any] = {"size": len(codes), "build_s": time.process_time() - start}
-    for index.nprobe in (1, 4, 16):
-        figures[f"nprobe_{index.nprobe}"] = _compare(index, Gallery(codes, threads=threads), queries)
-    return figures
-
-
-def hnsw(codes: Codes, queries: Codes, threads: int) -> dict[str, Any]:
-    codes = codes[:HNSW_SIZE]
-    index = faiss.IndexBinaryHNSW(codes.num_bits, 16)
-    start = time.process_time()
-    index.add(codes.bits)
-    figures: dict[str, Any] = {"size": len(codes), "build_s": time.process_time() - start}
-    for breadth in (128, 512):
-        index.hnsw.efSearch = breadth
-        figures[f"ef_{breadth}"] = _compare(index, Gallery(codes, threads=threads), queries)
-    return figures
 
 
 def beside_pruned(pruned: Gallery, kinds: dict[str, Codes]) -> dict[str, dict[str, float]]:
@@ -59,11 +33,6 @@ def _inverted_index(codes: Codes) -> faiss.IndexBinaryIVF:
     index.train(codes.bits[np.random.default_rng(0).permutation(len(codes))[:100_000]])
     index.add(codes.bits)
     return index
-
-
-def _compare(index: faiss.IndexBinary, exact: Gallery, queries: Codes) -> dict[str, float]:
-    ms, recall = _race(index, exact, queries), _recall(exact.signatures, queries, index.search(queries.bits, K)[1])
-    return {"ms": ms["faiss"], "recall": recall, "exact_scan_ms": ms["ours"]}
 
 
 def _race(index: faiss.IndexBinary, gallery: Gallery, queries: Codes) -> dict[str, float]:

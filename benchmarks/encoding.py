@@ -32,9 +32,12 @@ from serving import LOOKALIKE, seconds
 from serving_photos import write_views
 from transformers import AutoModel
 
-from lookalike import PhotoIndex, update_index
+from lookalike import update_index
 from lookalike.data.sources.folder import list_images
 from lookalike.evaluation.measures import step_ap
+from lookalike.index.hits import Options
+from lookalike.index.search import Searcher
+from lookalike.index.storage.folder import IndexStore
 from lookalike.nn.backbones import DEFAULT_BACKBONE
 from lookalike.threads import chunks, compute_threads
 
@@ -154,10 +157,10 @@ def measure_requests(index: Path, plain: Callable[[Sequence[Path]], None], photo
 def mean_ap(source: Path, index: Path, **options: Any) -> float:
     """Each photo searches the others, as it is served."""
     update_index(source, index, **options)
-    opened = PhotoIndex(index)
-    items, aps = opened.search(Image.new("RGB", (64, 64)), len(opened)), []
-    for item, hits in zip(items, opened.search_many([item.path for item in items], len(items)), strict=True):
-        if len(ranks := np.flatnonzero([hit.label == item.label for hit in hits if hit.id != item.id])):
+    searcher, aps = Searcher(snapshot := IndexStore(index).read_finished()), []
+    items = snapshot.numbered(snapshot.present())
+    for item, hits in zip(items, searcher.search(list(map(searcher.like, items)), Options(len(items))), strict=True):
+        if len(ranks := np.flatnonzero([hit.labels == item.labels for hit in hits if hit.id != item.id])):
             aps.append(step_ap(ranks, len(ranks)))
     return float(np.mean(aps))
 

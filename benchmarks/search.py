@@ -1,15 +1,13 @@
 """Search at ImageNet's size beside faiss, on one thread each. The first figures are faiss's time over ours."""
 
 import argparse
-import tracemalloc
 from pathlib import Path
 from typing import Any
 
-import approximate
 import faiss
 import numpy as np
 import quantised
-from measuring import K, clock_for, one_by_one, race, require_equal, require_exact, show
+from measuring import K, one_by_one, race, require_equal, require_exact, show
 from synthetic import IMAGENET_SIZE, TRAINED, Model, Statistics, measure
 
 from lookalike.search import Codes, Gallery, Rule, concatenate
@@ -62,25 +60,6 @@ def read_once(codes: Codes) -> float:
     return race({"read": lambda _: codes.bits.max()}, range(50))["read"].mean()
 
 
-def at_size(statistics: Statistics, size: int, num_classes: int, threads: int) -> dict[str, Any]:
-    """Time and memory for one query under each of three rules, on 256-bit codes."""
-    model = Model(statistics, 256, num_classes)
-    codes, queries = model.gallery(size)[0], half_unseen(model)
-    figures: dict[str, Any] = {"size": size, "signatures_mb": size * codes.bytes_per_image / 1e6}
-    clock = clock_for(threads)
-    for scoring in ("product", "adaptive", "hash"):
-        tracemalloc.start()
-        start = clock()
-        gallery = Gallery(codes, Rule(scoring), threads)
-        for query in one_by_one(queries[-10:]):
-            gallery.search(query, K)
-        build_s, held = clock() - start, tracemalloc.get_traced_memory()[0]
-        tracemalloc.stop()
-        times = race({"ours": lambda query, gallery=gallery: gallery.search(query, K)}, one_by_one(queries), threads)
-        figures[scoring] = {"ms": times["ours"].mean(), "build_s": build_s, "engine_mb": held / 1e6}
-    return figures
-
-
 def headline(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
     model = Model(statistics, 256, NUM_CLASSES)
     codes = model.gallery(size)[0]
@@ -100,15 +79,12 @@ def headline(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
         read_ms[str(num_bits)] = read_once(gallery.signatures)
 
     likely_classes = np.mean(np.sum(queries.probabilities >= product.rule.threshold, axis=1))
-    inverted = approximate.beside_pruned(product, {"all": queries, "seen": model.queries(NUM_QUERIES)[0]})
     quantised_ms, memory = quantised.at_scale(statistics, size, NUM_CLASSES, threads)
     ms |= quantised_ms
     return quantised.speedups(ms) | {
-        "hierarchical_256_ivf": inverted["all"]["speedup"],
         "setting": {"size": size, "classes": NUM_CLASSES, "k": K, "threads": threads, "faiss": faiss.__version__},
         "ms": ms,
         "quantised_memory": memory,
-        "ivf_at_same_recall": inverted,
         "read_once_ms": read_ms,
         "adaptive_queries": {"seen": 0.5, "stop_early": stops_early(adaptive, queries).mean()},
         "class_lists": {
@@ -118,31 +94,18 @@ def headline(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
             "speedup_over_our_scan": ms["flat_256"]["ours"] / ms["hierarchical_256"]["ours"],
         },
         "paper_ms": {"holidays": 0.15, "imagenet": 53.92},
-        "holidays_size": at_size(statistics, 1491, 500, threads),
-    }
-
-
-def extras(statistics: Statistics, size: int, threads: int) -> dict[str, Any]:
-    model = Model(statistics, 256, NUM_CLASSES)
-    codes, queries = model.gallery(size)[0], half_unseen(model)
-    return {
-        "ten_times_the_size": at_size(statistics, 10 * size, NUM_CLASSES, threads),
-        "faiss_ivf": approximate.ivf(codes, queries, threads),
-        "faiss_hnsw": approximate.hnsw(codes, queries, threads),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--extras", action="store_true", help="instead: faiss's IVF and HNSW, and ten times the size")
     parser.add_argument("--threads", type=int, default=1, help="for both sides; faiss gives a single query only one")
     parser.add_argument("--match", type=Path, metavar="FILE.npz", help="real signatures to imitate: see synthetic.py")
     options = parser.parse_args()
     statistics = measure(options.match) if options.match else TRAINED
     faiss.omp_set_num_threads(options.threads)
-    run = extras if options.extras else headline
-    show(run(statistics, IMAGENET_SIZE, options.threads), options.json)
+    show(headline(statistics, IMAGENET_SIZE, options.threads), options.json)
 
 
 if __name__ == "__main__":

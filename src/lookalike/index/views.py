@@ -72,10 +72,12 @@ class View:
         ties = np.zeros_like(positions)
         if self._recent is not None:
             places, recent = self._recent.search(queries, k)
+            shared = np.intersect1d(scores, recent)
             positions, scores = np.hstack([positions, self._added[places]]), np.hstack([scores, recent])
-            ties = np.zeros_like(positions)
-            if np.isin(recent, hits.scores).any():
-                ties.flat[:] = [tie(item.name) for item in self.snapshot.numbered(positions.flat)]
+            ties, is_tied = np.zeros_like(positions), np.isin(scores, shared)
+            ties[is_tied] = (
+                [tie(item.name) for item in self.snapshot.numbered(positions[is_tied])] if len(shared) else 0
+            )
         best = np.lexsort((ties, -scores))[:, : min(k, len(self))]
         scores = np.take_along_axis(scores, best, 1).astype(hits.scores.dtype)
         return TopK(np.take_along_axis(positions, best, 1), scores)

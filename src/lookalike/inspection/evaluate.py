@@ -26,6 +26,7 @@ SIZES = {"1": 1, "2 to 5": 5, "6 to 20": 20, "over 20": np.inf}  # a label's pho
 _MOST_RANKED = 5000  # hits that count towards AP
 _TOP, _BINS, _MOST_CONFUSIONS = 5, 10, 20
 _RESAMPLES = 2000
+_DECIDING = ("top1", "top5", "map")  # the others move with a threshold, which can be set anew
 
 
 class Queries(NamedTuple):
@@ -200,7 +201,7 @@ def compare(first: Evaluation, second: Evaluation) -> dict[str, Mapping[str, Any
         if len(each := (other - own)[~np.isnan(other - own)]):
             means = [random.choice(each, len(each)).mean() for _ in range(_RESAMPLES)]
             low, high = np.quantile(means, [0.025, 0.975]).tolist()
-            is_worse = low > 0 if name == "false_accepts" else high < 0
+            is_worse = name in _DECIDING and high < 0
             differences[name] = {"difference": float(each.mean()), "interval": [low, high], "is_worse": is_worse}
     return differences  # type: ignore[return-value]
 

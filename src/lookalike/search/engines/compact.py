@@ -101,9 +101,10 @@ class CompactEngine:
         floats = Floats(*self._floats, vectors, numbers, np.zeros(len(vectors), int))
         positions, scores = self.scanner.best(tables, np.zeros((len(vectors), 1)), floats, k, threads, wanted)
         for row in floats.statuses.nonzero()[0].tolist():
-            if floats.statuses[row] & DAMAGED:
+            if not floats.statuses[row] & DAMAGED:  # a score lies just between two float32 numbers
+                positions[row], scores[row] = self._dense.search(queries[[row]], k, threads, wanted)
+            if floats.statuses[row] & DAMAGED or not self._are_whole(positions[row]):
                 raise ValueError("a signature has been changed")
-            positions[row], scores[row] = self._dense.search(queries[[row]], k, threads, wanted)
         return TopK(positions, scores.astype(np.float32))
 
     def locate(self, queries: Descriptors, targets: list[np.ndarray]) -> Iterator[Placement]:
@@ -111,6 +112,11 @@ class CompactEngine:
 
     def count_candidates(self, queries: Descriptors) -> list[int]:
         return self._dense.count_candidates(queries)
+
+    def _are_whole(self, positions: np.ndarray) -> bool:
+        known = self._arrays["rows"]
+        rows, checksums = known[np.isin(known[:, 0], positions if self._rows is None else self._rows[positions])].T
+        return np.array_equal(row_checksums(self._descriptors.vectors[rows].view(np.uint8)), checksums)
 
     @cached_property
     def _dense(self) -> DescriptorEngine:
