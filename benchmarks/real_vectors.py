@@ -3,7 +3,7 @@
     python benchmarks/real_vectors.py PHOTOS --json
 
 The vectors are patch tokens of the photos, 256 for each, and the queries come from other photos. faiss's peer is the
-fastest of its recipes and settings that recalls no less than we do.
+fastest of its recipes and settings. Each side's time at a recall is read between its two nearest settings.
 """
 
 import os
@@ -34,7 +34,7 @@ from lookalike.search import Descriptors, Gallery, reference
 
 RECIPES = ("PQ64x4fs,RFlat", "IVF1024,PQ128x4fs,RFlat", "IVF1024,RaBitQfs,RFlat", "IVF1024,SQ8", "HNSW16")
 KS, RECALL = (10, 100), 0.99
-REACHES = (0.6, 0.7, 0.8, 0.9, 1, 1.15)  # for the plot, as shares of the one that this recall takes
+REACHES = (0.6, 0.7, 0.8, 0.9, 1, 1.15)  # as shares of the one that this recall takes
 NUM_ASKING, NUM_QUERIES, NUM_TIMED = 125, 1000, 200
 _BREADTHS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 
@@ -51,7 +51,7 @@ class Point(NamedTuple):
 
 def measured(name: str, setting: str, search: Search, queries: np.ndarray, true: np.ndarray) -> Point:
     recall = np.mean([np.isin(wanted, hits).mean() for wanted, hits in zip(true, search(queries), strict=True)])
-    return Point(name, setting, float(recall), race({name: search}, queries[:50, None])[name].mean(), search)
+    return Point(name, setting, float(recall), race({name: search}, queries[:100, None])[name].mean(), search)
 
 
 def faiss_points(recipe: str, index: Any, queries: np.ndarray, true: np.ndarray) -> Iterator[Point]:
@@ -131,33 +131,39 @@ def measure_exact(gallery: Gallery, index: PhotoIndex, rows: np.ndarray, queries
     return figures
 
 
+def best_of(points: Sequence[Point]) -> list[Point]:
+    """Those that no faster one recalls as much as, the fastest first."""
+    ordered = sorted(points, key=lambda point: point.ms)
+    return [each for at, each in enumerate(ordered) if all(each.recall > other.recall for other in ordered[:at])]
+
+
+def ms_at(recall: float, points: Sequence[Point]) -> float:
+    best = best_of(points)
+    return float(np.interp(recall, [each.recall for each in best], [each.ms for each in best]))
+
+
 def measure_cells(
     exact: Gallery, index: PhotoIndex, rows: np.ndarray, queries: np.ndarray, recipes: Sequence[str]
 ) -> tuple[dict[str, Any], list[Point]]:
-    """And each side's points of recall and time, for a k of 10."""
+    """And each side's points of recall and time, for a k of 10. `as_set` is at the recall that `--recall` gives."""
     gallery, build_seconds = timed(lambda: exact.with_cells(RECALL))
     peers = {recipe: timed(lambda: built(recipe, rows)) for recipe in recipes}  # noqa: B023
     figures: dict[str, Any] = {"reported_recall": float(gallery.cells.measured[1]), "build_seconds": build_seconds}
     for k, suffix in zip(KS[::-1], ("_k100", ""), strict=True):
         true = ours(exact, k)(queries)
-        own = measured("Lookalike", f"--recall {RECALL}", ours(gallery, k), queries, true)
+        curve = [measured("Lookalike", "", ours(reaching(gallery, each), k), queries, true) for each in REACHES]
         points = [point for recipe, (peer, _) in peers.items() for point in faiss_points(recipe, peer, queries, true)]
-        enough = [point for point in points if point.recall >= own.recall] or [
-            max(points, key=lambda each: each.recall)
-        ]
-        peer = min(enough, key=lambda point: point.ms)
-        contestants = {"faiss": peer.search, "ours": own.search, "index": through_index(index, k)}
-        ms = beside(contestants, queries[:NUM_TIMED, None])
-        figures |= {
-            f"recall_99{suffix}": ms["faiss"] / ms["ours"],
-            f"recall_99_index{suffix}": ms["faiss"] / ms["index"],
+        own, peer = curve[REACHES.index(1)], next(point for point in best_of(points) if point.recall >= RECALL)
+        as_set = ms_at(own.recall, points), own.ms, beside({"": through_index(index, k)}, queries[:NUM_TIMED, None])[""]
+        figures[f"recall_99{suffix}"] = ms_at(RECALL, points) / ms_at(RECALL, curve)
+        figures[f"ms_at_99{suffix}"] = {"faiss": ms_at(RECALL, points), "ours": ms_at(RECALL, curve), "peer": peer.name}
+        figures[f"as_set{suffix}"] = {
+            "recall": own.recall,
+            **dict(zip(("faiss", "ours", "index"), as_set, strict=True)),
         }
-        figures |= {f"cells_ms{suffix}": ms, f"recall{suffix}": own.recall}
-        figures[f"peer{suffix}"] = f"{peer.name}, {peer.setting}, at a recall of {peer.recall:.4f}"
     small = Gallery(Descriptors(rows[: len(rows) // 10]), threads=1).with_cells(RECALL)
     ms = beside({"small": ours(small, KS[0]), "large": own.search}, queries[:NUM_TIMED, None])
     figures |= {"growth": ms["large"] / ms["small"], "build": peers[peer.name][1] / build_seconds}
-    curve = [measured("Lookalike", "", ours(reaching(gallery, each), KS[0]), queries, true) for each in REACHES]
     return figures, [*points, *curve, measured("Lookalike, exact", "", ours(exact, KS[0]), queries[:50], true[:50])]
 
 
@@ -166,10 +172,9 @@ def draw(points: Sequence[Point], size: int, file: Path) -> None:
     import matplotlib.pyplot as plot
 
     plot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "recall"}
-    figure, axes = plot.subplots(figsize=(7.5, 4), layout="constrained")
+    figure, axes = plot.subplots(figsize=(8.5, 3.8), layout="constrained")
     for name, own in itertools.groupby(points, lambda point: point.name):
-        ordered = sorted(own, key=lambda point: point.ms)
-        best = [each for at, each in enumerate(ordered) if all(each.recall > other.recall for other in ordered[:at])]
+        best = best_of(list(own))
         style = {"color": "#1d5fd1", "linewidth": 2.5, "zorder": 3} if "Lookalike" in name else {"linewidth": 1}
         label, marker = name if "Lookalike" in name else f"faiss {name}", "*" if "exact" in name else "o"
         times, recalls = [each.ms for each in best], [each.recall for each in best]
@@ -179,7 +184,7 @@ def draw(points: Sequence[Point], size: int, file: Path) -> None:
     )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_title(f"{size:,} real vectors of {DIM} numbers", loc="left")
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(file, metadata={"Date": None} if file.suffix == ".svg" else None)
 

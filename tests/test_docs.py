@@ -85,6 +85,9 @@ def test_the_readme(lookalike, capfd, monkeypatch):
         capfd.readouterr()
     for block in (*blocks("docs/photo-index.md", "python"), *blocks("docs/deploy.md", "python")):
         exec(block, {})
+    for line in "".join(blocks("docs/identify.md", "sh")).splitlines():
+        run_as_typed(lookalike, line)
+    exec("".join(blocks("docs/identify.md", "python")), {})
 
 
 @pytest.mark.usefixtures("with_photos", "without_onnx")

@@ -52,7 +52,7 @@ class Scanner:
         if wanted.gates is not None:
             orders = (-wanted.gates).argsort()
             found = [
-                run(slice(row, row + 1), self._cells[order], wanted.gates[row, order], 0)
+                run(slice(row, row + 1), self._cells.take(order, axis=0), wanted.gates[row].take(order), 0)
                 for row, order in enumerate(orders)
             ]
             return TopK(*(found[0] if len(found) == 1 else map(np.vstack, zip(*found, strict=True))))
