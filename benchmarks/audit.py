@@ -21,6 +21,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 
 from lookalike.index import edits
+from lookalike.index.additions import as_edits
 from lookalike.index.identify.labels import Labels
 from lookalike.index.identify.space import unit
 from lookalike.index.search import Searcher
@@ -47,7 +48,7 @@ def found_first(index: Path, to_siblings: bool, seed: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         store = IndexStore(shutil.copytree(index, Path(scratch, "index")))
         store.commit(replace(store.read_finished().header, calibration=None))  # it knows the true labels
-        edits.edit(store, changes=[(items[at].id, edits.as_edits(str(names[labels[at]]), None)) for at in planted])
+        edits.edit(store, changes=[(items[at].id, as_edits(str(names[labels[at]]), None)) for at in planted])
         orders = {"audit": list(dict.fromkeys(finding.item.id for finding in audit(Searcher(store.read_finished()))))}
     for name, classifier in CLASSIFIERS.items():
         folds = KFold(5, shuffle=True, random_state=seed)

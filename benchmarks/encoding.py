@@ -19,6 +19,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -122,12 +123,13 @@ def measure_speed(work: Path, photos: Sequence[Path]) -> dict[str, Any]:
     update_index(
         work / "photos", work / "index", checkpoint=shutil.copy(next(work.glob("index/encoder-*")), work / "model")
     )
-    fixed = min(
-        seconds(lambda: update_index(with_photos([photo]), work / "index")) for photo in photos[FIRST : FIRST + 2]
-    )
+
+    def update(some: Sequence[Path]) -> float:
+        return seconds(partial(update_index, with_photos(some), work / "index"))
+
+    fixed = min(update([photo]) for photo in photos[FIRST : FIRST + 2])
     more, ways = photos[FIRST + 2 :], peers(work)
-    with_photos(more)
-    rates = {"ours": (len(more) - 1) / (seconds(lambda: update_index(work / "photos", work / "index")) - fixed)}
+    rates = {"ours": (len(more) - 1) / (update(more) - fixed)}
     for kind, own in ways.items():
         figures[f"{kind}_peer"] = name = fastest(own, photos[:NUM_TRIED])
         rates[kind] = len(some := more[: MORE // 2]) / seconds(lambda: own[name](some))  # noqa: B023
@@ -144,10 +146,8 @@ def measure_requests(index: Path, plain: Callable[[Sequence[Path]], None], photo
             with httpx.Client(
                 base_url=re.findall(r"http://\S+", server.stdout.readline())[0], trust_env=False
             ) as client:
-                ours = [
-                    seconds(lambda: client.post("/search", content=each.read_bytes()).raise_for_status())
-                    for each in photos
-                ]
+                asking = (partial(client.post, "/search", content=each.read_bytes()) for each in photos)
+                ours = [seconds(lambda ask=ask: ask().raise_for_status()) for ask in asking]
         finally:
             server.terminate()
     theirs = statistics.median(seconds(lambda: plain([each])) for each in photos)  # noqa: B023

@@ -31,7 +31,7 @@ class Model:
         return {id: {thing: value for thing, value in own.items() if value is not None} for id, own in values.items()}
 
     def update(self, rows, out_of_reach=()):
-        """Returns the ids that it must name: those where both sides have changed a thing, and those that lose an edit."""
+        """Returns the ids that it must name: both sides have changed a thing of theirs, or they lose an edit."""
         named = set()
         for id in {*self.entries, *rows} - {*out_of_reach}:
             entry = self.entries.setdefault(id, Entry())

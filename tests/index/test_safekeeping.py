@@ -94,7 +94,8 @@ def test_what_a_command_gives_up_is_named_and_set_aside_until_it_is_removed(inde
         if (about := json.loads(file.read_text()))["id"] == "later"
     ]
     assert (kept["label"], kept["fields"]) == (["launch"], {"price": ["9"]})
-    assert (picture := Path("index/set-aside", kept["picture"])).read_bytes() == later.read_bytes()
+    picture = Path("index/set-aside", kept["picture"])
+    assert picture.read_bytes() == later.read_bytes()
     index.remove(index.add(picture, id="later"))
     assert not picture.exists()
 

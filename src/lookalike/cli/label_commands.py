@@ -86,11 +86,8 @@ def evaluate_index(
         note(text)
     figures, differences = [result.figures() for result in results], compare(*results) if len(results) > 1 else {}
     if as_json:
-        print(
-            json.dumps(
-                {"first": figures[0], "second": figures[1], "differences": differences} if differences else figures[0]
-            )
-        )
+        both = {"first": figures[0], "second": figures[-1], "differences": differences}
+        print(json.dumps(both if differences else figures[0]))
     else:
         rows = [[name, *(reports.shown(each[key]) for each in figures)] for key, name in reports.FIGURES.items()]
         for row, key in zip(rows, reports.FIGURES, strict=True) if differences else ():

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from lookalike import __version__
-from lookalike.cli import label_commands, operating_commands, photo_commands, research_commands
+from lookalike.cli import label_commands, operating_commands, photo_commands, research_commands, search_command
 from lookalike.guard import INTERRUPTED, exit_after
 
 _EXAMPLES = """\b
@@ -28,6 +28,7 @@ app = typer.Typer(
 )
 app.add_typer(research_commands.app)
 app.add_typer(photo_commands.app)
+app.add_typer(search_command.app)
 app.add_typer(label_commands.app)
 app.add_typer(operating_commands.app)
 

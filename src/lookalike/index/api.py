@@ -14,6 +14,7 @@ from lookalike.errors import LookalikeError, LookalikeWarning, suggestion
 from lookalike.files import as_path
 from lookalike.images.decode import Box, Picture, is_picture, source_of
 from lookalike.index import edits
+from lookalike.index.additions import Addition, as_edits, as_id
 from lookalike.index.exports import export_arrays
 from lookalike.index.filters import Value, Where
 from lookalike.index.hits import AUTO, Hit, MinScore, Options
@@ -169,17 +170,17 @@ class PhotoIndex:
             raise LookalikeError(
                 f"add_many takes path, label, fields and id, not {key}.{suggestion(key, _ADDITION_KEYS)}"
             )
-        return self._edit([edits.Addition.of(*map(photo.get, _ADDITION_KEYS)) for photo in given]).names
+        return self._edit([Addition.of(*map(photo.get, _ADDITION_KEYS)) for photo in given]).names
 
     def set_fields(self, id: Id, fields: Fields, label: Labels = None) -> None:
         """Change an item's values, by its id, name or path. The others stay. This needs no picture, and no torch."""
-        self._edit(changes=[(edits.as_id(id), edits.as_edits(label, fields))])
+        self._edit(changes=[(as_id(id), as_edits(label, fields))])
 
     def set_fields_many(self, fields_by_id: Mapping[Id, Fields]) -> None:
         """As `set_fields` for each, in one change."""
         if not isinstance(fields_by_id, Mapping):
             raise LookalikeError('set_fields_many takes the fields by id, as in {"a.jpg": {"price": 7}}.')
-        self._edit(changes=[(edits.as_id(id), edits.as_edits(None, fields)) for id, fields in fields_by_id.items()])
+        self._edit(changes=[(as_id(id), as_edits(None, fields)) for id, fields in fields_by_id.items()])
 
     def remove(self, name: Id) -> edits.Removal:
         """Take an item out, by its id, name or path. Its file is not touched, and updates leave it out."""
@@ -187,7 +188,7 @@ class PhotoIndex:
 
     def remove_many(self, names: Iterable[Id]) -> edits.Removal:
         """As `remove` for each, in one change."""
-        return self._removal(self._edit(removals=list(map(edits.as_id, _several("remove_many", names)))))
+        return self._removal(self._edit(removals=list(map(as_id, _several("remove_many", names)))))
 
     def remove_where(self, where: Where) -> edits.Removal:
         """As `remove` for each item that a search with this filter could find, such as `{"label": "milk"}`."""

@@ -2,7 +2,8 @@
 
 import base64
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +20,11 @@ from lookalike.data.sources.rows import Roles, Rows
 from lookalike.data.sources.source import Source
 from lookalike.data.sources.spelling import plain
 from lookalike.data.sources.table import Table
-from lookalike.index.items import ID, LABEL, Item, Values
+from lookalike.files import replacing
+from lookalike.index.items import ID, LABEL, Item, Status, Values
 from lookalike.index.storage.folder import IndexStore
 from lookalike.index.storage.snapshot import UPLOADS, Snapshot
+from lookalike.spool import Spool
 from lookalike.threads import batches
 
 _ROWS_AT_ONCE = 16_384
@@ -39,14 +42,25 @@ def index_source(path: Path, remote: Remote) -> Source:
             ids = text_column([None if item.id == name else item.id for item, name in zip(items, names, strict=True)])
             table = Table(path, ["path", ID, *columns], [pa.array(numbers), ids, *columns.values()], numbers)
             rows = read_rows(table, None, lambda _: names)  # noqa: B023 - it is called at once
-            yield (
-                replace(rows, roles=[own or Roles({"train"}) for own in rows.roles])
-                if rows.notes.split_source
-                else rows
-            )
+            roles = [own or Roles({"train"}) for own in rows.roles]
+            yield replace(rows, roles=roles) if rows.notes.split_source else rows
 
     pictures = Pictures(as_root(str(index.address or index.photos)), remote)
     return Source(str(path), pictures, read, may_repeat=False, uploads=index.index / UPLOADS)
+
+
+def with_own_copies(items: Iterable[Item], uploads: Path, index: Path) -> Spool[Item]:
+    """An index that is made from another gets copies of its `uploads`, and so outlasts it."""
+    kept = Spool[Item](index)
+    for part in batches(items):
+        for place, item in enumerate(part):
+            if item.status == Status.PRESENT and not item.upload and Path(item.name).parent == uploads:
+                (index / UPLOADS).mkdir(exist_ok=True)
+                with Path(item.name).open("rb") as content, replacing(index / UPLOADS / item.digest.hex()) as file:
+                    shutil.copyfileobj(content, file)
+                part[place] = item._replace(upload=item.digest, is_upload_seen=True)
+        kept.extend(part)
+    return kept
 
 
 def image_name(index: Snapshot, item: Item) -> str:

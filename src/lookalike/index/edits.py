@@ -2,29 +2,23 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lookalike.data.sources.pictures import Pictures
-from lookalike.data.sources.spelling import plain, tidy
 from lookalike.errors import LookalikeError
 from lookalike.files import as_path, file_digest, path_from, replacing
-from lookalike.images.decode import ImageSource, UnreadableImage, check_file_size, why_unreadable
-from lookalike.images.preprocess import encode_photos
-from lookalike.index.filters import Where, as_text, as_texts, make_filter, require_columns
-from lookalike.index.items import LABEL, Cells, Item, Status, now, short_digest
+from lookalike.index.additions import Addition, Encoded, encode_additions
+from lookalike.index.filters import Where, make_filter
+from lookalike.index.items import Cells, Item, Status, now, short_digest
 from lookalike.index.storage.folder import Busy, IndexStore
 from lookalike.index.storage.journal import Change
 from lookalike.index.storage.set_aside import erase
 from lookalike.index.storage.snapshot import UPLOADS, Snapshot
-from lookalike.index.storage.vectors import pack
 from lookalike.terminal import counted
 
-MOST_ID_LETTERS, MOST_VALUE_LETTERS = 1024, 65_536
-MOST_COLUMNS, MOST_VALUES = 256, 1024  # of one item, and of one of its cells
 ERASED_AT_ONCE = 5000  # an index of so many rows is written anew in a moment
 
 
@@ -54,66 +48,6 @@ class UnknownItem(LookalikeError):
     pass
 
 
-@dataclass(frozen=True)
-class Addition:
-    """With an `id`, the picture's bytes go into the index. Without, its file stays where it is."""
-
-    source: ImageSource
-    cells: Cells
-    id: str | None = None
-
-    @classmethod
-    def of(cls, path: object, label: object = None, fields: Any = None, id: object = None) -> "Addition":
-        cells = as_edits(label, fields)
-        if id is None and isinstance(path, bytes):
-            raise LookalikeError("A picture that is given as bytes has no name. Give it an id=.")
-        if id is None:
-            return cls(ImageSource(as_path("The photo", path)), cells)
-        if isinstance(path, bytes):
-            return cls(ImageSource(path, name="The picture"), cells, as_id(id))
-        try:
-            check_file_size(file := as_path("The photo", path), file.stat().st_size)
-            return cls(ImageSource(file.read_bytes(), name=str(file)), cells, as_id(id))
-        except OSError as error:
-            raise UnreadableImage(path, why_unreadable(error)) from error
-
-
-def as_id(value: object) -> str:
-    value = Path(value).as_posix() if isinstance(value, os.PathLike) else value
-    text = value if isinstance(value, str) else as_text("The id", value)
-    with suppress(UnicodeError):
-        if 0 < len(text) <= MOST_ID_LETTERS and b"\0" not in os.fsencode(text):
-            return text
-    raise LookalikeError(f"The id {text[:50]!r} does not work: give 1 to {MOST_ID_LETTERS:,} letters.")
-
-
-def as_edits(label: object, fields: Mapping[str, object] | None) -> Cells:
-    """No values clear a column."""
-    require_columns("fields", fields := {} if fields is None else fields)
-    if LABEL in map(plain, fields):
-        raise LookalikeError("fields has a column called label. Give that as label= instead.")
-    if len(set(map(plain, fields))) < len(fields):
-        raise LookalikeError("fields has one column in two spellings. Give each once.")
-    cells = {
-        as_text("A column's name", name): ()
-        if value is None
-        else tuple(dict.fromkeys(filter(None, as_texts(f"The field {name}", value))))
-        for name, value in fields.items()
-    }
-    cells |= {} if label is None else {LABEL: tuple(sorted(set(map(tidy, as_texts("label", label))) - {""}))}
-    for name, values in cells.items():
-        if (
-            len(cells) > MOST_COLUMNS
-            or len(values) > MOST_VALUES
-            or len(name) + sum(map(len, values)) > MOST_VALUE_LETTERS
-        ):
-            raise LookalikeError(
-                f"{name[:50]} is past a limit: an item takes {MOST_COLUMNS} columns, and each of them "
-                f"{MOST_VALUES:,} values with {MOST_VALUE_LETTERS:,} letters in all. Give less."
-            )
-    return cells
-
-
 class _Draft:
     """An index with the changes of one call so far. Its own rows are numbered -2, -3 and so on."""
 
@@ -136,10 +70,10 @@ class _Draft:
             item = item._replace(number=-2 - len(self._rows))
         if not item.has_record:
             record = bytes(self.index.header.layout.record_size)
+        elif record is None and item.number in self._rows:
+            record = self._rows[item.number][1]
         elif record is None:
-            record = (
-                row[1] if (row := self._rows.get(item.number)) else self.index.signatures.as_records([item.number])[0]
-            )
+            (record,) = self.index.signatures.as_records([item.number])
         self._rows[item.number] = item, record
         for key in {item.id, item.name, item.picture}:
             self._new_under.setdefault(key, []).append(item.number)
@@ -151,12 +85,6 @@ class _Draft:
     def _current(self, stored: Iterable[Item], key: object) -> list[Item]:
         changed = (self._rows[number] for number in dict.fromkeys(self._new_under.get(key, ())))
         return [*(item for item in stored if item.number not in self._rows), *(row[0] for row in changed)]
-
-
-class _Encoded(NamedTuple):
-    stamp: int
-    digest: bytes
-    record: bytes
 
 
 class Edited(NamedTuple):
@@ -181,7 +109,7 @@ def edit(
     while True:
         before = store.read_finished()
         names = [each.id or _name(before, Path(str(each.source))) for each in additions]
-        pictures, precisions = _encode(before, additions, names) if additions else ([], [])
+        pictures, precisions = encode_additions(before, additions, names) if additions else ([], [])
         with store.writing():
             store.migrated()
             index = (draft := _Draft(store.read_finished())).index
@@ -203,9 +131,8 @@ def edit(
             state = {"has_removed": index.state.has_removed or bool(leaving)}
             change, precisions = draft.change(), sorted({*index.state.precisions, *precisions})
             store.commit(store.append(index, change, **state, precisions=precisions))
-            _delete_unused(
-                store.read_finished(), index.numbered(item.number for item in change.items if item.number >= 0)
-            )
+            replaced = index.numbered(item.number for item in change.items if item.number >= 0)
+            _delete_unused(store.read_finished(), replaced)
             erase(store.path, [item.id for item in leaving.values()])
             return Edited(names, len(leaving))
 
@@ -251,7 +178,7 @@ def _meant(draft: _Draft, id: str, by_id_alone: bool) -> list[Item]:
     )
 
 
-def _add_upload(draft: _Draft, addition: Addition, id: str, picture: _Encoded) -> None:
+def _add_upload(draft: _Draft, addition: Addition, id: str, picture: Encoded) -> None:
     known = draft.with_id(id)
     new = Item(id, id, b"", born=now(), number=known[0].number if known else -1)
     waiting = [item for item in known if item.is_edited][:1]
@@ -259,7 +186,7 @@ def _add_upload(draft: _Draft, addition: Addition, id: str, picture: _Encoded) -
         draft.put(_added(item._replace(upload=picture.digest, is_upload_seen=False), addition), picture.record)
 
 
-def _add_file(draft: _Draft, addition: Addition, name: str, picture: _Encoded) -> None:
+def _add_file(draft: _Draft, addition: Addition, name: str, picture: Encoded) -> None:
     """As in an update, an item goes with its picture first, and with its name second."""
     namesakes = draft.named(name)
     items = [item for item in namesakes if item.digest == picture.digest]
@@ -285,48 +212,6 @@ def _has_lost_its_file(draft: _Draft, item: Item) -> bool:
         return not item.upload and short_digest(file_digest(draft.index.path_of(item))) != item.digest
     except OSError:
         return True
-
-
-def _encode(index: Snapshot, additions: Sequence[Addition], names: Sequence[str]) -> tuple[list[_Encoded], list[str]]:
-    """And the precision that it was done in."""
-    stamps = []
-    for each, name in zip(additions, names, strict=True):
-        stamp = 0 if each.id else Pictures(index.photos).stamps([name])[0]
-        if isinstance(stamp, UnreadableImage):
-            raise UnreadableImage(each.source, stamp.reason)
-        stamps.append(stamp)
-    step, precision = _step(index)
-    batches = encode_photos(step, ([each.source] for each in additions), index.encoder.metadata.preprocessing)
-    rows: Iterator[tuple[bytes, str]] = (
-        row for batch in batches for row in zip(batch.whole(), batch.digests, strict=True)
-    )
-    return [
-        _Encoded(stamp, short_digest(digest), record) for stamp, (record, digest) in zip(stamps, rows, strict=True)
-    ], [precision]
-
-
-def _step(index: Snapshot) -> tuple[Callable[[Any], list[bytes]], str]:
-    """From images to records, and its precision. Only an encoder that has not been exported needs torch."""
-    keeps_features, files = index.header.layout.feature_bytes > 0, index.header.encoder
-    if files.has_graphs and (files.is_exported or "codes" not in index.header.layout.fields):
-        onnx: Any = index.encoder.for_queries
-
-        def by_onnx(images: Any) -> list[bytes]:
-            features = onnx.features(images)
-            return pack(onnx.stored(features, index.encoder.coder), features if keeps_features else None)
-
-        return by_onnx, files.precision or "float32"
-    encoder = index.encoder.on_best_device
-    import torch
-
-    device = encoder.blank_image().device
-
-    @torch.no_grad()
-    def by_torch(images: Any) -> list[bytes]:
-        features = encoder.extractor(torch.from_numpy(images).to(device))
-        return pack(encoder.signatures(features), features.cpu().numpy() if keeps_features else None)
-
-    return by_torch, encoder.extractor.precision_on(device)
 
 
 def _name(index: Snapshot, path: Path) -> str:

@@ -105,11 +105,8 @@ class Searcher:
     def like(self, item: Item) -> Query:
         """A code's query holds more than is stored, so its picture is used where that is at hand."""
         path = self.snapshot.path_of(item)
-        return (
-            item
-            if isinstance(self.snapshot.header.layout.example, Descriptors) or not path.is_file()
-            else ImageSource(path)
-        )
+        is_whole = isinstance(self.snapshot.header.layout.example, Descriptors)
+        return item if is_whole or not path.is_file() else ImageSource(path)
 
     def encode(self, queries: Sequence[Query]) -> Iterator[Signatures]:
         """One at a time, so that a query's hits do not depend on the others. The next is decoded meanwhile."""

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from lookalike.index import edits
+from lookalike.index.additions import Addition, as_edits, as_id
 from lookalike.index.filters import Where
 from lookalike.server import bodies, schemas
 from lookalike.server.answers import Answers, sent_picture
@@ -29,13 +30,13 @@ def routes(service: Service) -> APIRouter:
 
         def work(index: Answers) -> tuple[list[dict[str, Any]], edits.Removal]:
             def own(id: object) -> str:
-                return index.own_id(edits.as_id(id))
+                return index.own_id(as_id(id))
 
             additions = [
-                edits.Addition(sent_picture("body", content), edits.as_edits(about.labels, about.fields), own(id))
+                Addition(sent_picture("body", content), as_edits(about.labels, about.fields), own(id))
                 for id, (content, about) in put.items()
             ]
-            changes = [(own(id), edits.as_edits(about.labels, about.fields)) for id, about in patch.items()]
+            changes = [(own(id), as_edits(about.labels, about.fields)) for id, about in patch.items()]
             store, removals = service.index.store, list(map(own, delete))
             done = edits.edit(store, additions, changes, removals, removing_where=where, by_id_alone=True)
             if store.read_finished().num_rows <= edits.ERASED_AT_ONCE:

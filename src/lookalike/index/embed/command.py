@@ -162,10 +162,8 @@ def _encode(
         sample = Reader(pictures).sample(found.files(with_cells=False), SETTLED_AT, features)
         if not (rows := features.get([file.digest for file in sample.files])):
             raise LookalikeError(f"None of the photos of {found.source.title} can be read. `lookalike index` says why.")
-        (encoding, notes), num_encoded = (
-            encoding.fitted([rows[file.digest] for file in sample.files], len(rows)),
-            sample.num_encoded,
-        )
+        encoding, notes = encoding.fitted([rows[file.digest] for file in sample.files], len(rows))
+        num_encoded = sample.num_encoded
     about = about or _new_folder(output, found.source, encoding)
     runner = replace(encoding.runner, keeps_features=False, fit=about.fit)
     if not stored.is_stale and not found.is_unchanged.any():
@@ -180,11 +178,8 @@ def _encode(
     done = _followed(results if ray else job.run(parts, runner, features), found.num_changed, num_encoded)
     notes += encoding.graph().notes if encoding.graph and runner.network.graph else ()
     earlier = about.precision.split(", ") if found.is_unchanged.any() or done.num_encoded < done.num_rows else []
-    return (
-        replace(about, precision=", ".join(sorted({*earlier, *done.precision.split()})) or about.precision),
-        done,
-        notes,
-    )
+    precision = ", ".join(sorted({*earlier, *done.precision.split()}))
+    return replace(about, precision=precision or about.precision), done, notes
 
 
 def _new_folder(output: Output, photos: Source, encoding: Encoding) -> About:
@@ -203,15 +198,12 @@ def _parts(found: Scan, stored: StoredRows) -> Iterator[Part]:
         waiting, seen = [*waiting, rows], seen + own
         if len(seen) < min(size, left):
             continue
-        rows, count = (
-            stored.with_digests(Rows.concatenate(waiting)),
-            len(seen) - (len(seen) % size if len(seen) < left else 0),
-        )
+        rows = stored.with_digests(Rows.concatenate(waiting))
+        count = len(seen) if len(seen) == left else len(seen) - len(seen) % size
         for start in range(0, count, size):
             some = rows.take(range(start, min(start + size, count)))
-            yield Part(
-                some, seen[start : start + len(some)], {name: signed[name] for name in some.names if name in signed}
-            )
+            own_signed = {name: signed[name] for name in some.names if name in signed}
+            yield Part(some, seen[start : start + len(some)], own_signed)
         waiting, seen, left = [rows.take(range(count, len(rows)))], seen[count:], left - count
 
 

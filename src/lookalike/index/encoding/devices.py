@@ -80,11 +80,9 @@ class Devices:
 
 
 def _as_rows(places: np.ndarray, batch: Encoded[np.ndarray]) -> EncodedRows:
-    features = (
-        []
-        if batch.values is None
-        else as_records(np.ascontiguousarray(batch.values).reshape(len(batch.digests), -1).view(np.uint8))
-    )
+    features = []
+    if batch.values is not None:
+        features = as_records(np.ascontiguousarray(batch.values).reshape(len(batch.digests), -1).view(np.uint8))
     unreadable = {int(places[place]): error.reason for place, error in batch.unreadable.items()}
     readable = np.delete(places, list(batch.unreadable)).tolist()
     return EncodedRows(readable, list(map(short_digest, batch.digests)), features, unreadable)

@@ -31,12 +31,8 @@ class Network:
     graph_precision: str = "float32"
 
     def __reduce__(self) -> tuple[Callable[..., "Network"], tuple[Any, ...]]:
-        return _restored, (
-            contents(self.encoder, {}),
-            self.encoder.extractor.precision,
-            self.graph,
-            self.graph_precision,
-        )
+        stored = contents(self.encoder, {})
+        return _restored, (stored, self.encoder.extractor.precision, self.graph, self.graph_precision)
 
     def precision_on(self, device: torch.device) -> str:
         return self.graph_precision if self._uses_graph(device) else self.encoder.extractor.precision_on(device)

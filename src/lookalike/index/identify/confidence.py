@@ -42,7 +42,7 @@ class Confidence(NamedTuple):
         def accepted_right(weight: float) -> int:
             evidence = trials.scores + weight * trials.margins
             limits = [passed_by(evidence[trials.is_unknown], false_accepts * factor) for factor in (0.5, 1, 1.5)]
-            return np.count_nonzero(evidence[trials.is_right, None] >= limits)
+            return int((evidence[trials.is_right, None] >= limits).sum())
 
         weight = max(_MARGIN_WEIGHTS, key=accepted_right)
         curve = cls(weight, *_fit_curve(trials.scores + weight * trials.margins, trials.is_right), 0.0)

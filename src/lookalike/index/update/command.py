@@ -2,7 +2,6 @@
 
 import base64
 import os
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,7 +15,8 @@ import pyarrow as pa
 from lookalike.data.sources.source import Source, open_source
 from lookalike.data.sources.spelling import plain
 from lookalike.errors import LookalikeError, require_number
-from lookalike.files import as_path, path_from, replacing
+from lookalike.files import as_path, path_from
+from lookalike.index.as_source import with_own_copies
 from lookalike.index.drift import describe_fit
 from lookalike.index.encoding.choice import Asked, Encoding, Given
 from lookalike.index.encoding.records import Found, Reader, opened_sample
@@ -24,7 +24,7 @@ from lookalike.index.items import Item, Status, now, short_digest
 from lookalike.index.storage.catalogue import Catalogue
 from lookalike.index.storage.folder import IndexStore
 from lookalike.index.storage.set_aside import losses, set_aside
-from lookalike.index.storage.snapshot import UPLOADS, Snapshot, State
+from lookalike.index.storage.snapshot import Snapshot, State
 from lookalike.index.update.apply import Outcome, apply, wanted_file
 from lookalike.index.update.kept import encoder_file, fitted_on_embeddings, record_cache, work_store
 from lookalike.index.update.plan import Circumstances
@@ -32,7 +32,6 @@ from lookalike.index.update.remarks import Update, summary
 from lookalike.index.update.scan import Scan, scan
 from lookalike.index.update.sorting import is_from_elsewhere, sort_out, with_items
 from lookalike.search import Codes
-from lookalike.spool import Spool
 from lookalike.terminal import some_of
 from lookalike.threads import batches
 
@@ -188,7 +187,7 @@ def _update(
     planned = {item.number: item for item in result.planned}
     given_up = [lost for item in result.planned_for if (lost := losses(item, planned.get(item.number), forget))]
     set_aside(store.path, given_up)
-    items: Any = _with_own_copies(result, source.uploads, store.path) if source.uploads else result
+    items: Any = with_own_copies(result, source.uploads, store.path) if source.uploads else result
     apply(store, before, Outcome(result.stays, items, state, encoder, layout, cache, encoding.stored is not None))
 
     update = summary(before, after := store.read_finished(), found, result, out_of_reach, given_up, num_encoded)
@@ -203,10 +202,10 @@ def _with_graph(encoding: Encoding, before: Snapshot | None, found: Scan) -> Enc
         encoding = replace(encoding, asked=replace(encoding.asked, precision=own if wanted == "auto" else wanted))
 
     def sample(count: int) -> Any:
-        numbers = before.sample(count) if before else np.empty(0, np.int64)
-        stay = (
-            (wanted_file(item, before) for item in before.each(numbers[found.is_unchanged[numbers]])) if before else ()
-        )
+        stay: Iterable[Found] = ()
+        if before:
+            numbers = before.sample(count)
+            stay = (wanted_file(item, before) for item in before.each(numbers[found.is_unchanged[numbers]]))
         return opened_sample(chain(found.files(with_cells=False), stay), count, found.source.pictures)
 
     return encoding.with_graph(sample, found.num_changed + int(found.is_unchanged.sum()))
@@ -257,20 +256,6 @@ def _state(before: Snapshot | None, found: Scan, encoding: Encoding, index: Path
 
 def _as_text(types: Mapping[str, Any]) -> str:
     return base64.b64encode(pa.schema(types).serialize().to_pybytes()).decode()
-
-
-def _with_own_copies(items: Iterable[Item], uploads: Path, index: Path) -> Any:
-    """Where the source is an index, the new one gets copies of its uploads, and so outlasts it."""
-    kept = Spool[Item](index)
-    for part in batches(items):
-        for place, item in enumerate(part):
-            if item.status == Status.PRESENT and not item.upload and Path(item.name).parent == uploads:
-                (index / UPLOADS).mkdir(exist_ok=True)
-                with Path(item.name).open("rb") as content, replacing(index / UPLOADS / item.digest.hex()) as file:
-                    shutil.copyfileobj(content, file)
-                part[place] = item._replace(upload=item.digest, is_upload_seen=True)
-        kept.extend(part)
-    return kept
 
 
 def _none_readable(failures: Sequence[Exception]) -> LookalikeError:

@@ -114,10 +114,8 @@ def _match(
     def by(key: Callable[[Any], Hashable], only: Callable[[Item], object] = bool) -> None:
         pairs.extend(found := _only_pairs(filter(only, lost), new, key))
         taken = {id(each) for pair in found for each in pair}
-        lost[:], new[:] = (
-            [item for item in lost if id(item) not in taken],
-            [file for file in new if id(file) not in taken],
-        )
+        lost[:] = [item for item in lost if id(item) not in taken]
+        new[:] = [file for file in new if id(file) not in taken]
 
     by(lambda each: (each.id, each.name), lambda item: item.key)
     by(lambda each: (each.id, each.digest), lambda item: item.key)

@@ -74,30 +74,28 @@ def summary(
         notes.append("With so many photos, --recall 0.99 makes a search several times as fast.")
     unlisted = {item.name for item in result.planned_for if item.is_added and not item.cells}
     failures = {name: error.reason for name, error in result.failures.items() if name not in out_of_reach}
+    skipped = {**found.notes.skipped, **{name: failures[name] for name in failures.keys() - unlisted}}
     return Update(
         total=len(after),
         added=result.num_arrived + len(now.keys() - was.keys()),
         changed=len(changed),
         removed=len(was.keys() - now.keys()),
         encoded=encoded,
-        skipped=dict(
-            sorted({**found.notes.skipped, **{name: failures[name] for name in failures.keys() - unlisted}}.items())
-        ),
+        skipped=dict(sorted(skipped.items())),
         notes=notes,
     )
 
 
 def _on_the_encoder(before: Snapshot, after: Snapshot) -> Iterator[str]:
     old, new = before.header.encoder, after.header.encoder
+    earlier, later = {*before.state.precisions} - {UNRECORDED}, {*after.state.precisions} - {*before.state.precisions}
     if old.given != new.given or (old.model and old.model != new.model):
         yield "The encoder is a new one, so every signature was made again."
         if old.num_bytes and not new.num_bytes:
             yield "The index now holds that encoder's own signatures. To compress them, give --bytes again."
     elif old.fit != new.fit and not before.header.layout.feature_bytes:
         yield "A new fit needs more than the stored signatures, so all were made again."
-    elif (earlier := set(before.state.precisions) - {UNRECORDED}) and (
-        later := set(after.state.precisions) - {*before.state.precisions}
-    ):
+    elif earlier and later:
         yield (
             f"The new photos were encoded in {' and '.join(sorted(later))}, and earlier ones in "
             f"{' and '.join(sorted(earlier))}. Their scores differ by rounding."

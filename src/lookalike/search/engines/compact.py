@@ -66,10 +66,8 @@ class CompactEngine:
         for some in chunks(np.argsort(numbers), 1024):  # in the order in which they lie
             part = vectors[numbers[some]]
             codes[some], errors[some] = _encode((part - mean) @ axes)
-            checksums[some], longest = (
-                row_checksums(np.ascontiguousarray(part).view(np.uint8)),
-                max(longest, norms(part).max()),
-            )
+            checksums[some] = row_checksums(np.ascontiguousarray(part).view(np.uint8))
+            longest = max(longest, norms(part).max())
         unit = float(errors.max()) / (MAX_BYTE - 1)
         strengths = (errors / unit).astype(np.uint8) + np.uint8(1)
 
