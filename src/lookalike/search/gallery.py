@@ -215,6 +215,8 @@ class Gallery:
         return (slice(start, start + size) for start in range(0, len(queries), size))
 
     def _chunks(self, queries: Signatures) -> Iterator[Any]:
+        if isinstance(queries, Quantised) and not len(self):  # as its engine takes them
+            queries = Descriptors(np.zeros((len(queries), 1), np.float32))
         return (queries[rows] for rows in self._slices(queries))
 
     def _check(self, queries: Signatures) -> None:

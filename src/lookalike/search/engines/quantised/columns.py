@@ -83,7 +83,7 @@ def arranged(slots: Slots, width: int, codes_of: Callable[[slice], np.ndarray], 
     # An odd number of either spreads them over the sets of the cache.
     is_by_block = len(slots.cell_starts) > 2
     steps = (LANES, (width | 1) * LANES) if is_by_block else ((num_blocks | 1) * LANES, LANES)
-    codes = aligned_zeros(1, (width * steps[0] + num_blocks * steps[1]) // 8).view(np.uint8)[0]
+    codes = aligned_zeros(1, max(width * steps[0], num_blocks * steps[1]) // 8).view(np.uint8)[0]
     by_block = np.lib.stride_tricks.as_strided(codes, (num_blocks, LANES, width), (steps[1], 1, steps[0]))
     for start in range(0, len(slots.positions), _IMAGES_AT_ONCE):
         some = codes_of(slice(start, start + _IMAGES_AT_ONCE)).reshape(-1, LANES, width)
