@@ -34,7 +34,7 @@ from lookalike.search import Descriptors, Gallery, reference
 
 RECIPES = ("PQ64x4fs,RFlat", "IVF1024,PQ128x4fs,RFlat", "IVF1024,RaBitQfs,RFlat", "IVF1024,SQ8", "HNSW16")
 KS, RECALL = (10, 100), 0.99
-REACHES = (0.6, 0.7, 0.8, 0.9, 1, 1.15)  # as shares of the one that this recall takes
+REACHES = (0.6, 0.7, 0.8, 0.9, 1, 1.15, 1.5, 2)  # as shares of the one that this recall takes
 NUM_ASKING, NUM_QUERIES, NUM_TIMED = 125, 1000, 200
 _BREADTHS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 

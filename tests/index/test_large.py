@@ -20,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
 def _everything_is_large(monkeypatch):
     monkeypatch.setattr("lookalike.search.gallery.LARGE", 10)
     monkeypatch.setattr("lookalike.index.storage.mapping.LEAST_MAPPED_BYTES", 1)
+    monkeypatch.setattr("lookalike.index.storage.folder.FEWEST_FOR_CELLS", 10)
     monkeypatch.setattr("lookalike.index.views.NARROW", 100)
 
 

@@ -3,7 +3,6 @@
 import datetime
 import io
 import json
-import os
 import shutil
 import tarfile
 import uuid
@@ -25,6 +24,7 @@ from lookalike.data.sources.source import open_source
 from lookalike.files import file_digest
 from lookalike.index.embed import on_ray
 from lookalike.index.embed.on_ray import plan_workers
+from lookalike.index.embed.worker import Part
 
 
 def write_shard(path, members):
@@ -228,32 +228,35 @@ def test_rays_workers_fit_every_node_that_has_a_gpu():
         plan_workers(nodes[:1], "cuda")
 
 
-def test_ray_places_its_worker_beside_a_head_without_a_gpu_and_gives_up_a_part_that_kills_it(
-    lookalike, photos, model, monkeypatch
-):
+def test_ray_places_its_worker_beside_a_head_without_a_gpu(lookalike, photos, model, monkeypatch):
     import ray
     from ray.cluster_utils import Cluster
 
-    class Fragile(on_ray._Worker):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            job = self._job
-
-            def run(parts, runner):
-                if "coffee/00.jpg" in parts[0].rows.names:
-                    os._exit(1)
-                return job.run(parts, runner)
-
-            self._job = SimpleNamespace(run=run)
-
-    monkeypatch.setattr(on_ray, "_Worker", Fragile)
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # or Ray looks for its nodes outside the loopback
+    monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
     small = {"object_store_memory": 2**27, "node_ip_address": "127.0.0.1", "include_dashboard": False}
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 8, **small})
+    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, **small})
     try:
-        cluster.add_node(num_cpus=2, num_gpus=1, **small)
+        cluster.add_node(num_cpus=1, num_gpus=1, **small)
         ray.init(cluster.address, _node_ip_address="127.0.0.1")
         done = embed(photos, "rows", checkpoint=model, ray="auto")
     finally:
         ray.shutdown()
         cluster.shutdown()
-    assert (done.total, len(done.skipped), "has killed" in done.skipped["coffee/00.jpg"]) == (32, 16, True)
+    assert done.total == 48
+
+
+def test_a_part_that_has_killed_three_workers_is_given_up(monkeypatch):
+    def die(*_):
+        raise SystemExit
+
+    monkeypatch.setattr("ray.get", lambda value: value)
+    tries, network = (
+        SimpleNamespace(remote=on_ray._Tries().begin),
+        SimpleNamespace(encoder=None, graph=None, graph_precision=""),
+    )
+    worker = on_ray._Worker(SimpleNamespace(run=die), network, "", "cpu", SimpleNamespace(begin=tries))
+    for _ in range(3):
+        with pytest.raises(SystemExit):
+            worker._run(Part(Rows.of(["a.jpg"]), [7], {}))
+    assert "has killed 3 workers" in worker._run(Part(Rows.of(["a.jpg"]), [7], {})).failures["a.jpg"].reason

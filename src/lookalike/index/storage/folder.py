@@ -46,7 +46,7 @@ from lookalike.search.checksums import row_checksums
 from lookalike.threads import chunks, in_threads
 
 SECONDS_TO_WAIT = 30
-FEWEST_FOR_CELLS = 2000
+FEWEST_FOR_CELLS = 100_000  # fewer images say too little of later queries' recall, and are soon read whole
 
 _WRITE_LOCK, _UPDATE_LOCK = "index.lock", "update.lock"
 _PARTIAL_FILE = re.compile(rf"({DATA_FILE.pattern}|index\.json)\.\d+\.partial")
