@@ -119,10 +119,10 @@ def measure_speed(work: Path, photos: Sequence[Path]) -> dict[str, Any]:
     then, now = first_index("earlier", release_environment(work / "release")), first_index("index", None)
     figures: dict[str, Any] = {"first_index": then / now, "first_index_seconds": now}
 
-    # In its own precision, and as a model that is not fitted again.
-    update_index(
-        work / "photos", work / "index", checkpoint=shutil.copy(next(work.glob("index/encoder-*")), work / "model")
-    )
+    # In the precision that it has chosen, and as a model that is not fitted again.
+    figures["precision"] = precision = IndexStore(work / "index").read_finished().header.encoder.precision
+    model = shutil.copy(next(work.glob("index/encoder-*")), work / "model")
+    update_index(work / "photos", work / "index", checkpoint=model, precision=precision)
 
     def update(some: Sequence[Path]) -> float:
         return seconds(partial(update_index, with_photos(some), work / "index"))

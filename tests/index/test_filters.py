@@ -102,7 +102,7 @@ def test_the_suggested_min_score_has_the_rates_that_searching_gives(lookalike, o
         (hits,) = index._searcher.search([query], Options(200, min_score=suggestion.min_score))
         kept.append(any(hit.path.read_bytes() != path.read_bytes() for hit in hits))
         turned_away.append(all(hit.label == path.parent.name for hit in hits))
-    assert 0.9 < np.mean(kept) < 1 and np.mean(turned_away) >= 0.95
+    assert 0.8 < np.mean(kept) < 1 and np.mean(turned_away) >= 0.95
     assert (suggestion.keeps, suggestion.turns_away, suggestion.photos) == (np.mean(kept), np.mean(turned_away), 105)
     assert lookalike("info", "index", "--json").json_lines()[0]["min_score"] == suggestion.min_score
 

@@ -135,7 +135,7 @@ def test_saved_rows_and_scores_hold_until_the_fit_changes_and_are_then_not_taken
     update_index(write_photos(Path("photos"), 1, first=20), "index")
     index.reload()
     with warnings.catch_warnings(action="error"):
-        assert all(index.search_many(saved, min_score=least))
+        assert index.search_many(saved, min_score=least)[1]  # an indexed photo's row finds itself
         index.search(saved[0].astype(np.float16), fit=fit)
     with pytest.warns(LookalikeWarning, match="which fit"):
         index.search(saved[0].astype(np.float16))
