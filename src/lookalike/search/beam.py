@@ -1,16 +1,16 @@
 """Encoding a vector as a sum of centres, by a beam search (Babenko and Lempitsky, 2014). It needs no torch."""
 
-import io
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from lookalike.search.archives import Archived
 from lookalike.search.engines.simd import intrinsic, kernel, subroutine
 from lookalike.search.signatures import NUM_CENTRES
 from lookalike.threads import compute_threads, map_at_once
@@ -51,7 +51,7 @@ class BeamSearch:
 
 
 @dataclass(frozen=True, eq=False)
-class Coder(BeamSearch):
+class Coder(BeamSearch, Archived):
     """All that an `AdditiveQuantiser` needs to encode. Its attributes are that class's."""
 
     mean: np.ndarray
@@ -70,14 +70,6 @@ class Coder(BeamSearch):
         codes = self.codes(self.targets(embeddings), int(self.beam))
         lengths = _lengths(codes, np.ascontiguousarray(self.centres))
         return np.column_stack([codes, np.abs(lengths[:, None] - self.lengths).argmin(axis=1).astype(np.uint8)])
-
-    def to_bytes(self) -> bytes:
-        np.savez(content := io.BytesIO(), **asdict(self))
-        return content.getvalue()
-
-    @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        return cls(**np.load(io.BytesIO(content)))
 
 
 @intrinsic

@@ -1,18 +1,18 @@
 """Between signatures and vectors: what a code stands for, and queries from a stored signature or a text."""
 
-import io
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from lookalike.search.archives import Archived
 from lookalike.search.signatures import FULL_STRENGTH, Codes, Descriptors, Quantised, Signatures
 
 
 @dataclass(frozen=True, eq=False)
-class Codebook:
+class Codebook(Archived):
     """Two codes score the dot product of the sums of their `centres`, plus the `offsets` of both.
 
     Attributes:
@@ -44,14 +44,6 @@ class Codebook:
         """(parts * 16, dim): a query's tables, less the `offsets`, times this are about its vector."""
         centred = self.centres - self.centres.mean(axis=1, keepdims=True)
         return np.linalg.pinv(centred.reshape(-1, centred.shape[2]), rcond=1e-3).T.astype(np.float32)
-
-    def to_bytes(self) -> bytes:
-        np.savez(content := io.BytesIO(), **asdict(self))
-        return content.getvalue()
-
-    @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        return cls(**np.load(io.BytesIO(content)))
 
 
 def stored_vectors(stored: Signatures, codebook: Callable[[], Any]) -> np.ndarray:
