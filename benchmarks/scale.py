@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import json
 import os
+import resource
 import shutil
 import statistics
 import sys
@@ -71,11 +72,12 @@ def write_made_up(work: Path, count: int) -> Path:
 
 
 def update_here(source: Path, index: Path) -> None:
-    """Prints an update's time and peak memory, so it has a process of its own."""
+    """Prints an update's time, and the peak memory of its largest process. So it has a process of its own."""
     from lookalike import update_index
 
     time_taken = seconds(lambda: update_index(source, index, bytes=BYTES, device="cpu"))
-    print(json.dumps({"seconds": time_taken, "gb": peak_gb()}))
+    of_children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1024 if sys.platform == "linux" else 1)
+    print(json.dumps({"seconds": time_taken, "gb": max(peak_gb(), of_children / 1e9), "own_gb": peak_gb()}))
 
 
 def measure_index(work: Path, large: int, release: dict[str, str]) -> dict[str, float]:
@@ -103,6 +105,7 @@ def measure_index(work: Path, large: int, release: dict[str, str]) -> dict[str, 
         **speedups,
         "ms_per_row": 1000 * times[1][0] / (count - least),
         "index_gb": first["gb"],
+        "rows_gb": first["own_gb"],
         "idle_update_gb": idle["gb"],
         "index_seconds": first["seconds"],
         "idle_update_seconds": idle["seconds"],

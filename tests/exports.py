@@ -7,7 +7,6 @@ import copy
 import json
 import re
 from collections import defaultdict
-from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -20,6 +19,15 @@ _export = torch.onnx.export
 _exported = defaultdict(list)
 
 
+class _Program:
+    def __init__(self, model):
+        self._model = model
+
+    @property
+    def model_proto(self):
+        return copy.deepcopy(self._model)
+
+
 def export(traced, inputs, **options):
     if options["input_names"] == ["tokens"]:
         return _export(traced, inputs, **options)
@@ -30,10 +38,10 @@ def export(traced, inputs, **options):
     weights = {name: tensor.numpy().copy() for name, tensor in part.state_dict(prefix=prefix).items()}
     for model in (_with_weights(*each, weights) for each in earlier):
         if _agrees(model, traced, inputs[0]):
-            return SimpleNamespace(model_proto=model)
+            return _Program(model)
     program = _export(traced, inputs, **options)
     earlier.append((program.model_proto, weights))
-    return SimpleNamespace(model_proto=copy.deepcopy(earlier[-1][0]))
+    return _Program(earlier[-1][0])
 
 
 def _with_weights(model, old, new):

@@ -1,8 +1,10 @@
 """Going through long lists: on threads, or a part at a time."""
 
 import contextlib
+import gc
 import math
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -84,6 +86,19 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iter
                 yield before()
         if pending:
             yield pending()
+
+
+@contextlib.contextmanager
+def in_bulk() -> Iterator[None]:
+    """For millions of rows: Python looks for cycles less often, and a thread that works ahead gets its turn sooner."""
+    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
+    gc.set_threshold(100_000)
+    sys.setswitchinterval(0.0005)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        sys.setswitchinterval(interval)
 
 
 def chunks(items: Sliced, size: int = 4096) -> Iterator[Sliced]:

@@ -6,25 +6,21 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-_OWN_OPERATORS = "com.microsoft"
+OWN_OPERATORS = helper.make_opsetid("com.microsoft", 1)
 
 
-def with_fused_attention(model: onnx.ModelProto) -> onnx.ModelProto | None:
-    """None where it has no plain attention. A mask is taken to hide nothing, so check the result against the model."""
-    graph = model.graph
-    if not (fused := {node.output[0]: node for node in _attentions(graph)}):
-        return None
+def fused_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes to take the place of the graph's. There are none where it has no plain attention.
+
+    A mask is taken to hide nothing, so check the result against the model.
+    """
+    fused = {node.output[0]: node for node in _attentions(graph)}
     nodes, needed = [], {output.name for output in graph.output}
     for node in (fused.get(node.output[0], node) for node in reversed(graph.node)):
         if needed.intersection(node.output):
             nodes.append(node)
             needed.update(node.input)
-    tensors = [tensor for tensor in graph.initializer if tensor.name in needed]
-    smaller = helper.make_graph(nodes[::-1], graph.name, graph.input, graph.output, tensors)
-    operators = [*model.opset_import, helper.make_opsetid(_OWN_OPERATORS, 1)]
-    made = helper.make_model(smaller, opset_imports=operators, ir_version=model.ir_version)
-    made.metadata_props.extend(model.metadata_props)
-    return made
+    return nodes[::-1] if fused else []
 
 
 def _attentions(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -56,5 +52,5 @@ def _attentions(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
         if pair := back(scores, "Add", "MatMul") or back(scores, "MatMul"):
             sources, scales = zip(*map(projection, [*pair, mixed[1]]), strict=True)
             if len(shapes.get(scores, ())) == 4 and all(shapes.get(name) == shapes.get(output) for name in sources):
-                how = {"num_heads": shapes[scores][1], "scale": scales[0] * scales[1], "domain": _OWN_OPERATORS}
+                how = {"num_heads": shapes[scores][1], "scale": scales[0] * scales[1], "domain": OWN_OPERATORS.domain}
                 yield helper.make_node("MultiHeadAttention", sources, [output], **how)  # type: ignore[arg-type]

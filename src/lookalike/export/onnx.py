@@ -17,7 +17,7 @@ from torch.nn.functional import pad
 from lookalike.checkpoint.file import read_checkpoint
 from lookalike.checkpoint.provenance import method_name
 from lookalike.errors import LookalikeError, first_line
-from lookalike.export.fusion import with_fused_attention
+from lookalike.export.fusion import OWN_OPERATORS, fused_nodes
 from lookalike.export.int8 import in_8_bits
 from lookalike.export.metadata import METADATA_KEY, EncoderMetadata
 from lookalike.export.runtime import Graph
@@ -177,23 +177,32 @@ def _exported(
                 verbose=False,
             )
         assert program is not None
-        model = program.model_proto
-        for node in model.graph.node:
-            del node.metadata_props[:]  # stack traces, with the paths of this machine
-        model.metadata_props.add(key=METADATA_KEY, value=metadata)
-        if fused and (faster := with_fused_attention(model)):
+        if fused:
             with contextlib.suppress(Exception):  # the plain graph serves where fusing has misread a network
-                return _checked(faster, trials, expected, _FUSED_TOLERANCE)
-        return _checked(model, trials, expected, TOLERANCE)
+                return _checked(_serialised(program, metadata, fused=True), trials, expected, _FUSED_TOLERANCE)
+        return _checked(_serialised(program, metadata, fused=False), trials, expected, TOLERANCE)
     except Exception as error:  # the exporter and the runtime raise many kinds
         raise NotExportable(first_line(error.__cause__ or error)) from error
 
 
+def _serialised(program: torch.onnx.ONNXProgram, metadata: str, *, fused: bool) -> bytes:
+    """Each form of a model holds all of its weights, so this one is changed in place, and then let go."""
+    model = program.model_proto
+    if fused and (nodes := fused_nodes(model.graph)):
+        del model.graph.node[:]
+        model.graph.node.extend(nodes)
+        model.opset_import.append(OWN_OPERATORS)
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this machine
+    model.metadata_props.add(key=METADATA_KEY, value=metadata)
+    return model.SerializeToString()
+
+
 def _checked(
-    model: onnx.ModelProto, trials: Sequence[Tensor], expected: Sequence[Mapping[str, Tensor]], tolerance: float
+    content: bytes, trials: Sequence[Tensor], expected: Sequence[Mapping[str, Tensor]], tolerance: float
 ) -> tuple[bytes, float]:
     """Bits and classes may differ in a near-tie, so the numbers that decide them are compared."""
-    graph, largest = Graph(content := model.SerializeToString()), 0.0
+    graph, largest = Graph(content), 0.0
     for trial, outputs in zip(trials, expected, strict=True):
         for name, found in graph(trial.contiguous().numpy()).items():
             if found.dtype.kind == "f":

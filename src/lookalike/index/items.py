@@ -139,7 +139,7 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def short_hash(content: bytes) -> int:
+def short_hash(content: bytes | bytearray) -> int:
     """64 bits, signed as SQLite's numbers are. For names, it is the order in which `eval.py` breaks ties."""
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), "little") - 2**63
 

@@ -11,12 +11,12 @@ from numba import types
 from numba.core import cgutils
 
 from lookalike.search.archives import Archived
-from lookalike.search.engines.simd import intrinsic, kernel, subroutine
+from lookalike.search.engines.simd import VECTOR_WORDS, intrinsic, kernel, load, store, subroutine
 from lookalike.search.signatures import NUM_CENTRES
 from lookalike.threads import compute_threads, map_at_once
 
 _VECTORS_PER_THREAD = 64  # fewer are done before a thread has woken
-_GREATEST = 2**31 - 1
+_SIGN, _GREATEST = 2**31, 2**32 - 1
 _ROW, _PLACES = (ir.VectorType(kind, NUM_CENTRES) for kind in (ir.FloatType(), ir.IntType(32)))
 
 
@@ -121,43 +121,62 @@ def _search(
 ) -> np.ndarray:
     """No remainder is ever formed: its products with a part's probes are the vector's, less its centres'."""
     count, num_parts, _ = products.shape
-    best = np.empty((count, num_parts), np.uint8)
-    codes, next_codes = np.empty((beam, num_parts), np.uint8), np.empty((beam, num_parts), np.uint8)
-    costs, extended = np.empty(beam, np.float32), np.empty((beam, NUM_CENTRES), np.float32)
-    all_costs, keys = extended.ravel(), np.empty(extended.size, np.int32)
-    bits = all_costs.view(np.int32)
+    codes = np.empty((2, beam, num_parts + -num_parts % (8 * VECTOR_WORDS)), np.uint8)
+    best, costs = np.empty((count, num_parts), np.uint8), np.empty(beam, np.float32)
+    extended, keys = np.empty(beam * NUM_CENTRES, np.float32), np.empty(beam * NUM_CENTRES, np.uint32)
     for row in range(count):
         kept, costs[0] = 1, 0
         for part in range(num_parts):
-            own_products, own_earlier = products[row, part], earlier[NUM_CENTRES * part * (part - 1) // 2 :]
-            tables, own = corrections[part], own_costs[part]
-            for parent in range(kept):
-                _extend(own_products, own_earlier, tables, own, codes[parent], part, costs[parent], extended[parent])
-            size = kept * NUM_CENTRES
-            for place in range(size):  # integers that sort as the floats do
-                keys[place] = bits[place] ^ (bits[place] >> 31 & _GREATEST)
-            kept = min(size, beam)
-            for place in range(kept):
-                choice = _take_least(keys, size)
-                for before in range(part):
-                    next_codes[place, before] = codes[choice // np.uint64(NUM_CENTRES), before]
-                next_codes[place, part], costs[place] = choice % np.uint64(NUM_CENTRES), all_costs[choice]
-            codes, next_codes = next_codes, codes
+            tables = products[row, part], earlier[NUM_CENTRES * part * (part - 1) // 2 :], corrections[part]
+            parents, children = codes[part & 1], codes[~part & 1]
+            _extend_all(*tables, own_costs[part], parents, part, costs[:kept], extended)
+            kept = _keep_cheapest(extended[: kept * NUM_CENTRES], keys, parents, part, children, costs)
         for part in range(num_parts):
-            best[row, part] = codes[0, part]
+            best[row, part] = codes[num_parts & 1, 0, part]
     return best
 
 
 @subroutine
-def _take_least(keys: np.ndarray, size: int) -> np.uint64:
-    """The place of the least of the first keys. Two passes without a branch are quicker than keeping them in order."""
-    least = first = np.int32(_GREATEST)
+def _extend_all(
+    products: np.ndarray,
+    earlier: np.ndarray,
+    corrections: np.ndarray,
+    own: np.ndarray,
+    parents: np.ndarray,
+    part: int,
+    costs: np.ndarray,
+    extended: np.ndarray,
+) -> None:
+    for parent in range(len(costs)):
+        out = extended[parent * NUM_CENTRES :]
+        _extend(products, earlier, corrections, own, parents[parent], part, costs[parent], out)
+
+
+@subroutine
+def _keep_cheapest(
+    extended: np.ndarray, keys: np.ndarray, parents: np.ndarray, part: int, children: np.ndarray, costs: np.ndarray
+) -> int:
+    """Fills `children` and `costs` with the cheapest extensions of the `parents`, in order. Returns their number.
+
+    A key sorts as its cost does, and has its place in its last bits. Less the key before it, the next is the least,
+    as those that were taken wrap round. So no branch depends on a cost.
+    """
+    size, place_bits = len(extended), NUM_CENTRES - 1
+    while place_bits < size - 1:
+        place_bits = 2 * place_bits + 1
     for place in range(size):
-        least = min(least, keys[place])
-    for place in range(size):
-        first = min(first, np.int32(place) if keys[place] == least else np.int32(_GREATEST))
-    keys[np.uint64(first)] = _GREATEST
-    return np.uint64(first)
+        bits = np.float32(extended[place]).view(np.int32)
+        keys[place] = (bits ^ (bits >> 31 | _SIGN)) & ~place_bits | place
+    kept, taken = min(size, len(children)), np.uint32(0)
+    for child in range(kept):
+        least = np.uint32(_GREATEST)
+        for place in range(size):
+            least = min(least, np.uint32(keys[place] - taken))
+        choice, taken = np.uint64((taken + least) & place_bits), np.uint32(taken + least + 1)
+        for byte in range(0, part, 8 * VECTOR_WORDS):
+            store(children[child], byte, load(parents[choice // np.uint64(NUM_CENTRES)], byte))
+        children[child, part], costs[child] = choice % np.uint64(NUM_CENTRES), extended[choice]
+    return kept
 
 
 @kernel

@@ -42,7 +42,7 @@ def texts(column: pa.Array) -> list[str | None]:
     if is_hugging_face_image(kind):
         return texts(compute.struct_field(column, "path"))
     if types.is_temporal(kind) or any(is_such(kind) for is_such in _CAST_TO_TEXT):
-        found = column.cast(pa.string()).to_numpy(zero_copy_only=False).tolist()
+        found = column.cast(pa.string()).to_pylist()
         return ["" if text == "nan" else text for text in found] if types.is_floating(kind) else found
     return [None if value is None else _as_text(value) for value in column.to_pylist()]
 

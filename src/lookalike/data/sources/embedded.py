@@ -89,7 +89,7 @@ def stored_rows(folder: Pictures, files: Sequence[str], how: str, fit: str | Non
     for table in tables:
         columns = {name: _with_lists(table[name].combine_chunks()) for name in table.column_names}
         is_path = compute.equal(columns["id"], columns["path"])
-        columns["id"] = compute.if_else(is_path, pa.scalar(None, pa.string()), columns["id"])
+        columns["id"] = compute.if_else(is_path, pa.nulls(len(table), pa.string()), columns["id"])
         digests, numbers = digest_bytes(columns.pop("picture")), range(first, first := first + len(table))
         rows = read_rows(Table(str(folder.root), list(columns), list(columns.values()), numbers), None, list)
         # Without its embeddings, an image is known by its file, as in any table.
@@ -142,29 +142,30 @@ class Embeddings:
     def rows(self, how: str) -> Iterator[Rows]:
         return stored_rows(self.folder, self.files, how, self.about.fit)
 
-    def __len__(self) -> int:
-        return int(self._places[2][-1])
+    @property
+    def num_rows(self) -> int:
+        return int(self._groups[1][-1])
 
     def find(self, digests: Sequence[bytes]) -> np.ndarray:
         """Each one's row, or -1."""
         if not digests or not self.files:
             return np.full(len(digests), -1)
-        keys, rows, *_ = self._places
+        keys, rows = self._rows_by_digest
         wanted = np.frombuffer(b"".join(digests), np.uint64)[::2]
         places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
         return np.where(keys[places] == wanted, rows[places].astype(np.int64), -1)
 
     def sample(self, count: int) -> np.ndarray:
-        """So many rows at most, drawn from some hundred row groups, so that not all have to be read."""
-        random, starts = np.random.default_rng(0), self._places[2]
+        """So many embeddings at most, drawn from some hundred row groups, so that not all have to be read."""
+        random, starts = np.random.default_rng(0), self._groups[1]
         groups = random.permutation(len(starts) - 1)
         enough = max(np.diff(starts)[groups].cumsum().searchsorted(count) + 1, _GROUPS_IN_A_SAMPLE)
         rows = np.concatenate([np.arange(starts[group], starts[group + 1]) for group in groups[:enough]])
-        return np.sort(random.choice(rows, min(count, len(rows)), replace=False))
+        return self.read(np.sort(random.choice(rows, min(count, len(rows)), replace=False)), "embedding")
 
     def read(self, rows: np.ndarray, column: str) -> np.ndarray:
         """(rows, size): their float32 `embedding`, or the bytes of their `signature`."""
-        starts = self._places[2]
+        starts = self._groups[1]
         groups, found = starts.searchsorted(rows, "right") - 1, None
         with self._lock:
             for group in np.unique(groups).tolist():
@@ -180,23 +181,30 @@ class Embeddings:
             return "signature" in file.schema_arrow.names
 
     @functools.cached_property
-    def _places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[tuple[str, int]]]:
-        """The sorted beginnings of the digests and their rows; each group's first row, and its file and number."""
-        keys, groups = [], []
+    def _groups(self) -> tuple[list[tuple[str, int]], np.ndarray]:
+        """Each row group's file and number, and its first row."""
+        sizes = {}
         for name in self.files:
             with self.folder.open_parquet(name) as file:
-                for group in range(file.num_row_groups):
-                    digests = digest_bytes(file.read_row_group(group, ["picture"])[0].combine_chunks())
-                    keys.append(digests.view(np.uint64)[::2].copy())
-                    groups.append((name, group))
-        starts, joined = np.cumsum([0, *map(len, keys)]), np.concatenate(keys)
-        del keys
-        rows = joined.argsort().astype(np.min_scalar_type(-len(joined)))
-        return joined[rows], rows, starts, groups
+                sizes |= {
+                    (name, group): file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)
+                }
+        return list(sizes), np.cumsum([0, *sizes.values()])
+
+    @functools.cached_property
+    def _rows_by_digest(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted beginnings of the digests, and their rows."""
+        keys = np.empty(self.num_rows, np.uint64)
+        for (name, group), start in zip(*self._groups, strict=False):
+            with self.folder.open_parquet(name) as file:
+                own = digest_bytes(file.read_row_group(group, ["picture"])[0].combine_chunks()).view(np.uint64)[::2]
+            keys[start : start + len(own)] = own
+        rows = keys.argsort().astype(np.min_scalar_type(-len(keys)))
+        return keys[rows], rows
 
     def _group(self, group: int, column: str) -> np.ndarray:
         if self._held is None or self._held[0] != (group, column):
-            name, number = self._places[3][group]
+            name, number = self._groups[0][group]
             with self.folder.open_parquet(name) as file:
                 cells = file.read_row_group(number, [column])[0].combine_chunks()
                 is_bytes = column == "signature"

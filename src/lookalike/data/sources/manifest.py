@@ -8,6 +8,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Self
 
@@ -225,7 +226,7 @@ def _roles(columns: Columns) -> tuple[list[Roles], str | None, list[str]]:
     if unknown := set(splits) - meanings.keys():
         at = min(map(splits.index, unknown))
         problems.append(f"{table.path}, row {table.rows[at]}: the split {splits[at]} is not {USUAL_SPLITS}.")
-    roles, has_splits = [meanings.get(split, meanings[""]) for split in splits], len(meanings) > 1
+    roles, has_splits = list(map(meanings.get, splits, repeat(Roles()))), len(meanings) > 1
     flagged = list(_flagged_roles(columns)) if columns.flags else []
     if any(flagged):
         has_test_rows = any(role & {"query", "gallery"} for role in roles)

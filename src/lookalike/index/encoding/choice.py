@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from lookalike.errors import LookalikeError, require_choice
 from lookalike.index.model import checkpoint_file, digest_of
-from lookalike.index.storage.encoder import EncoderFiles
+from lookalike.index.storage.encoder import EncoderFiles, StoredEncoder
 from lookalike.index.storage.snapshot import Snapshot
+from lookalike.index.storage.vectors import Layout
 from lookalike.search.signatures import require_bytes
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ class Encoding:
         keeps_features: a record also holds what its signature is made from.
         graph: gives the extractor for a CPU, once `with_graph` has been called.
         has_new_graph: whether that is another than the index has.
+        written: its files and the layout of its records, if those were made before the records.
     """
 
     asked: Asked
@@ -91,6 +93,7 @@ class Encoding:
     keeps_features: bool = False
     graph: Callable[[], ExtractorGraph] | None = None
     has_new_graph: bool = False
+    written: tuple[EncoderFiles, Layout] | None = None
 
     @classmethod
     def choose(cls, before: Snapshot | None, asked: Asked) -> Self:
@@ -101,23 +104,24 @@ class Encoding:
             load, given, num_bytes = lambda: before.encoder.checkpoint, own.given, num_bytes or own.num_bytes
             stored = None if asked.refit or num_bytes != own.num_bytes else own
         else:
-            model, earlier = _new_model(asked), None
-            load = lambda: model  # noqa: E731
+            load, earlier = cache(lambda: _new_model(asked)), None
         has_features = bool(earlier and earlier.header.layout.feature_bytes)
         chosen = cls(asked, load, given, num_bytes, earlier, stored, has_features, has_features)
         if stored:
             return chosen
-        from lookalike.index.encoding.fitting import quantised_bytes
+        if asked.refit and not num_bytes:
+            from lookalike.index.encoding.fitting import quantised_bytes
 
-        if asked.refit and not num_bytes and not (num_bytes := quantised_bytes(load().encoder)) and not chosen.whitens:
-            raise LookalikeError("This encoder has no quantiser for --refit to fit. Add --bytes, or leave it out.")
+            if not (num_bytes := quantised_bytes(load().encoder)) and not chosen.whitens:
+                raise LookalikeError("This encoder has no quantiser for --refit to fit. Add --bytes, or leave it out.")
         return replace(chosen, num_bytes=num_bytes, is_provisional=has_features or chosen.whitens or bool(num_bytes))
 
     def with_graph(self, sample: Sample, count: int) -> Self:
         """With the extractor that a CPU runs, for a collection of `count` images. It is made when first needed."""
-        own, wanted = self.earlier and self.earlier.header.encoder, self.asked.precision
-        if own and (own.has_graphs or own.model) and not _wants_another_graph(own, wanted, count):
-            return replace(self, graph=cache(self._stored_graph))
+        earlier, wanted = self.earlier, self.asked.precision
+        own = earlier and earlier.header.encoder
+        if earlier and own and (own.has_graphs or own.model) and not _wants_another_graph(own, wanted, count):
+            return replace(self, graph=cache(lambda: stored_graph(earlier.encoder, own)))
         wanted = wanted or (own and own.precision) or "auto"
         return replace(self, graph=cache(lambda: self._new_graph(wanted, sample, count)), has_new_graph=True)
 
@@ -128,10 +132,25 @@ class Encoding:
         return Runner(self.load().encoder, self.graph, self.asked.devices, self.keeps_features)
 
     @property
+    def layout(self) -> Layout:
+        if self.written:
+            return self.written[1]
+        return self.earlier.header.layout if self.earlier and self.stored else self.runner.layout
+
+    @property
+    def files(self) -> EncoderFiles | None:
+        """None while some are still to be written."""
+        if self.written:
+            return self.written[0]
+        return self.stored if self.stored and self.stored.is_exported and not self.has_new_graph else None
+
+    @property
     def whitens(self) -> bool:
+        if self.given:
+            return False
         from lookalike.index.encoding.fitting import can_be_whitened
 
-        return self.given is None and can_be_whitened(self.load().encoder)
+        return can_be_whitened(self.load().encoder)
 
     @property
     def has_kept_features(self) -> bool:
@@ -166,13 +185,6 @@ class Encoding:
     def _settled_at(self) -> int:
         return FEWEST_TO_FIT if self.num_bytes else SETTLED_AT
 
-    def _stored_graph(self) -> ExtractorGraph:
-        from lookalike.index.encoding.precision import ExtractorGraph
-
-        assert self.earlier
-        own = self.earlier.header.encoder
-        return ExtractorGraph(self.earlier.encoder.read("extractor") if own.has_graphs else None, own.precision)
-
     def _new_graph(self, wanted: str, sample: Sample, count: int) -> ExtractorGraph:
         from lookalike.export.onnx import NotExportable
         from lookalike.index.encoding.precision import ExtractorGraph, make_graph
@@ -188,6 +200,12 @@ class Encoding:
             return ExtractorGraph(
                 None, notes=[f"The encoder runs on torch, as it cannot be exported to ONNX: {error}."]
             )
+
+
+def stored_graph(encoder: StoredEncoder, files: EncoderFiles) -> ExtractorGraph:
+    from lookalike.index.encoding.precision import ExtractorGraph
+
+    return ExtractorGraph(encoder.read("extractor") if files.has_graphs else None, files.precision)
 
 
 def _wants_another_graph(own: EncoderFiles, wanted: str | None, count: int) -> bool:

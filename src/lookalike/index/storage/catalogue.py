@@ -4,13 +4,14 @@ import json
 import os
 import re
 import sqlite3
+import sys
 import threading
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
-from itertools import chain
+from functools import cached_property
+from itertools import chain, repeat
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -22,6 +23,7 @@ from lookalike.index.filters import RANGES, Column, Condition, Typed, typed
 from lookalike.index.items import LABEL, Edit, Item, Status, short_hash
 from lookalike.index.storage.damage import damaged, reading
 from lookalike.index.storage.mapping import Watched
+from lookalike.threads import chunks
 
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
@@ -50,10 +52,11 @@ _RARE = slice(Item._fields.index("edits"), Item._fields.index("number"))
 _USUAL_RARE = _USUAL[_RARE]
 _NO_DAMAGE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM", "SQLITE_BUSY")
 _MOST_CELLS_COUNTED = 200_000
-_STATUSES = tuple(Status)
+_STATUSES, _PRESENT = tuple(Status), Status.PRESENT
+_ROWS_IN_A_STATEMENT = 256
+_AS_FILE_NAMES = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_typed = lru_cache(2**14)(typed)
 
 
 class Catalogue:
@@ -81,24 +84,24 @@ class Catalogue:
 
     def append(self, first: int, items: Sequence[Item]) -> None:
         """They can be asked for after `finish`."""
-        by_name: dict[str, list[tuple[str, int]]] = defaultdict(list)
+        texts, numbers = defaultdict[str, list[str]](list), defaultdict[str, list[int]](list)
         for number, item in enumerate(items, first):
-            for name, values in item.exact_values.items() if item.status == Status.PRESENT else ():
+            for name, values in item.exact_values.items() if item.status is _PRESENT else ():
                 for text in values:
-                    by_name[name].append((text, number))
+                    if kept := text.strip():
+                        texts[name].append(kept)
+                        numbers[name].append(number)
         cells, columns = list[tuple[int, Typed, int]](), dict(self.columns)
-        for name, pairs in by_name.items():
-            known = columns.get(column := plain(name), Column(name))
-            heading = list(columns).index(column) if column in columns else len(columns)
-            own = [(heading, _typed(column, kept), number) for text, number in pairs if (kept := text.strip())]
-            kinds = Counter(type(value) for _, value, _ in own)
-            if own:
-                counts = known.numbers + kinds[int] + kinds[float], known.flags + kinds[str], known.texts + kinds[bytes]
-                cells, columns[column] = cells + own, Column(known.name, *counts)
+        for name, own in texts.items():
+            known = columns.setdefault(column := plain(name), Column(name))
+            as_typed = {text: typed(column, text) for text in set(own)}
+            cells += zip(repeat(list(columns).index(column)), map(as_typed.get, own), numbers[name])  # type: ignore[arg-type]
+            kinds = Counter(map(type, map(as_typed.get, own)))
+            counts = known.numbers + kinds[int] + kinds[float], known.flags + kinds[str], known.texts + kinds[bytes]
+            columns[column] = Column(known.name, *counts)
         with self._using() as database:
-            rows = map(_as_row, range(first, first + len(items)), items)
-            database.executemany(f"INSERT INTO items VALUES ({','.join('?' * 12)})", rows)
-            database.executemany("INSERT INTO arriving VALUES (?, ?, ?)", cells)
+            _insert(database, "items", list(map(_as_row, range(first, first + len(items)), items)))
+            _insert(database, "arriving", cells)
             self.columns, self.count = columns, first + len(items)
 
     def finish(self) -> None:
@@ -249,15 +252,23 @@ def from_json(fields: dict[str, Any], item: Item = _USUAL) -> Item:
     return item._replace(**fields | {"status": _STATUSES[fields.get("status", item.status)]})
 
 
+def _insert(database: sqlite3.Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Many rows to a statement, as running one costs several times as much as a row."""
+    for some in chunks(rows, _ROWS_IN_A_STATEMENT):
+        places = ",".join([f"({_places(some[0])})"] * len(some))
+        database.execute(f"INSERT INTO {table} VALUES {places}", list(chain.from_iterable(some)))
+
+
 def _as_row(number: int, item: Item) -> tuple[Any, ...]:
-    name, more = os.fsencode(item.name), None
+    """Python hands a bytearray to SQLite several times as fast as bytes."""
+    name, more = bytearray(item.name, *_AS_FILE_NAMES), None
     if item[_RARE] != _USUAL_RARE:
         rare = _USUAL._replace(**dict(zip(Item._fields[_RARE], item[_RARE], strict=True)))  # type: ignore[arg-type]
         more = _to_json(as_json(rare._replace(digest=item.digest) if item.upload else rare))
-    key, cells = item.key and os.fsencode(item.key), _to_json(item.cells) if item.cells else None
-    state = item.stamp, item.seen, item.status.value, item.born
+    key, cells = item.key and bytearray(item.key, *_AS_FILE_NAMES), _to_json(item.cells) if item.cells else None
+    state = item.stamp, item.seen, int(item.status), item.born
     is_edited = more is not None and (item.is_edited or item.upload != b"")
-    return number, key, name, item.picture, cells, *state, more, short_hash(name), int(is_edited)
+    return number, key, name, bytearray(item.picture), cells, *state, more, short_hash(name), int(is_edited)
 
 
 def _from_row(row: Sequence[Any]) -> Item:

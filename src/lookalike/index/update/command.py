@@ -26,14 +26,15 @@ from lookalike.index.storage.folder import IndexStore
 from lookalike.index.storage.set_aside import losses, set_aside
 from lookalike.index.storage.snapshot import Snapshot, State
 from lookalike.index.update.apply import Outcome, apply, wanted_file
-from lookalike.index.update.kept import encoder_file, fitted_on_embeddings, record_cache, work_store
+from lookalike.index.update.embeddings import with_own_encoder, with_written_encoder
+from lookalike.index.update.kept import record_cache, work_store
 from lookalike.index.update.plan import Circumstances
 from lookalike.index.update.remarks import Update, summary
 from lookalike.index.update.scan import Scan, scan
 from lookalike.index.update.sorting import is_from_elsewhere, sort_out, with_items
 from lookalike.search import Codes
 from lookalike.terminal import some_of
-from lookalike.threads import batches
+from lookalike.threads import batches, in_bulk
 
 if TYPE_CHECKING:
     from lookalike.index.encoding.devices import Devices
@@ -85,11 +86,9 @@ def update_index(
     source = open_source(photos, label_separator, allow)
     if source.uploads and source.uploads.parent.resolve() == store.path.resolve():
         raise LookalikeError(f"{index} cannot be its own source. Give its photos, or a new index.")
-    with ExitStack() as stack:
-        if stored := source.embeddings:
-            if backbone or (model and model.digest != stored.about.encoder):
-                raise LookalikeError(f"{source.title} has its own encoder. Leave --checkpoint and --backbone out.")
-            asked = replace(asked, checkpoint=Given(stack.enter_context(encoder_file(stored)), stored.about.encoder))
+    with in_bulk(), ExitStack() as stack:
+        if source.embeddings:
+            asked = stack.enter_context(with_own_encoder(asked, source.embeddings))
         # An empty source, or a wrong one, leaves no index behind.
         found = None if store.path.exists() else scan(source, np.empty(0, np.int64), _scratch(store.path))
         stack.enter_context(store.updating())
@@ -152,10 +151,8 @@ def _update(
     removed = {(item.id, item.digest) for item in edited if item.status == Status.REMOVED}
     reader = Reader(source.pictures, work_store(store.path), removed)
     uploads = [wanted_file(item, before) for item in own if item.upload] if before else []
-    encoding = _with_graph(encoding, before, found)
     encoding, fitted_on, num_encoded, notes = _fit(store.path, encoding, before, found, reader, uploads)
-    layout = before.header.layout if before and encoding.stored else encoding.runner.layout
-    if recall not in (None, 1) and isinstance(layout.example, Codes):
+    if recall not in (None, 1) and isinstance(encoding.layout.example, Codes):
         raise LookalikeError(
             "--recall is for floats and quantised signatures. HDSH's classes are a Hamming code's cells."
         )
@@ -179,7 +176,7 @@ def _update(
     if num_encoded or not state.precisions:
         precision = source.embeddings.about.precision if source.embeddings else encoding.runner.precision
         state = replace(state, precisions=sorted({*state.precisions, precision}))
-    if (encoder := encoding.stored) is None or encoding.has_new_graph or not encoder.is_exported:
+    if (encoder := encoding.files) is None:
         from lookalike.index.encoding.storing import store_encoder
 
         encoder, on_encoder = store_encoder(store.path, encoding)
@@ -188,7 +185,7 @@ def _update(
     given_up = [lost for item in result.planned_for if (lost := losses(item, planned.get(item.number), forget))]
     set_aside(store.path, given_up)
     items: Any = with_own_copies(result, source.uploads, store.path) if source.uploads else result
-    apply(store, before, Outcome(result.stays, items, state, encoder, layout, cache, encoding.stored is not None))
+    apply(store, before, Outcome(result.stays, items, state, encoder, encoding.layout, cache, bool(encoding.stored)))
 
     update = summary(before, after := store.read_finished(), found, result, out_of_reach, given_up, num_encoded)
     advice = [str(text)] if (text := describe_fit(after).get("advice")) else []
@@ -196,11 +193,6 @@ def _update(
 
 
 def _with_graph(encoding: Encoding, before: Snapshot | None, found: Scan) -> Encoding:
-    if stored := found.source.embeddings:  # there are no images to measure on, so a new encoder runs as they were made
-        own = "int8" if stored.about.precision == "int8" else "float32"
-        wanted = encoding.asked.precision or (None if encoding.earlier else own)
-        encoding = replace(encoding, asked=replace(encoding.asked, precision=own if wanted == "auto" else wanted))
-
     def sample(count: int) -> Any:
         stay: Iterable[Found] = ()
         if before:
@@ -220,7 +212,9 @@ def _fit(
         The encoding; the number of photos, or 0 if the fit stays as it is; how many were encoded; and notes.
     """
     if found.source.embeddings:
-        return *fitted_on_embeddings(encoding, found.source.embeddings), 0, []
+        encoding, notes = with_written_encoder(index, encoding, found.source.embeddings)
+        return encoding, found.source.embeddings.num_rows if encoding.num_bytes and not encoding.stored else 0, 0, notes
+    encoding = _with_graph(encoding, before, found)
     if (features := record_cache(index, encoding, before, None).features) is None:
         return encoding, 0, 0, []
     count = found.num_changed + len(uploads)

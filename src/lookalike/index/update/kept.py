@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -13,17 +11,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lookalike.cache.store import Store
-from lookalike.data.sources.containers import ENCODER
 from lookalike.errors import LookalikeError
 from lookalike.files import json_digest
-from lookalike.index.encoding.choice import MOST_TO_QUANTISE_ON, Encoding
+from lookalike.index.encoding.choice import Encoding
 from lookalike.index.encoding.records import Kept, RecordCache
+from lookalike.index.storage.encoder import StoredEncoder
 from lookalike.index.storage.snapshot import Snapshot
 from lookalike.index.storage.vectors import as_records, pack
 from lookalike.search import Quantised
 
 if TYPE_CHECKING:  # a server folds its journal in, and has no pyarrow
     from lookalike.data.sources.embedded import Embeddings
+    from lookalike.search.beam import Coder
 
 _SEGMENT_BYTES = 2**28
 
@@ -49,7 +48,7 @@ class EmbeddingRecords(Kept):
     """Records that are made from a folder's embeddings. The `others` come from elsewhere."""
 
     embeddings: Embeddings
-    encoding: Encoding
+    coder: Callable[[], Coder | None]
     others: Kept
 
     def has(self, digests: Sequence[bytes]) -> set[bytes]:
@@ -64,14 +63,13 @@ class EmbeddingRecords(Kept):
         return records
 
     def _records(self, rows: np.ndarray) -> list[bytes]:
-        if not self.encoding.num_bytes:
+        if (coder := self.coder()) is None:
             column = "signature" if self.embeddings.has_signatures else "embedding"
             return as_records(self.embeddings.read(rows, column).view(np.uint8))
-        from lookalike.nn.heads.quantised import QuantisedHead
+        from threadpoolctl import threadpool_limits
 
-        if type(head := self.encoding.load().encoder.head) is not QuantisedHead:
-            raise LookalikeError("This index stores classes, which embeddings lack. Give --refit, or a new index.")
-        return pack(Quantised.from_centres(head.quantiser.coder().encode(self.embeddings.read(rows, "embedding"))))  # type: ignore[operator]
+        with threadpool_limits(1, "blas"):  # its threads spin on after a product, on the cores that the rows need
+            return pack(Quantised.from_centres(coder.encode(self.embeddings.read(rows, "embedding"))))
 
 
 def record_cache(index: Path, encoding: Encoding, now: Snapshot | None, embeddings: Embeddings | None) -> RecordCache:
@@ -87,7 +85,7 @@ def record_cache(index: Path, encoding: Encoding, now: Snapshot | None, embeddin
 
     kept = IndexRecords(now) if now and encoding.stored else Kept()
     if embeddings:
-        kept = EmbeddingRecords(embeddings, encoding, kept)
+        kept = EmbeddingRecords(embeddings, cache(lambda: _own_coder(index, encoding)), kept)
     records = RecordCache(lambda: encoding.runner, cache(lambda: work(False)), kept)
     if not encoding.is_provisional:
         return records
@@ -95,24 +93,11 @@ def record_cache(index: Path, encoding: Encoding, now: Snapshot | None, embeddin
     return replace(records, features=RecordCache(records.runner, cache(lambda: work(True)), kept, as_features=True))
 
 
-@contextmanager
-def encoder_file(embeddings: Embeddings) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as scratch:
-        if isinstance(place := embeddings.folder.locate(ENCODER), str):
-            embeddings.folder.remote.download(place, place := Path(scratch, ENCODER))
-        yield place
-
-
-def fitted_on_embeddings(encoding: Encoding, embeddings: Embeddings) -> tuple[Encoding, int]:
-    """With a quantiser for `--bytes`, if that is due, and the number of rows then."""
-    if encoding.stored and encoding.keeps_features:
-        raise LookalikeError("This index is still too small for its quantiser, and needs photos. Give a new index.")
-    if encoding.stored or not encoding.num_bytes:
-        return replace(encoding, is_provisional=False), 0
-    if not embeddings.about.is_exact:
-        raise LookalikeError("These embeddings stand for short signatures, which --bytes would spoil. Leave it out.")
-    from lookalike.index.encoding.fitting import quantised_on_embeddings
-
-    sample = embeddings.read(embeddings.sample(MOST_TO_QUANTISE_ON), "embedding")
-    model = quantised_on_embeddings(encoding.load(), sample, encoding.num_bytes)
-    return replace(encoding, load=lambda: model, is_provisional=False, keeps_features=False), len(embeddings)
+def _own_coder(index: Path, encoding: Encoding) -> Coder | None:
+    """Of a quantiser that the index has fitted, if it has."""
+    if not encoding.num_bytes or not encoding.files:
+        return None
+    coder = StoredEncoder(index, encoding.files).coder
+    if coder is None or len(coder.centres) + 1 != 2 * encoding.layout.signature_bytes:
+        raise LookalikeError("This index stores classes, which embeddings lack. Give --refit, or a new index.")
+    return coder

@@ -1,5 +1,6 @@
 """What a source holds now, beside what its index or its embeddings have seen. Only what differs is kept, on disk."""
 
+import marshal
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
@@ -23,6 +24,7 @@ from lookalike.threads import chunks
 
 _ROWS_AT_ONCE = 16_384
 _MOST_REMARKS = 10
+_MARSHAL_VERSION = 2  # later ones write equal values differently where they are one object
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ def _fingerprints(rows: Rows) -> np.ndarray:
     types = [(name, str(column.type)) for name, column in rows.columns.items()]
     header = xxhash.xxh3_64_intdigest(ascii(types).encode())
     said = zip(rows.keys, rows.names, rows.stamps, rows.labels, *map(texts, rows.columns.values()), strict=True)
-    hashes = map(xxhash.xxh3_64_intdigest, map(str.encode, map(ascii, said)), repeat(header))
+    hashes = map(xxhash.xxh3_64_intdigest, map(marshal.dumps, said, repeat(_MARSHAL_VERSION)), repeat(header))
     return np.fromiter(hashes, np.uint64, len(rows)).view(np.int64)
 
 

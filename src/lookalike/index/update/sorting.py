@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, tee
+from itertools import chain, repeat, tee
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +52,9 @@ class Sorted:
 def with_items(files: Iterable[Found], before: Snapshot | None) -> Iterator[tuple[Found, Item | None]]:
     """Each file with the item of its id and name, if there is one. A file whose stamp is known gets its digest."""
     for part in batches(files):
-        items = before.named([file.name for file in part]) if before else []
+        if not (items := before.named([file.name for file in part]) if before else []):
+            yield from zip(part, repeat(None))
+            continue
         digests = {item.stamp: item.digest for item in items}
         latest_last = sorted(items, key=lambda item: (not item.missing_since, item.status != Status.AWAY))
         own = {(item.key, item.name): item for item in latest_last}
@@ -74,7 +76,7 @@ def sort_out(
 ) -> Sorted:
     """The items of the names `out_of_reach` stay as they are. With `forget`, items are taken as if without edits."""
     scratch = found.changed.folder
-    plain, others, failures = Spool[Item](scratch), Spool[Found](scratch), dict(found.failures)
+    plain, others, failures = Spool[Item](scratch, Item), Spool[Found](scratch, Found), dict(found.failures)
     stays, is_settled = found.is_unchanged.copy(), found.is_unchanged.copy()
     num_arrived = num_encoded = 0
     files, olds = tee(with_items(found.files(), before))
