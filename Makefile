@@ -23,7 +23,7 @@ test: setup
 lowest: setup
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/lowest
-	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable '.[serve,sift,lora,huggingface,tensorboard,benchmarks]' 'pytest>=8' 'hypothesis>=6.100'
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable '.[serve,sift,raw,jxl,lora,huggingface,tensorboard,benchmarks]' 'pytest>=8' 'hypothesis>=6.100'
 	build/lowest/bin/pytest --quiet -m quick --ignore tests/server --ignore tests/scale
 
 families: setup

@@ -80,7 +80,7 @@ def _cells(index: Snapshot) -> dict[str, object]:
     if index.state.recall is None or "measured" not in arrays:
         return {} if index.state.recall is None else {"recall": 1.0, "recall_wanted": index.state.recall}
     _, recall, num_read = arrays["measured"].tolist()
-    cells = {"cells": len(arrays["directions"]) - 1, "cells_searched": round(num_read, 1)}
+    cells = {"cells": len(arrays["directions"]), "cells_searched": round(num_read, 1)}
     return {"recall": round(recall, 4), "recall_wanted": index.state.recall, **cells}
 
 

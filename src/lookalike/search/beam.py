@@ -11,12 +11,12 @@ from numba import types
 from numba.core import cgutils
 
 from lookalike.search.archives import Archived
+from lookalike.search.engines.selection import fill_keys, next_key
 from lookalike.search.engines.simd import VECTOR_WORDS, intrinsic, kernel, load, store, subroutine
 from lookalike.search.signatures import NUM_CENTRES
 from lookalike.threads import compute_threads, map_at_once
 
 _VECTORS_PER_THREAD = 64  # fewer are done before a thread has woken
-_SIGN, _GREATEST = 2**31, 2**32 - 1
 _ROW, _PLACES = (ir.VectorType(kind, NUM_CENTRES) for kind in (ir.FloatType(), ir.IntType(32)))
 
 
@@ -156,23 +156,11 @@ def _extend_all(
 def _keep_cheapest(
     extended: np.ndarray, keys: np.ndarray, parents: np.ndarray, part: int, children: np.ndarray, costs: np.ndarray
 ) -> int:
-    """Fills `children` and `costs` with the cheapest extensions of the `parents`, in order. Returns their number.
-
-    A key sorts as its cost does, and has its place in its last bits. Less the key before it, the next is the least,
-    as those that were taken wrap round. So no branch depends on a cost.
-    """
-    size, place_bits = len(extended), NUM_CENTRES - 1
-    while place_bits < size - 1:
-        place_bits = 2 * place_bits + 1
-    for place in range(size):
-        bits = np.float32(extended[place]).view(np.int32)
-        keys[place] = (bits ^ (bits >> 31 | _SIGN)) & ~place_bits | place
-    kept, taken = min(size, len(children)), np.uint32(0)
+    """Fills `children` and `costs` with the cheapest extensions of the `parents`, in order. Returns their number."""
+    kept, mask, key = min(len(extended), len(children)), fill_keys(extended, 1.0, keys), -1
     for child in range(kept):
-        least = np.uint32(_GREATEST)
-        for place in range(size):
-            least = min(least, np.uint32(keys[place] - taken))
-        choice, taken = np.uint64((taken + least) & place_bits), np.uint32(taken + least + 1)
+        key = next_key(keys[: len(extended)], key)
+        choice = np.uint64(key & mask)
         for byte in range(0, part, 8 * VECTOR_WORDS):
             store(children[child], byte, load(parents[choice // np.uint64(NUM_CENTRES)], byte))
         children[child, part], costs[child] = choice % np.uint64(NUM_CENTRES), extended[choice]

@@ -17,6 +17,7 @@ from lookalike.threads import chunks
 _ITERATIONS = 8
 _SAMPLE_FOR_EACH_CELL = 48
 _ROWS_AT_ONCE = 1024
+STEP = 32  # a direction is padded with zeros to a multiple of so many bytes
 
 VectorsOf = Callable[[np.ndarray], np.ndarray]  # from gallery positions to float32 (positions, dim)
 
@@ -24,27 +25,35 @@ VectorsOf = Callable[[np.ndarray], np.ndarray]  # from gallery positions to floa
 class Cells(NamedTuple):
     """
     Attributes:
-        directions: float32 (cells + 1, size), to be multiplied with a query's `coefficients`. The last is the mean.
+        directions: int8 (cells, size), to be multiplied with a query's `coefficients`, and then with the `scales`.
+        scales: float32 (cells,).
+        mean_terms: float32 (size,), the mean of the gallery's `terms`.
         measured: float64 (3,): the reach, the recall that it gave, and the mean number of cells that were read.
     """
 
     directions: np.ndarray
+    scales: np.ndarray
+    mean_terms: np.ndarray
     measured: np.ndarray
-
-    def closeness(self, queries: Signatures) -> tuple[np.ndarray, np.ndarray]:
-        """(Q, cells), and (Q, 1) each query's usual score."""
-        products = coefficients(queries) @ self.directions.T
-        usual = products[:, -1:].astype(np.float64)
-        if isinstance(queries, Quantised) and queries.class_weights is not None:  # its best hits gain their class's
-            usual += queries.class_weights.max(axis=1, keepdims=True)
-        return products[:, :-1], usual
 
     def gates(self, queries: Signatures) -> np.ndarray | None:
         """As `Wanted` takes them."""
-        if math.isinf(reach := self.measured[0]):
-            return None
-        closeness, usual = self.closeness(queries)
-        return usual + reach * closeness
+        return None if math.isinf(reach := self.measured[0]) else self._gates(queries, reach)
+
+    def needed_reach(self, queries: Signatures, cells: np.ndarray, scores: np.ndarray, recall: float) -> float:
+        """The least that finds this share of the true hits, which lie in these (Q, k) `cells` with these `scores`."""
+        usual = self._gates(queries, 0.0)[:, :1]
+        closeness, lead = np.take_along_axis(self._gates(queries, 1.0), cells, axis=1) - usual, scores[:, -1:] - usual
+        needed = np.divide(lead, closeness, out=np.full(cells.shape, np.inf), where=closeness > 0)
+        return max(float(np.quantile(needed, recall, method="higher")), 1e-3)
+
+    def _gates(self, queries: Signatures, reach: float) -> np.ndarray:
+        from lookalike.search.engines.gates import gates  # importing numba takes a moment
+
+        found = gates(np.ascontiguousarray(coefficients(queries)), self.directions, self.scales, self.mean_terms, reach)
+        if isinstance(queries, Quantised) and queries.class_weights is not None:  # its best hits gain their class's
+            found += queries.class_weights.max(axis=1, keepdims=True)
+        return found
 
 
 def coefficients(queries: Signatures) -> np.ndarray:
@@ -60,11 +69,11 @@ def terms(stored: Signatures) -> np.ndarray:
     if isinstance(stored, Descriptors):
         return stored.vectors
     assert isinstance(stored, Quantised)
-    return np.eye(NUM_CENTRES, dtype=np.float32)[stored.centres()].reshape(len(stored), -1)
+    return np.eye(NUM_CENTRES, dtype=np.float32)[stored.centres()].reshape(len(stored), stored.num_parts * NUM_CENTRES)
 
 
-def find_cells(size: int, vectors_of: VectorsOf, terms_of: VectorsOf) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's cell, and `Cells.directions`. It is spherical k-means (Dhillon and Modha, 2001) about the mean."""
+def find_cells(size: int, vectors_of: VectorsOf, terms_of: VectorsOf) -> tuple[np.ndarray, Cells]:
+    """Each image's cell, and the cells, unmeasured. It is spherical k-means (Dhillon and Modha, 2001) about the mean."""
     random, count = np.random.default_rng(0), max(min(round(2 * size**0.5), size // 256), 2)
     chosen = np.sort(random.permutation(size)[: _SAMPLE_FOR_EACH_CELL * count])
     sample = np.concatenate([vectors_of(some) for some in chunks(chosen, _ROWS_AT_ONCE)])
@@ -72,29 +81,24 @@ def find_cells(size: int, vectors_of: VectorsOf, terms_of: VectorsOf) -> tuple[n
     sums = sample[random.choice(len(sample), count, replace=count > len(sample))]
     for _ in range(_ITERATIONS):
         cells = np.concatenate([_nearest(some, _unit(sums)) for some in chunks(sample, _ROWS_AT_ONCE)])
-        sums = _sums_by_cell(sample, cells, count)
-    centres, summed_terms = _unit(sums), np.float32(0)
-    for some in chunks(np.arange(len(chosen)), 8 * _ROWS_AT_ONCE):
-        summed_terms += _sums_by_cell(terms_of(chosen[some]), cells[some], count)
-    mean_terms = summed_terms.sum(axis=0) / len(chosen)
-    directions = summed_terms - np.bincount(cells, minlength=count)[:, None] * mean_terms
-    directions /= np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)
-    found = [_nearest(vectors_of(some) - mean, centres) for some in chunks(np.arange(size), _ROWS_AT_ONCE)]
-    return np.concatenate(found), np.vstack([directions, mean_terms]).astype(np.float32)
+        sums = np.array([own.sum(axis=0) for own in _by_cell(sample, cells, count)])
+    centres = _unit(sums)
+    homes = np.concatenate(
+        [_nearest(vectors_of(some) - mean, centres) for some in chunks(np.arange(size), _ROWS_AT_ONCE)]
+    )
+    # More of its images give a cell a truer direction than the sample has.
+    members = [own[:: len(own) // _ROWS_AT_ONCE + 1] for own in _by_cell(np.arange(size), homes, count)]
+    mean_terms = terms_of(np.sort(random.permutation(size)[: 16 * _ROWS_AT_ONCE])).mean(axis=0)
+    directions = np.array([(terms_of(own) - mean_terms).sum(axis=0) for own in members])
+    lengths = [np.linalg.norm((vectors_of(own) - mean).sum(axis=0)) for own in members]
+    directions /= np.array(lengths).clip(1e-12)[:, None]
+    scales = (np.abs(directions).max(axis=1).clip(1e-30) / 127).astype(np.float32)
+    in_bytes = np.pad(np.rint(directions / scales[:, None]).astype(np.int8), [(0, 0), (0, -len(mean_terms) % STEP)])
+    return homes, Cells(in_bytes, scales, mean_terms.astype(np.float32), np.zeros(3))
 
 
-def needed_reach(
-    closeness: np.ndarray, usual: np.ndarray, cells: np.ndarray, scores: np.ndarray, recall: float
-) -> float:
-    """The least reach that finds this share of the true hits, which lie in these (Q, k) `cells` with these `scores`."""
-    of_hits, lead = np.take_along_axis(closeness, cells, axis=1), scores[:, -1:] - usual
-    needed = np.divide(lead, of_hits, out=np.full(cells.shape, np.inf), where=of_hits > 0)
-    return max(float(np.quantile(needed, recall, method="higher")), 1e-3)
-
-
-def _sums_by_cell(vectors: np.ndarray, cells: np.ndarray, count: int) -> np.ndarray:
-    groups = np.split(vectors[cells.argsort()], np.bincount(cells, minlength=count).cumsum()[:-1])
-    return np.array([group.sum(axis=0) for group in groups])
+def _by_cell(rows: np.ndarray, cells: np.ndarray, count: int) -> list[np.ndarray]:
+    return np.split(rows[cells.argsort(kind="stable")], np.bincount(cells, minlength=count).cumsum()[:-1])
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

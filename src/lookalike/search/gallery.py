@@ -9,7 +9,7 @@ import numpy as np
 
 from lookalike.errors import LookalikeError, require_count
 from lookalike.search import reference
-from lookalike.search.cells import Cells, find_cells, needed_reach, terms
+from lookalike.search.cells import Cells, find_cells, terms
 from lookalike.search.codebook import Codebook, as_query, stored_vectors
 from lookalike.search.engines.dense import DescriptorEngine
 from lookalike.search.results import Placement, TopK, Wanted
@@ -130,27 +130,26 @@ class Gallery:
         That is measured with the gallery's own images as queries. Quantised signatures need their `codebook`.
         """
         positions, divided = self.positions, copy.copy(self)
-        cells, directions = find_cells(
+        homes, cells = find_cells(
             len(self),
             lambda some: stored_vectors(self.signatures[positions[some]], lambda: codebook),
             lambda some: terms(self.signatures[positions[some]]),
         )
-        divided._engine = self._scan_engine(cells, len(directions) - 1)
+        divided._engine = self._scan_engine(homes, len(cells.directions))
         asking = self.signatures[np.random.default_rng(0).permutation(positions)[:_MEASURED_QUERIES]]
         queries = concatenate([as_query(asking[[row]], lambda: codebook, num_classes) for row in range(len(asking))])
         depth = min(_NEAREST_LEFT_OUT + _MEASURED_HITS, len(self))
         true, scores = divided._ranked(queries, depth, None)
-        closeness, usual = Cells(directions, np.zeros(3)).closeness(queries)
         # The very first hit is the query itself.
         nearest, later = slice(1, 1 + _MEASURED_HITS), slice(-_MEASURED_HITS, None)
         reach = max(
-            needed_reach(closeness, usual, cells[true[:, some]], scores[:, some], recall) for some in (nearest, later)
+            cells.needed_reach(queries, homes[true[:, some]], scores[:, some], recall) for some in (nearest, later)
         )
-        gates = Cells(directions, np.array([reach])).gates(queries)
+        gates = cells._replace(measured=np.array([reach])).gates(queries)
         found = divided._ranked(queries, depth, gates).scores
         is_found = [np.isin(ours[later], theirs) for ours, theirs in zip(scores, found, strict=True)]
-        num_read = len(directions) - 1 if gates is None else (gates >= scores[:, nearest][:, -1:]).sum(axis=1).mean()
-        divided.cells = Cells(directions, np.array([reach, np.mean(is_found), num_read]))
+        num_read = len(cells.directions) if gates is None else (gates >= scores[:, nearest][:, -1:]).sum(axis=1).mean()
+        divided.cells = cells._replace(measured=np.array([reach, np.mean(is_found), num_read]))
         return divided
 
     def search(self, queries: Signatures, k: int, *, exact: bool = False) -> TopK:

@@ -14,7 +14,7 @@ from lookalike.search.checksums import row_checksums
 from lookalike.search.engines.dense import DescriptorEngine, norms
 from lookalike.search.engines.hamming.words import read_only
 from lookalike.search.engines.quantised.columns import Columns, Slots, arranged, with_strengths
-from lookalike.search.engines.quantised.floats import DAMAGED, Floats
+from lookalike.search.engines.quantised.floats import DAMAGED, ERROR_UNIT, LEEWAY, ROUNDING, SLACK, SPAN, Floats
 from lookalike.search.engines.quantised.scanner import SAMPLE_STEP, Scanner, with_positions_times
 from lookalike.search.engines.simd import MAX_BYTE, kernel
 from lookalike.search.results import Placement, TopK, Wanted
@@ -26,8 +26,9 @@ _STEP = 0.3352
 _LEVELS = np.arange(NUM_CENTRES) - (NUM_CENTRES - 1) / 2
 _ROUNDING = 1e-4  # of a length: far more than float32 loses in a rotation
 _FITTING_SAMPLE = 20_000
-# An error points anywhere, so about a sixteenth of it moves a score. Cells miss a few hits anyway.
-_ERROR_SHARE_WITH_CELLS = 0.2
+# The share of an error that counts, and the leeway of `fill_bounds`. An error points anywhere, so about a sixteenth of
+# it moves a score. Cells miss a few hits anyway, and these lose far fewer.
+_EXACT, _WITH_CELLS = (1.0, np.inf), (0.1, 2.0)
 
 
 class Rotation(NamedTuple):
@@ -92,8 +93,8 @@ class CompactEngine:
     def search(self, queries: Descriptors, k: int, threads: int, wanted: Wanted) -> TopK:
         """A ValueError if a row that is read has changed since the codes were made."""
         rotation, vectors = self._rotation, queries.vectors.astype(np.float64, order="C")
-        share = 1.0 if wanted.gates is None else _ERROR_SHARE_WITH_CELLS
-        tables, numbers = _tables((queries.vectors - rotation.mean) @ rotation.axes, vectors, rotation.sizes, share)
+        care = _EXACT if wanted.gates is None else _WITH_CELLS
+        tables, numbers = _tables((queries.vectors - rotation.mean) @ rotation.axes, vectors, rotation.sizes, *care)
         if not np.isfinite(numbers).all():
             norms(queries.vectors)
         floats = Floats(*self._floats, vectors, numbers, np.zeros(len(vectors), int))
@@ -154,10 +155,12 @@ def _encode(rotated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
-def _tables(rotated: np.ndarray, queries: np.ndarray, sizes: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+def _tables(
+    rotated: np.ndarray, queries: np.ndarray, sizes: np.ndarray, share: float, leeway: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The queries' tables, and their `Floats.numbers`. This `share` of each error counts."""
     step, longest, unit = sizes
-    tables, numbers = np.empty((*rotated.shape, NUM_CENTRES)), np.empty((len(queries), 4))
+    tables, numbers = np.empty((*rotated.shape, NUM_CENTRES)), np.empty((len(queries), 5))
     for row in range(len(queries)):
         squared_length, squared_offset = 0.0, 0.0
         for value in queries[row]:
@@ -168,6 +171,6 @@ def _tables(rotated: np.ndarray, queries: np.ndarray, sizes: np.ndarray, share: 
                 tables[row, place, level] = (rotated[row, place] - _LEVELS[level]) ** 2 * (-step * step / 2)
         span = (squared_length + longest * longest) * (1 + 1e-6)  # a score is rounded to float32
         rounding = (queries.shape[1] + 2) * 2.0**-52 * np.sqrt(squared_length) * longest
-        numbers[row, 0], numbers[row, 1] = span, _ROUNDING * np.sqrt(squared_offset)
-        numbers[row, 2], numbers[row, 3] = rounding, share * unit
+        numbers[row, SPAN], numbers[row, SLACK] = span, _ROUNDING * np.sqrt(squared_offset)
+        numbers[row, ROUNDING], numbers[row, ERROR_UNIT], numbers[row, LEEWAY] = rounding, share * unit, leeway
     return tables, numbers

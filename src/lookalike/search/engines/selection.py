@@ -1,4 +1,4 @@
-"""The best k of a few hundred scores, by a bucket sort. A heap mispredicts a branch at each of its levels."""
+"""The best of a few hundred numbers, with few branches. A heap mispredicts one at each of its levels."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,8 @@ import numpy as np
 
 from lookalike.search.engines.ranks import offer, sort_heap
 from lookalike.search.engines.simd import subroutine
+
+_SIGN, _GREATEST_KEY = 2**31, 2**32 - 1
 
 
 class Selection(NamedTuple):
@@ -50,3 +52,27 @@ def keep_best(positions: np.ndarray, scores: np.ndarray, count: int, k: int, roo
             sort_heap(own_positions, own_scores)
         start = stop
     return kept
+
+
+@subroutine
+def fill_keys(values: np.ndarray, sign: float, keys: np.ndarray) -> int:
+    """uint32 keys that sort as `sign` times the values do, but for their last bits. Those hold their places.
+
+    Returns the mask of those bits.
+    """
+    mask = 1
+    while mask < len(values) - 1:
+        mask = 2 * mask + 1
+    for place in range(len(values)):
+        bits = np.float32(np.float32(sign) * values[place]).view(np.int32)
+        keys[place] = (bits ^ (bits >> 31 | _SIGN)) & ~mask | place
+    return mask
+
+
+@subroutine
+def next_key(keys: np.ndarray, last: int) -> int:
+    """The least key above `last`, which is -1 at first. The keys up to it wrap round, so no branch depends on one."""
+    start, least = np.uint32(last + 1), np.uint32(_GREATEST_KEY)
+    for place in range(len(keys)):
+        least = min(least, np.uint32(keys[place] - start))
+    return last + 1 + np.int64(least)

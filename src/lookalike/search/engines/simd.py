@@ -41,6 +41,10 @@ kernel: Decorator = numba.njit(nogil=True, cache=_CACHES, error_model="numpy")
 subroutine: Decorator = numba.njit(  # type: ignore[call-overload]
     error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
+# For sums of floats whose order does not matter, which can then be taken several at a time.
+in_any_order: Decorator = numba.njit(  # type: ignore[call-overload]
+    fastmath={"reassoc", "contract"}, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 # Takes a typing context and the arguments' types, and returns a signature and a function that emits LLVM.
 intrinsic: Decorator = extending.intrinsic
 
@@ -182,7 +186,7 @@ _BYTES = VectorType(8, LANES)
 _HALF_BLOCK = ir.VectorType(ir.IntType(16), LANES // 2)
 
 
-def _pick(builder: Any, lanes: Any, first: Any, second: Any = None) -> Any:
+def pick(builder: Any, lanes: Any, first: Any, second: Any = None) -> Any:
     mask = ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
     return builder.shuffle_vector(first, second or first, mask)
 
@@ -191,14 +195,14 @@ def _look_up(context: Any, builder: Any, table: Any, indices: Any) -> Any:
     """The entries of a table of 16 at the low halves of `indices`."""
     features = context.codegen().magic_tuple()[2].split(",")  # these are part of the key of numba's cache
     name, width = next(((name, width) for feature, name, width in _SHUFFLES if feature in features), ("", 16))
-    table = _pick(builder, [lane % 16 for lane in range(width)], table)
+    table = pick(builder, [lane % 16 for lane in range(width)], table)
     if "permvar" not in name:  # which reads six bits, and finds the table in all four places
         indices = builder.and_(indices, indices.type(15))
-    pieces = [_pick(builder, range(start, start + width), indices) for start in range(0, LANES, width)]
+    pieces = [pick(builder, range(start, start + width), indices) for start in range(0, LANES, width)]
     pieces = [call(builder, name, some.type, table, some) if name else _gather(builder, table, some) for some in pieces]
     while len(pieces) > 1:
         lanes = range(2 * pieces[0].type.count)
-        pieces = [_pick(builder, lanes, *pair) for pair in zip(pieces[::2], pieces[1::2], strict=True)]
+        pieces = [pick(builder, lanes, *pair) for pair in zip(pieces[::2], pieces[1::2], strict=True)]
     return pieces[0]
 
 
@@ -238,7 +242,7 @@ def sum_look_ups(_: Any, codes: Any, index: Any, offsets: Any, tables: Any) -> A
             address = builder.gep(first, [builder.extract_value(args[2], column)])
             pairs = builder.load(builder.bitcast(address, _HALF_BLOCK.as_pointer()), align=1)
             for half in range(2):
-                table = _pick(builder, range(32 * column + 16 * half, 32 * column + 16 * half + 16), args[3])
+                table = pick(builder, range(32 * column + 16 * half, 32 * column + 16 * half + 16), args[3])
                 indices = builder.bitcast(builder.lshr(pairs, _HALF_BLOCK(4 * half)), _BYTES.llvm)
                 sums.append(_look_up(context, builder, table, indices))
         while len(sums) > 1:  # in pairs, so that few wait for each other
@@ -266,7 +270,7 @@ def add_to_totals(_: Any, totals: Any, index: Any, sums: Any, worth: Any, limit:
             )
             builder.store(halves[half], address, align=2)
         least = _apply(builder, "umin", *halves)
-        least = _apply(builder, "umin", _pick(builder, range(32), least), _pick(builder, range(32, 64), least))
+        least = _apply(builder, "umin", pick(builder, range(32), least), pick(builder, range(32, 64), least))
         flags = _at_most(builder, least, args[4])
         return builder.icmp_unsigned("!=", flags, flags.type(0))
 

@@ -17,7 +17,7 @@ _NO_FLOATS = Floats(
     read_only(np.empty((0, 0), np.float32)),
     read_only(np.empty((0, 2), np.uint32)),
     np.empty((0, 0)),
-    np.empty((0, 4)),
+    np.empty((0, 5)),
     np.empty(0, int),
 )
 

@@ -7,13 +7,12 @@ that vector, so a code that is far enough rules its image out. The others get th
 import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from lookalike.search.engines.simd import prefetch, subroutine
+from lookalike.search.engines.simd import in_any_order, prefetch, subroutine
 
 DAMAGED, UNSURE = 1, 2  # as a query's status
-SPAN, SLACK, ROUNDING, ERROR_UNIT = range(4)
+SPAN, SLACK, ROUNDING, ERROR_UNIT, LEEWAY = range(5)
 
 
 class Floats(NamedTuple):
@@ -23,9 +22,9 @@ class Floats(NamedTuple):
         vectors: float32 (rows, at least dim). A descriptor may be the start of a longer record.
         rows: uint32 (slots, 2), each slot's row of `vectors`, and that row's `checksum`.
         queries: float64 (Q, dim).
-        numbers: float64 (Q, 4). `SPAN` is at least the sum of the squared lengths of the query and any image. `SLACK`
+        numbers: float64 (Q, 5). `SPAN` is at least the sum of the squared lengths of the query and any image. `SLACK`
             is a distance that allows for rounding in the codes. Two sums of a dot product differ by at most `ROUNDING`.
-            An image's error is at most its strength times `ERROR_UNIT`.
+            An image's error is at most its strength times `ERROR_UNIT`. `fill_bounds` explains `LEEWAY`.
         statuses: int64 (Q,), 0 where the scan's answer holds.
     """
 
@@ -66,7 +65,7 @@ def exact_score(floats: Floats, row: int, slot: int, floor: float) -> float:
     return np.float64(score)
 
 
-@numba.njit(fastmath={"reassoc", "contract"}, _nrt=False, no_cpython_wrapper=True)  # type: ignore[call-overload]
+@in_any_order
 def _product_and_checksum(query: np.ndarray, vector: np.ndarray) -> tuple[float, int]:
     product, checksum = 0.0, np.uint32(0)
     for place in range(len(query)):

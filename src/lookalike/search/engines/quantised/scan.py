@@ -15,9 +15,9 @@ from lookalike.search.engines.quantised.columns import (
     exact_sum,
     greatest_class_term,
 )
-from lookalike.search.engines.quantised.floats import SPAN, Floats, ask_for, exact_score, least_sum
+from lookalike.search.engines.quantised.floats import LEEWAY, SPAN, Floats, ask_for, exact_score, least_sum
 from lookalike.search.engines.quantised.sifting import TILE, Tile, sift
-from lookalike.search.engines.selection import Selection, keep_best
+from lookalike.search.engines.selection import Selection, fill_keys, keep_best, next_key
 from lookalike.search.engines.simd import (
     GROUP_COLUMNS,
     LANES,
@@ -33,14 +33,17 @@ from lookalike.search.engines.simd import (
 from lookalike.search.signatures import NUM_CENTRES
 
 _FIRST_TILE = 2  # blocks. Until k images are found, nothing can be ruled out.
+_SHARED_TILE = 16  # blocks whose codes stay in L2 while the queries of a batch take turns
+_FLOATS_AHEAD = 3
 
 
 class Pass(NamedTuple):
     """A search for the best `k` images. A trial only estimates scores.
 
     Attributes:
-        spans: int64 (spans, 2), the first block of each and the one after its last. They are read in this order.
-        gates: float64 (spans,). The pass ends at a span whose gate is below the first query's k-th score so far.
+        spans: int64 (spans, 2), the first block of each and the one after its last.
+        gates: float64 (spans,). The highest are read first. The pass ends at one that is below the first query's k-th
+            score so far.
         allowed: bool (N,), by position. If it is empty, every image is.
     """
 
@@ -93,7 +96,7 @@ def scan(
     """
     few, whole = Columns(*sample), filled(1, 2, 0)
     whole[0, 1] = len(few.blocks)
-    trial = Pass(few, whole, gates, allowed, rank, np.bool_(True))
+    trial = Pass(few, whole, gates[:1], allowed, rank, np.bool_(True))
     main = Pass(Columns(*columns), spans, gates, allowed, k, np.bool_(False))
     count, width, room, vectors = len(tables), main.columns.shape[0], 2 * max(rank, k), Floats(*floats)
     steps = width + -width % GROUP_COLUMNS
@@ -104,6 +107,7 @@ def scan(
         np.empty(count),
         np.empty(count),
         np.empty(count),
+        np.empty((count, steps // GROUP_COLUMNS)),
     )
     found = Found(filled(count, room, -1), np.empty((count, room)), np.empty(count, np.int64), np.empty(count))
     selection = Selection(np.empty(room, np.int64), np.empty(room), np.empty(2 * room + 1, np.int64))
@@ -113,9 +117,10 @@ def scan(
     tile = Tile(*lists, np.empty(TILE), np.empty(TILE, np.uint16), aligned)
     class_parts, exact_parts = tables.shape[1] - 2 * width, 0 if len(vectors.vectors) else 2 * width
     entries = filled(count, NUM_CENTRES * exact_parts, 0)
+    keys = np.empty(max(width, len(gates)), np.uint32)
     for row in range(count):
-        found.floors[row] = -np.inf
-        fill_bounds(bounds, row, tables[row, class_parts:], scratch)
+        found.floors[row], leeway = -np.inf, vectors.numbers[row, LEEWAY] if len(vectors.vectors) else np.inf
+        fill_bounds(bounds, row, tables[row, class_parts:], leeway, scratch, keys)
         for part in range(exact_parts):
             for centre in range(NUM_CENTRES):
                 entry = tables[row, np.uint64(class_parts + part), centre]
@@ -124,7 +129,7 @@ def scan(
             weights[row, byte] = tables[row, 0, byte & 15] + tables[row, 1, byte >> 4]
     for each in (trial, main):
         if each.k:
-            _search(each, Queries(entries, weights, bounds, vectors), tile, found, selection)
+            _search(each, Queries(entries, weights, bounds, vectors), tile, found, selection, keys[: len(each.gates)])
     positions, scores = filled(count, k, -1), np.empty((count, k))
     for row in range(count):
         for place in range(k):
@@ -135,28 +140,29 @@ def scan(
 
 
 @subroutine
-def _search(job: Pass, queries: Queries, tile: Tile, found: Found, selection: Selection) -> None:
+def _search(job: Pass, queries: Queries, tile: Tile, found: Found, selection: Selection, keys: np.ndarray) -> None:
     """The queries take turns on each tile, so that only the first must fetch its codes from memory."""
     for row in range(len(found.counts)):
         found.counts[row] = 0
-    span, block, most = 0, job.spans[0, 0], _FIRST_TILE
-    while span < len(job.spans):
+    mask, key, spans_left = fill_keys(job.gates, -1.0, keys), -1, len(job.spans)
+    block, stop, most, is_done = 0, 0, _FIRST_TILE, False
+    while not is_done:
         size = 0
-        while size < most and span < len(job.spans):
-            if job.gates[span] < found.floors[0]:
-                span = len(job.spans)
-            elif block < job.spans[span, 1]:
-                tile.blocks[size], size, block = block, size + 1, block + 1
+        while size < most and not is_done:
+            if block == stop and spans_left:
+                key, spans_left = next_key(keys, key), spans_left - 1
+                block, stop = job.spans[key & mask, 0], job.spans[key & mask, 1]
+            elif block == stop or job.gates[key & mask] < found.floors[0]:
+                is_done = True
             else:
-                span += 1
-                block = job.spans[min(span, len(job.spans) - 1), 0]
+                tile.blocks[size], size, block = block, size + 1, block + 1
         for row in range(len(found.counts)):
             count = _sift_tile(job, queries, row, tile, size, found.floors[row])
-            num_left = _list_survivors(job, tile, count)
+            num_left = _list_survivors(job, queries.floats, tile, count)
             _collect(job, queries, row, tile, num_left, found, selection)
-            if found.counts[row] > job.k or (span == len(job.spans) and found.counts[row]):
+            if found.counts[row] > job.k or (is_done and found.counts[row]):
                 _keep_best(found, row, job.k, selection)
-        most = min(2 * most, TILE)
+        most = min(2 * most, TILE if len(found.counts) == 1 else _SHARED_TILE)
 
 
 @subroutine
@@ -176,11 +182,11 @@ def _sift_tile(job: Pass, queries: Queries, row: int, tile: Tile, size: int, flo
         limit = _limit(job, queries, row, tile.ceilings[place], floor, columns.blocks[block, 3])
         tile.limits[place], tile.live[count] = limit, place
         count += limit >= 0
-    return sift(columns, bounds, row, tile, count)
+    return sift(columns, bounds, row, tile, count, size if len(job.spans) == 1 else 0)
 
 
 @subroutine
-def _list_survivors(job: Pass, tile: Tile, count: int) -> int:
+def _list_survivors(job: Pass, floats: Floats, tile: Tile, count: int) -> int:
     """Lists the images that have lasted in the `count` live blocks, by their places in the totals."""
     num_left = 0
     for place in tile.live[:count]:
@@ -192,6 +198,7 @@ def _list_survivors(job: Pass, tile: Tile, count: int) -> int:
                 slot = _slot(tile, tile.survivors[np.uint64(num_left)])
                 prefetch(job.columns.positions, slot)
                 prefetch(job.columns.strengths, slot)
+                prefetch(floats.rows, 2 * slot)
                 num_left += 1
     return num_left
 
@@ -200,33 +207,51 @@ def _list_survivors(job: Pass, tile: Tile, count: int) -> int:
 def _collect(
     job: Pass, queries: Queries, row: int, tile: Tile, num_left: int, found: Found, selection: Selection
 ) -> None:
-    """Scores the tile's survivors. At twice `k`, the worse half goes."""
-    columns, bounds, floats = job.columns, queries.bounds, queries.floats
-    has_floats = len(floats.vectors) > 0
-    for at in range(num_left):
-        survivor, floor = tile.survivors[at], found.floors[row]
-        slot, total = _slot(tile, survivor), tile.totals[np.uint64(survivor)]
-        position, strength = columns.positions[np.uint64(slot)], 0
-        if position == PADDING or (len(job.allowed) and not job.allowed[position]):
+    """Scores the tile's survivors. Each waits in a short queue, while its floats are fetched."""
+    fetches = len(queries.floats.vectors) > 0 and not job.is_trial
+    num_seen = num_queued = num_scored = 0
+    while num_seen < num_left or num_scored < num_queued:
+        if num_seen < num_left and num_queued - num_scored <= _FLOATS_AHEAD * fetches:
+            survivor, num_seen = tile.survivors[np.uint64(num_seen)], num_seen + 1
+            if _may_reach(job, queries, row, tile, survivor, found.floors[row]):
+                tile.survivors[np.uint64(num_queued)], num_queued = survivor, num_queued + 1
+                if fetches:
+                    ask_for(queries.floats, _slot(tile, survivor))
             continue
-        if has_floats:
-            strength = columns.strengths[np.uint64(slot)]
-        if total > _limit(job, queries, row, tile.ceilings[np.uint64(survivor // LANES)], floor, strength):
-            continue
-        _, score = class_term(columns, slot, np.int64(columns.blocks[slot // LANES, 0]), queries.weights[row])
-        if job.is_trial:
-            score += bounds.best_sums[row] - bounds.units[row] * total - bounds.slacks[row]
-            score += floats.numbers[row, SPAN] / 2 if has_floats else 0.0
-        elif has_floats:
-            ask_for(floats, _slot(tile, tile.survivors[min(at + 1, num_left - 1)]))
-            score = exact_score(floats, row, slot, floor)
-        else:
-            score += exact_sum(columns, slot, queries.entries[row])
-        count = np.uint64(found.counts[row])
-        found.positions[row, count], found.scores[row, count] = position, score
+        survivor, floor, num_scored = tile.survivors[np.uint64(num_scored)], found.floors[row], num_scored + 1
+        slot, count = _slot(tile, survivor), np.uint64(found.counts[row])
+        score = _score(job, queries, row, slot, tile.totals[np.uint64(survivor)], floor)
+        found.positions[row, count], found.scores[row, count] = job.columns.positions[np.uint64(slot)], score
         found.counts[row] += (score >= floor) & (score > -np.inf)
         if found.counts[row] == 2 * job.k:
             _keep_best(found, row, job.k, selection)
+
+
+@subroutine
+def _may_reach(job: Pass, queries: Queries, row: int, tile: Tile, survivor: int, floor: float) -> bool:
+    """Whether it is an image that is allowed, and whose own error lets it reach `floor`."""
+    slot = np.uint64(_slot(tile, survivor))
+    position = job.columns.positions[slot]
+    if position == PADDING or (len(job.allowed) and not job.allowed[position]):
+        return False
+    error, ceiling = (
+        job.columns.strengths[slot] if len(queries.floats.vectors) else 0,
+        tile.ceilings[np.uint64(survivor // LANES)],
+    )
+    return tile.totals[np.uint64(survivor)] <= _limit(job, queries, row, ceiling, floor, error)
+
+
+@subroutine
+def _score(job: Pass, queries: Queries, row: int, slot: int, total: int, floor: float) -> float:
+    """In a trial, it is estimated from the `total`."""
+    columns, bounds, floats = job.columns, queries.bounds, queries.floats
+    if len(floats.vectors) and not job.is_trial:
+        return exact_score(floats, row, slot, floor)
+    _, score = class_term(columns, slot, np.int64(columns.blocks[slot // LANES, 0]), queries.weights[row])
+    if not job.is_trial:
+        return score + exact_sum(columns, slot, queries.entries[row])
+    score += bounds.best_sums[row] - bounds.units[row] * total - bounds.slacks[row]
+    return score + floats.numbers[row, SPAN] / 2 if len(floats.vectors) else score
 
 
 @subroutine

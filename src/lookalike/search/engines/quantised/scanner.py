@@ -50,11 +50,7 @@ class Scanner:
             return scan(sample, rank, columns, spans, gates, wanted.allowed, k, tables[rows], weights[rows], own)
 
         if wanted.gates is not None:
-            orders = (-wanted.gates).argsort()
-            found = [
-                run(slice(row, row + 1), self._cells.take(order, axis=0), wanted.gates[row].take(order), 0)
-                for row, order in enumerate(orders)
-            ]
+            found = [run(slice(row, row + 1), self._cells, gates, 0) for row, gates in enumerate(wanted.gates)]
             return TopK(*(found[0] if len(found) == 1 else map(np.vstack, zip(*found, strict=True))))
 
         def whole(rows: slice, rank: int) -> TopK:

@@ -45,29 +45,34 @@ class Tile(NamedTuple):
 
 
 @subroutine
-def sift(columns: Columns, bounds: Bounds, row: int, tile: Tile, count: int) -> int:
+def sift(columns: Columns, bounds: Bounds, row: int, tile: Tile, count: int, to_next_tile: int) -> int:
     """Add a group of columns at a time to the totals of the `count` live blocks, and say how many stay live.
 
     No branch depends on a total. A block that stays asks for its next group of columns, and one that
-    drops out asks for the first group of its like in the next tile.
+    drops out asks for the first group of its like in the next tile, which is `to_next_tile` blocks on.
     """
     codes, column_step, block_step = columns.codes, columns.shape[1], columns.shape[2]
     order, shortfalls, fetch = bounds.order[row], bounds.shortfalls[row], row == 0 and codes.size > _BYTES_IN_CACHE
-    in_next_tile = _offsets(order, 0, column_step, TILE * block_step)
+    in_this_tile, in_next_tile = (
+        _offsets(order, 0, column_step, 0),
+        _offsets(order, 0, column_step, to_next_tile * block_step),
+    )
     for place in tile.live[:count]:
         if fetch:
-            _ask_for(codes, in_next_tile, (tile.blocks[np.uint64(place)] - TILE) * block_step)
+            _ask_for(codes, in_this_tile, tile.blocks[np.uint64(place)] * block_step)
         for lane in range(0, LANES, 4 * VECTOR_WORDS):
             store(tile.totals, place * LANES + lane, broadcast(0))
     for step in range(0, len(order), GROUP_COLUMNS):
         offsets, tables = _offsets(order, step, column_step, 0), load_bytes(shortfalls, shortfalls.shape[1] * step)
         following, worth, kept = step + GROUP_COLUMNS, np.uint16(bounds.worths[row, step // GROUP_COLUMNS]), 0
+        share = bounds.shares[row, step // GROUP_COLUMNS]
         in_next_group = _offsets(order, following, column_step, 0) if following < len(order) else in_next_tile
         for at in range(count):
             place = tile.live[at]
             start = tile.blocks[np.uint64(place)] * block_step
             sums = sum_look_ups(codes, start, offsets, tables)
-            stays = add_to_totals(tile.totals, place * LANES, sums, worth, tile.limits[np.uint64(place)])
+            limit = np.uint16(share * tile.limits[np.uint64(place)])
+            stays = add_to_totals(tile.totals, place * LANES, sums, worth, limit)
             tile.live[np.uint64(kept)] = place
             kept += stays
             if fetch:
