@@ -5,14 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from lookalike.search.engines.hamming.class_lists import (
-    ClassLists,
-    all_candidates,
-    best_candidates,
-    make_class_lists,
-    merge,
-    query_classes,
-)
+from lookalike.search.engines.hamming.candidates import all_candidates, best_candidates, merge, query_classes
+from lookalike.search.engines.hamming.class_lists import ClassLists, make_class_lists
 from lookalike.search.engines.hamming.scan import nearest
 from lookalike.search.engines.hamming.words import (
     is_weighted,
@@ -75,9 +69,10 @@ class CodeEngine:
             self._lists, self._rule_number, words, query_classes(queries, self._rule), k
         )
         # No other image scores more than H, less the penalty. So it needs an H of at least this to be among the best.
-        floors = scores[:, -1] + self._penalty
-        if len(unfinished := (floors <= 1).nonzero()[0]):
-            others = self._nearest(queries, words[unfinished], floors[unfinished], k, threads)
+        floors = [last + self._penalty for last in scores[:, -1].tolist()]  # for one query, quicker than NumPy
+        if unfinished := [row for row, floor in enumerate(floors) if floor <= 1]:
+            own = words if len(unfinished) == len(words) else words[unfinished]
+            others = self._nearest(queries, own, np.array([floors[row] for row in unfinished]), k, threads)
             for row, scanned, similarities in zip(unfinished, *others, strict=True):
                 merge(positions[row], scores[row], scanned, similarities - self._penalty)
         return TopK(positions, scores)

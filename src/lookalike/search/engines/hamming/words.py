@@ -118,15 +118,6 @@ def _distance(code: np.ndarray, query: np.ndarray, num_words: int) -> int:
     return total
 
 
-@subroutine
-def is_plain_256(query: np.ndarray) -> bool:
-    """Whether it has 256 bits, which all weigh 1."""
-    others = 0
-    for word in range(query.shape[1]):
-        others |= ~query[LOW_WEIGHT, word] | query[HIGH_WEIGHT, word]
-    return (others == 0) & (query.shape[1] == 4)
-
-
 @kernel
 def look_up_distances(rows: np.ndarray, query: np.ndarray, table: np.ndarray, values: np.ndarray) -> None:
     """Set `values` (N,) to the entry of `table` at each code's distance."""
