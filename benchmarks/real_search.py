@@ -38,6 +38,7 @@ def binary(images: Codes, queries: Codes) -> dict[str, Any]:
     figures = quantised.speedups(ms) | {"ms": ms}
     if "hierarchical" in galleries:
         figures["ivf_at_same_recall"] = approximate.beside_pruned(galleries["hierarchical"], {"all": queries})["all"]
+        figures["product"] = figures["ivf_at_same_recall"]["speedup"]
     return figures
 
 
@@ -71,7 +72,9 @@ def main() -> None:
         if not isinstance(images, Codes | Quantised):
             raise SystemExit(f"{path} gives float descriptors. Train it with model.num_bits or model.bytes.")
         times = binary(images, queries) if isinstance(images, Codes) else by_tables(images, queries, embeddings, asked)
-        figures |= {key: times.pop(key) for key in list(times) if key.startswith("quantised_real")}
+        figures |= {
+            key: times.pop(key) for key in list(times) if key.startswith(("quantised_real", "adaptive", "product"))
+        }
         figures[str(path)] = times | {"gallery": len(images), "queries": len(queries), "bytes": images.bytes_per_image}
     show(figures, options.json)
 

@@ -26,8 +26,6 @@ _MEASURED_QUERIES, _MEASURED_HITS = 1000, 10
 # An image has closer neighbours in its own gallery than a later query will. So it also asks without its nearest.
 _NEAREST_LEFT_OUT = 11
 
-_EVERY_IMAGE = Wanted().allowed
-
 
 class _Engine(Protocol):
     """Answers for a chunk of queries that `Gallery` has checked, with k from 1 to the gallery's size."""
@@ -65,9 +63,10 @@ class Gallery:
         self.signatures = signatures.stored()
         self._among, self._kind = among, _describe(signatures)
         self.rule = rule or Rule()
+        self._reads_classes = isinstance(signatures, Codes) and self.rule.reads_classes(signatures)
         self.threads = compute_threads() if threads is None else threads
         require_count("threads", self.threads)
-        self._allowed, self._size, self._searches = _EVERY_IMAGE, len(signatures if among is None else among), 0.0
+        self._wanted, self._size, self._searches = Wanted(), len(signatures if among is None else among), 0.0
         arrays = arrays or {}
         self.cells = Cells(*(arrays[name] for name in Cells._fields)) if Cells._fields[0] in arrays else None
         self._engine: Any = self._make_engine(arrays)
@@ -78,7 +77,7 @@ class Gallery:
         if isinstance(signatures, Codes):
             from lookalike.search.engines.hamming.engine import CodeEngine
 
-            if self.rule.reads_classes(signatures):
+            if self._reads_classes:
                 self.rule.require_fields(signatures, as_queries=False)
             return CodeEngine(signatures, self.rule, among, arrays)
         if isinstance(signatures, Quantised) and len(self):
@@ -111,7 +110,7 @@ class Gallery:
     def positions(self) -> np.ndarray:
         """Those that are ranked."""
         positions = np.arange(len(self.signatures)) if self._among is None else self._among
-        return positions[self._allowed] if len(self._allowed) else positions
+        return positions[allowed] if len(allowed := self._wanted.allowed) else positions
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All that a search needs besides the signatures, to be stored."""
@@ -121,7 +120,7 @@ class Gallery:
     def only(self, is_allowed: np.ndarray) -> Self:
         """This gallery for `search` among some of its `positions`. It shares what was built. Not for binary codes."""
         narrowed = copy.copy(self)
-        narrowed._allowed, narrowed._size = is_allowed, int(np.count_nonzero(is_allowed))
+        narrowed._wanted, narrowed._size = Wanted(is_allowed), int(np.count_nonzero(is_allowed))
         return narrowed
 
     def with_cells(self, recall: float, codebook: Codebook | None = None, num_classes: int = 0) -> Self:
@@ -159,26 +158,26 @@ class Gallery:
         """
         self._check(queries)
         require_count("k", int(k) if isinstance(k, np.integer) else k)
-        k = min(int(k), len(self))
-        if k == 0 or len(queries) == 0:
-            shape, dtype = (len(queries), k), np.float32 if isinstance(queries, Descriptors) else np.float64
+        k, count = min(int(k), self._size), len(queries)
+        if k == 0 or count == 0:
+            shape, dtype = (count, k), np.float32 if isinstance(queries, Descriptors) else np.float64
             return TopK(np.empty(shape, np.int64), np.empty(shape, dtype))
         if isinstance(self._engine, DescriptorEngine) and len(self) >= LARGE and self._engine.is_sifted(k):
-            self._searches += 1 + len(queries) / _QUERIES_IN_A_SEARCH
+            self._searches += 1 + count / _QUERIES_IN_A_SEARCH
             if self._searches > _SEARCHES_BEFORE_CODES:
                 self._engine = self._scan_engine()
-        positions, scores = self._ranked(queries, k, None if exact or not self.cells else self.cells.gates(queries))
-        return TopK(positions if self._among is None else self._among[positions].astype(np.int64), scores)
+        hits = self._ranked(queries, k, None if exact or not self.cells else self.cells.gates(queries))
+        return hits if self._among is None else TopK(self._among[hits.positions].astype(np.int64), hits.scores)
 
     def _ranked(self, queries: Signatures, k: int, gates: np.ndarray | None) -> TopK:
         """With the engine's own positions."""
         if len(queries) <= self._engine.queries_at_once:
-            return self._engine.search(queries, k, self.threads, Wanted(self._allowed, gates))
+            wanted = self._wanted if gates is None else Wanted(self._wanted.allowed, gates)
+            return self._engine.search(queries, k, self.threads, wanted)
 
         def search(rows: slice) -> TopK:
-            return self._engine.search(
-                queries[rows], k, 1, Wanted(self._allowed, None if gates is None else gates[rows])
-            )
+            wanted = self._wanted if gates is None else Wanted(self._wanted.allowed, gates[rows])
+            return self._engine.search(queries[rows], k, 1, wanted)
 
         parts = map_lazily(search, self._slices(queries), self.threads)
         return TopK(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
@@ -224,13 +223,9 @@ class Gallery:
                 f"The queries are {_describe(queries)}, but the gallery holds {self._kind}. "
                 "Encode both with the same model."
             )
-        if (
-            isinstance(queries, Codes)
-            and isinstance(self.signatures, Codes)
-            and self.rule.reads_classes(self.signatures)
-        ):
-            self.rule.require_fields(queries, as_queries=True)
-        if isinstance(queries, Quantised) and queries.tables is None:
+        if self._reads_classes:
+            self.rule.require_fields(queries, as_queries=True)  # type: ignore[arg-type]
+        elif isinstance(queries, Quantised) and queries.tables is None:
             raise LookalikeError("A query needs its look-up tables, which stored signatures lack. Encode it again.")
 
 

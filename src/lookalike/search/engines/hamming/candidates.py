@@ -172,8 +172,12 @@ def _ask_for(lists: ClassLists, slot: int) -> None:
 
 
 @kernel
-def best_candidates(stored: tuple, rule: int, words: np.ndarray, asked: tuple, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The positions and scores of each query's best `k` candidates, in order. Places left hold -1 and -inf.
+def best_candidates(
+    stored: tuple, rule: int, words: np.ndarray, asked: tuple, k: int
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The positions and scores of each query's best `k` candidates, in order, and the least of all those scores.
+
+    Places that are left hold -1 and -inf.
 
     Distances are cheap and R is not. So some entries at a time are first sifted by their distance alone.
     A histogram of the scores so far gives the `floor` that k of them reach, so that they are sorted only at the end.
@@ -219,7 +223,7 @@ def best_candidates(stored: tuple, rule: int, words: np.ndarray, asked: tuple, k
         count = keep_best(positions, scores, _drop_below(floor, positions, scores, count), k, selection)
         for place in range(count):
             best[row, place], best_scores[row, place] = positions[place], scores[place]
-    return best, best_scores
+    return best, best_scores, best_scores[:, -1].min()
 
 
 @subroutine
@@ -265,12 +269,20 @@ def _drop_below(floor: float, positions: np.ndarray, scores: np.ndarray, count: 
 
 
 @kernel
-def merge(positions: np.ndarray, scores: np.ndarray, scanned: np.ndarray, scanned_scores: np.ndarray) -> None:
-    """Lets a scan's best k, in order, compete with the best k candidates, and puts the winners in their place.
+def merge(
+    positions: np.ndarray, scores: np.ndarray, scanned: np.ndarray, scanned_h: np.ndarray, penalty: float
+) -> None:
+    """Lets a scan's best k, in order, compete with each query's best k candidates, and puts the winners in their place.
 
     The scan does not skip candidates, but scores them as outsiders. That can only underrate one: if it is
     among the best candidates, its true score is kept, and if it is not, it loses to them all the more.
     """
+    for row in range(len(positions)):
+        _merge_one(positions[row], scores[row], scanned[row], scanned_h[row] - penalty)
+
+
+@kernel
+def _merge_one(positions: np.ndarray, scores: np.ndarray, scanned: np.ndarray, scanned_scores: np.ndarray) -> None:
     own, own_scores, ours, theirs = positions.copy(), scores.copy(), 0, 0
     for place in range(len(positions)):
         while theirs < len(scanned) and is_worse(own_scores[ours], own[ours], scanned_scores[theirs], scanned[theirs]):

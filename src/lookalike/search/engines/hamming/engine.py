@@ -65,16 +65,13 @@ class CodeEngine:
         words = query_words(queries, self._rule)
         if not self._reads_classes:
             return self._nearest(queries, words, np.zeros(len(words)), k, threads)
-        positions, scores = best_candidates(
+        positions, scores, least = best_candidates(
             self._lists, self._rule_number, words, query_classes(queries, self._rule), k
         )
         # No other image scores more than H, less the penalty. So it needs an H of at least this to be among the best.
-        floors = [last + self._penalty for last in scores[:, -1].tolist()]  # for one query, quicker than NumPy
-        if unfinished := [row for row, floor in enumerate(floors) if floor <= 1]:
-            own = words if len(unfinished) == len(words) else words[unfinished]
-            others = self._nearest(queries, own, np.array([floors[row] for row in unfinished]), k, threads)
-            for row, scanned, similarities in zip(unfinished, *others, strict=True):
-                merge(positions[row], scores[row], scanned, similarities - self._penalty)
+        if least + self._penalty <= 1:
+            floors = scores[:, -1] + self._penalty
+            merge(positions, scores, *self._nearest(queries, words, floors, k, threads), self._penalty)
         return TopK(positions, scores)
 
     def locate(self, queries: Codes, targets: list[np.ndarray]) -> Iterator[Placement]:

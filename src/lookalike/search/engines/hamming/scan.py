@@ -155,7 +155,7 @@ def empty_shortlists(totals: np.ndarray, floors: np.ndarray, num_distances: int,
     keys = filled(num_queries, min(4 * k, size), _UNUSED)
     numbers = filled(3, num_queries, 0)
     for row in range(num_queries):
-        numbers[0, row] = int(min((1 - floors[row]) * totals[row] + 1e-6, totals[row])) + 1
+        numbers[0, row] = np.floor(min((1 - floors[row]) * totals[row] + 1e-6, totals[row])) + 1
     return Shortlists(keys, filled(num_queries, num_distances, 0), numbers[0], numbers[1], numbers[2], k)
 
 
@@ -246,6 +246,8 @@ def _scan(
         size = min(stop - first, 64 * BLOCK_WORDS)
         width = (size + 63) // 64
         for row in range(len(plan.starts)):
+            if lists.limits[row] <= 0:  # no code can be nearer
+                continue
             counters = all_counters[: plan.num_digits[row]]
             for digit in range(len(counters)):
                 plane = min(plan.first_digit + digit, num_planes - 1)
