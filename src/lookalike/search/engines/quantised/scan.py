@@ -33,8 +33,7 @@ from lookalike.search.engines.simd import (
 from lookalike.search.signatures import NUM_CENTRES
 
 _FIRST_TILE = 2  # blocks. Until k images are found, nothing can be ruled out.
-_SHARED_TILE = 16  # blocks whose codes stay in L2 while the queries of a batch take turns
-_FLOATS_AHEAD = 3
+_FLOATS_AHEAD = 3  # rows that are being fetched while one is scored
 
 
 class Pass(NamedTuple):
@@ -162,7 +161,7 @@ def _search(job: Pass, queries: Queries, tile: Tile, found: Found, selection: Se
             _collect(job, queries, row, tile, num_left, found, selection)
             if found.counts[row] > job.k or (is_done and found.counts[row]):
                 _keep_best(found, row, job.k, selection)
-        most = min(2 * most, TILE if len(found.counts) == 1 else _SHARED_TILE)
+        most = min(2 * most, TILE)
 
 
 @subroutine
