@@ -50,8 +50,11 @@ class Point(NamedTuple):
 
 
 def measured(name: str, setting: str, search: Search, queries: np.ndarray, true: np.ndarray) -> Point:
-    recall = np.mean([np.isin(wanted, hits).mean() for wanted, hits in zip(true, search(queries), strict=True)])
-    return Point(name, setting, float(recall), race({name: search}, queries[:100, None])[name].mean(), search)
+    """The recall and the time are of the same queries, each on its own."""
+    search(queries[:1])
+    found, seconds = timed(lambda: [search(query)[0] for query in queries[:, None]])
+    recall = np.mean([np.isin(wanted, hits).mean() for wanted, hits in zip(true, found, strict=True)])
+    return Point(name, setting, float(recall), 1000 * seconds / len(queries), search)
 
 
 def faiss_points(recipe: str, index: Any, queries: np.ndarray, true: np.ndarray) -> Iterator[Point]:

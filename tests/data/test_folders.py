@@ -78,7 +78,7 @@ def test_the_overview_says_how_the_data_was_read(make):
         "Read 12 images in 3 classes, 1 of them tested but not trained on.",
         "The split is given by the folders test, train and val: 6 train, 2 val, 4 test, which search each other.",
         "Skipped 1 (train/cat/empty.jpg): it is empty.",
-        "Passed over 3 other files, in no format that is read: 2 .psd and 1 .txt.",
+        "Passed over 3 other files: 2 .psd and 1 .txt.",
         "Left out 1 photo beside the splits: preview.jpg.",
         "Smallest classes: dog (2), owl (2), cat (8).",
         "Largest classes: cat (8), dog (2), owl (2).",

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as parquet
 import pytest
-from support import ROOT, crop, folder_data
+from support import CLASSES, ROOT, crop, folder_data, write_photos
 
 from lookalike import LookalikeError, PhotoIndex, embed, update_index
 from lookalike.index.info import describe
@@ -26,8 +26,8 @@ def _everything_is_large(monkeypatch):
 
 @pytest.fixture
 def rows(photos, lookalike, tiny_default_backbone):
-    embed(photos, "few")
-    real, random = np.stack(parquet.read_table("few")["embedding"].to_numpy()), np.random.default_rng(0)
+    embed(photos, "few")  # the order of its files follows from the photos' times
+    real, random = np.stack(parquet.read_table("few").sort_by("id")["embedding"].to_numpy()), np.random.default_rng(0)
     vectors = random.choice(real, 6000) + random.normal(0, 0.1, (6000, real.shape[1]))
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
     write_embeddings(Path("few"), Path("rows"), len(vectors), vectors.__getitem__)
@@ -38,26 +38,36 @@ def ids(hits):
     return [int(hit.id) for hit in hits]
 
 
+@pytest.fixture(scope="module")
+def many_photos(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("many"), count=600)
+
+
+@pytest.mark.parametrize("num_bytes", [None, 8])
+def test_the_recall_of_cells_holds_for_other_photos(many_photos, num_bytes):
+    update_index(many_photos, "index", recall=0.95, bytes=num_bytes)
+    index, about = PhotoIndex("index"), describe(Path("index"))
+    assert about["recall"] >= 0.94 and about["cells_searched"] < about["cells"]
+    queries = [crop(name, seed) for name in CLASSES for seed in range(1000, 1100)]
+    pairs = zip(index.search_many(queries), index.search_many(queries, exact=True), strict=True)
+    found = np.mean([np.isin([hit.score for hit in true], [hit.score for hit in hits]) for hits, true in pairs])
+    print("FOUND", found, about)
+    assert about["recall"] - 0.01 <= found < 1
+
+
 @pytest.mark.parametrize("num_bytes", [None, 8])
 def test_cells_serve_filters_groups_pages_and_new_photos(rows, num_bytes):
     update_index("rows", "index", recall=0.95, bytes=num_bytes)
-    index, about, queries = (
-        PhotoIndex("index"),
-        describe(Path("index")),
-        [crop("coffee", seed) for seed in range(50, 70)],
-    )
-    assert about["recall"] >= 0.94 and about["cells_searched"] < about["cells"]
-    pairs = zip(index.search_many(queries), index.search_many(queries, exact=True), strict=True)
-    assert np.mean([np.isin([hit.score for hit in true], [hit.score for hit in hits]) for hits, true in pairs]) >= 0.9
+    index, query = PhotoIndex("index"), crop("coffee", 50)
     for options in (
         {"where": {"price": {"lt": 3}}},
         {"where": {"price": 7}},
         {"one_per_label": True},
         {"offset": 5900},
     ):
-        assert len(set(ids(index.search(queries[0], 50, **options)))) == 50
-    index.add(_png(queries[0]), id="-1")
-    assert ids(index.search(_png(queries[0]), 1)) == [-1]
+        assert len(set(ids(index.search(query, 50, **options)))) == 50
+    index.add(_png(query), id="-1")
+    assert ids(index.search(_png(query), 1)) == [-1]
     update_index("rows", "index", recall=1)
     assert "recall" not in describe(Path("index"))
 

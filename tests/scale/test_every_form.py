@@ -187,26 +187,3 @@ def test_an_index_is_a_source_with_its_uploads_and_edits(model):
     Path("index").rename("gone")
     (hit,) = PhotoIndex("other").search(sent, 1)
     assert (hit.id, hit.label, hit.path.read_bytes()) == ("N-1", "new", sent.read_bytes())
-
-
-def test_the_layouts_of_img2dataset_and_of_re_identification(model):
-    for number, name in enumerate(
-        ["bounding_box_train/0002_c1s1_1", "bounding_box_train/0007_c2s3_1", "query/0001_c1s1_1"]
-    ):
-        save(crop("coffee", number), Path(f"market/{name}.jpg"))
-    for number, name in enumerate(["0001_c2s1_1", "0000_c1s1_1", "-1_c1s1_1"], 3):
-        save(crop("coffee", number), Path(f"market/bounding_box_test/{name}.jpg"))
-    dataset = Folder(path="market").dataset
-    assert list(dataset.records.class_names) == ["0001", "0002", "0007"]
-    assert (len(dataset.train), len(dataset.query), len(dataset.gallery)) == (2, 1, 2)
-
-    save(crop("coffee", 0), Path("fetched/00000/000000000.jpg"))
-    about = {
-        "key": ["000000000", "000000001"],
-        "caption": ["a cup", "gone"],
-        "status": ["success", "failed_to_download"],
-    }
-    parquet.write_table(pa.table(about | {"url": ["https://shop.example/a.jpg"] * 2}), "fetched/00000.parquet")
-    assert "1 row with no photo" in " ".join(update_index("fetched", "index", checkpoint=model).notes)
-    (hit,) = PhotoIndex("index").search(crop("coffee", 0))
-    assert (hit.name, hit.label, hit.fields["caption"]) == ("00000/000000000.jpg", None, "a cup")

@@ -73,7 +73,7 @@ def terms(stored: Signatures) -> np.ndarray:
 
 
 def find_cells(size: int, vectors_of: VectorsOf, terms_of: VectorsOf) -> tuple[np.ndarray, Cells]:
-    """Each image's cell, and the cells, unmeasured. It is spherical k-means (Dhillon and Modha, 2001) about the mean."""
+    """Each image's cell, and the cells, by spherical k-means (Dhillon and Modha, 2001) about the mean."""
     random, count = np.random.default_rng(0), max(min(round(2 * size**0.5), size // 256), 2)
     chosen = np.sort(random.permutation(size)[: _SAMPLE_FOR_EACH_CELL * count])
     sample = np.concatenate([vectors_of(some) for some in chunks(chosen, _ROWS_AT_ONCE)])

@@ -66,7 +66,7 @@ class Listing:
         if not (others := self.other_files - Counter(Path(name).suffix.lower() for name in used)):
             return []
         endings = some_of([f"{count:,} {ending or 'with no ending'}" for ending, count in others.most_common()], 20)
-        return [f"Passed over {counted(others.total(), 'other file')}, in no format that is read: {endings}."]
+        return [f"Passed over {counted(others.total(), 'other file')}: {endings}."]
 
 
 def list_folder(folder: Path, *, remember: bool = False) -> Listing:

@@ -21,7 +21,7 @@ from lookalike.data.sources.folder import Listing, folder_rows, list_folder
 from lookalike.data.sources.manifest import image_columns, local_name, read_manifest, read_rows
 from lookalike.data.sources.pictures import Pictures, stamp_of
 from lookalike.data.sources.remote import LOCAL, Remote, allowed_by, reaching
-from lookalike.data.sources.rows import Rows
+from lookalike.data.sources.rows import Notes, Rows
 from lookalike.data.sources.spelling import plain
 from lookalike.data.sources.table import Table
 from lookalike.data.sources.table_files import TableFiles, bytes_column
@@ -33,6 +33,7 @@ _KINDS = (SHARD_SUFFIXES, (".parquet",), (".jsonl", ".ndjson"))
 _TYPED = sum(_KINDS, ())
 _RANGE = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _MOST_SHARDS = 1_000_000
+_NO_NOTES = Notes()
 
 Reading = Literal["parts", "whole", "keys"]  # some rows at a time; all at once; only their ids and names
 
@@ -130,7 +131,8 @@ def _folder(title: str, pictures: Pictures, separator: str | None) -> Source:
         return Source(title, images, stored.rows, may_repeat=False, embeddings=stored)
     listing = list_folder(root) if isinstance(root, Path) else Listing.of(states)
     if not listing.images and (files := _of_one_kind(listing.tables)):
-        return _tables(title, files, pictures, separator)
+        notes = Notes(skipped=listing.skipped, unreachable=listing.unreachable, remarks=listing.remarks(used=files))
+        return _tables(title, files, pictures, separator, notes)
     rows = folder_rows(listing.images, root)
     if beside := tables_beside(listing.tables, listing.images):
         rows = described(rows, beside, partial(_read_table, pictures), root, separator)
@@ -143,7 +145,10 @@ def _folder(title: str, pictures: Pictures, separator: str | None) -> Source:
     return Source(title, pictures, lambda _: [rows], is_folder=True, may_repeat=bool(beside))
 
 
-def _tables(title: str, files: Sequence[str], pictures: Pictures, separator: str | None) -> Source:
+def _tables(
+    title: str, files: Sequence[str], pictures: Pictures, separator: str | None, rest: Notes = _NO_NOTES
+) -> Source:
+    """`rest` tells of what else their folder holds."""
     column = None
     if files[0].lower().endswith(".parquet"):
         with pictures.open_parquet(files[0]) as file:
@@ -163,7 +168,8 @@ def _tables(title: str, files: Sequence[str], pictures: Pictures, separator: str
         for table in [tables.whole()] if how == "whole" else tables.parts(keys if how == "keys" else None):
             rows = read_rows(table, separator, partial(_names, table, pictures))
             stamps = list(map(pictures.stamp_of_member, rows.names)) if pictures.containers else rows.stamps
-            yield replace(rows, stamps=list(stamps), notes=rows.notes.remarking(*tables.remarks))
+            notes = replace(rows.notes, skipped=rest.skipped, unreachable=rest.unreachable)
+            yield replace(rows, stamps=list(stamps), notes=notes.remarking(*tables.remarks, *rest.remarks))
 
     return Source(title, pictures, read)
 

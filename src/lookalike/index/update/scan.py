@@ -150,7 +150,7 @@ def _with_notes(so_far: Notes, rows: Rows) -> Notes:
     boxes = ["The table's boxes were not used: an index holds whole photos."] * any(rows.boxes)
     problems = [f"Training would refuse this: {problem}" for problem in notes.problems[:1]]
     remarks = list(dict.fromkeys([*so_far.remarks, *boxes, *notes.remarks, *problems]))[:_MOST_REMARKS]
-    unreachable = [*so_far.unreachable, *notes.unreachable]
+    unreachable = list(dict.fromkeys([*so_far.unreachable, *notes.unreachable]))
     return Notes(skipped={**so_far.skipped, **notes.skipped}, unreachable=unreachable, remarks=remarks)
 
 

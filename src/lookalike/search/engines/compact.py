@@ -21,22 +21,23 @@ from lookalike.search.results import Placement, TopK, Wanted
 from lookalike.search.signatures import NUM_CENTRES, Descriptors
 from lookalike.threads import chunks
 
-# The step between 16 even levels that errs least on a Gaussian, in its deviations (Max, 1960).
-_STEP = 0.3352
-_LEVELS = np.arange(NUM_CENTRES) - (NUM_CENTRES - 1) / 2
+# The 16 levels that err least on a Gaussian, in its deviations (Max, 1960).
+_POSITIVE_LEVELS = np.array([0.1284, 0.3880, 0.6568, 0.9423, 1.2562, 1.6180, 2.0690, 2.7326])
+_LEVELS = np.append(-_POSITIVE_LEVELS[::-1], _POSITIVE_LEVELS)
+_EDGES = ((_LEVELS[1:] + _LEVELS[:-1]) / 2).astype(np.float32)
 _ROUNDING = 1e-4  # of a length: far more than float32 loses in a rotation
+_MOST_SPAN = float(np.finfo(np.float32).max / 2)
 _FITTING_SAMPLE = 20_000
-# The share of an error that counts, and the leeway of `fill_bounds`. An error points anywhere, so about a sixteenth of
-# it moves a score. Cells miss a few hits anyway, and these lose far fewer.
-_EXACT, _WITH_CELLS = (1.0, np.inf), (0.1, 2.0)
+# Cells miss a few hits anyway. With them, a bound allows for only so many deviations of an error, and loses far fewer.
+_DEVIATIONS_OF_ERROR, _LEEWAY = 1.5, 1.5
 
 
 class Rotation(NamedTuple):
     """A vector's levels are those of (vector - mean) @ axes.
 
     Attributes:
-        axes: float32 (dim, an even number), of one length, at which the levels lie 1 apart.
-        sizes: float64 (3,): the step between levels, the length of the longest vector, and the unit of the errors.
+        axes: float32 (dim, an even number), of one length, at which the numbers have a deviation of 1.
+        sizes: float64 (3,): the true deviation, the length of the longest vector, and the unit of the errors.
     """
 
     mean: np.ndarray
@@ -61,7 +62,7 @@ class CompactEngine:
     ) -> Self:
         vectors = descriptors.vectors
         numbers = np.arange(len(vectors)) if rows is None else rows
-        mean, axes, step = _fit(vectors[numbers[:: len(numbers) // _FITTING_SAMPLE + 1]])
+        mean, axes, deviation = _fit(vectors[numbers[:: len(numbers) // _FITTING_SAMPLE + 1]])
         codes, errors = np.empty((len(numbers), axes.shape[1] // 2), np.uint8), np.empty(len(numbers), np.float32)
         checksums, longest = np.empty(len(numbers), np.uint32), 0.0
         for some in chunks(np.argsort(numbers), 1024):  # in the order in which they lie
@@ -83,7 +84,7 @@ class CompactEngine:
         columns, positions = columns_of(slice(None), in_one if cells is None else cells, num_cells)
         sample, _ = columns_of(slice(None, None, SAMPLE_STEP), in_one[::SAMPLE_STEP], 1)
         arrays = Scanner(columns, with_positions_times(sample, SAMPLE_STEP)).arrays()
-        arrays |= Rotation(mean, axes, np.array([step, longest, unit * step]))._asdict()
+        arrays |= Rotation(mean, axes, np.array([deviation, longest, unit * deviation]))._asdict()
         arrays["rows"] = np.column_stack([numbers[positions].astype(np.uint32), checksums[positions]])
         return cls(descriptors, rows, arrays)
 
@@ -92,10 +93,10 @@ class CompactEngine:
 
     def search(self, queries: Descriptors, k: int, threads: int, wanted: Wanted) -> TopK:
         """A ValueError if a row that is read has changed since the codes were made."""
-        rotation, vectors = self._rotation, queries.vectors.astype(np.float64, order="C")
-        care = _EXACT if wanted.gates is None else _WITH_CELLS
-        tables, numbers = _tables((queries.vectors - rotation.mean) @ rotation.axes, vectors, rotation.sizes, *care)
-        if not np.isfinite(numbers).all():
+        tables, vectors, numbers = _prepared(
+            np.ascontiguousarray(queries.vectors), *self._rotation, wanted.gates is None
+        )
+        if not sum(numbers[:, SPAN].tolist()) < _MOST_SPAN:  # as with NaN
             norms(queries.vectors)
         floats = Floats(*self._floats, vectors, numbers, np.zeros(len(vectors), int))
         positions, scores = self.scanner.best(tables, np.zeros((len(vectors), 1)), floats, k, threads, wanted)
@@ -130,24 +131,26 @@ def _as_records(vectors: np.ndarray) -> np.ndarray:
 
 
 def _fit(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """The mean, the axes and the step."""
+    """The mean, the axes and the deviation."""
     norms(sample)
     dim, mean = sample.shape[1], sample.mean(axis=0, dtype=np.float64)
     size = max(dim + dim % 2, 4)
-    step = _STEP * np.sqrt(np.square(sample - mean).sum(axis=1).mean() / size) or 1.0
+    deviation = np.sqrt(np.square(sample - mean).sum(axis=1).mean() / size) or 1.0
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0][:dim]
-    return mean.astype(np.float32), (rotation / step).astype(np.float32), float(step)
+    return mean.astype(np.float32), (rotation / deviation).astype(np.float32), float(deviation)
 
 
 @kernel
 def _encode(rotated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's codes, and at least the length of its error, in steps."""
+    """Each row's codes, and at least the length of its error, in deviations."""
     codes, errors = np.zeros((len(rotated), rotated.shape[1] // 2), np.uint8), np.empty(len(rotated), np.float32)
     for row in range(len(rotated)):
         error, length = 0.0, 0.0
         for place in range(rotated.shape[1]):
             value = rotated[row, place]
-            level = int(min(max(value + NUM_CENTRES / 2, 0), NUM_CENTRES - 1))
+            level = 0
+            for edge in range(NUM_CENTRES - 1):
+                level += value > _EDGES[edge]
             codes[row, place >> 1] |= level << 4 * (place & 1)
             error, length = error + (value - _LEVELS[level]) ** 2, length + value * value
         errors[row] = np.sqrt(error) + _ROUNDING * (np.sqrt(length) + 1)
@@ -155,22 +158,31 @@ def _encode(rotated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
-def _tables(
-    rotated: np.ndarray, queries: np.ndarray, sizes: np.ndarray, share: float, leeway: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The queries' tables, and their `Floats.numbers`. This `share` of each error counts."""
-    step, longest, unit = sizes
-    tables, numbers = np.empty((*rotated.shape, NUM_CENTRES)), np.empty((len(queries), 5))
+def _prepared(
+    queries: np.ndarray, mean: np.ndarray, axes: np.ndarray, sizes: np.ndarray, is_exact: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The queries' tables, and their `Floats.queries` and `Floats.numbers`."""
+    (deviation, longest, unit), (dim, size) = sizes, axes.shape
+    tables, numbers, rotated = (
+        np.empty((len(queries), size, NUM_CENTRES)),
+        np.empty((len(queries), 5)),
+        np.empty(size, np.float32),
+    )
     for row in range(len(queries)):
-        squared_length, squared_offset = 0.0, 0.0
-        for value in queries[row]:
-            squared_length += value * value
-        for place in range(rotated.shape[1]):
-            squared_offset += (step * rotated[row, place]) ** 2
+        rotated[:], squared_length, squared_offset = 0, 0.0, 0.0
+        for axis in range(dim):
+            squared_length += np.float64(queries[row, axis]) ** 2
+            centred = queries[row, axis] - mean[axis]
+            for place in range(size):
+                rotated[place] += centred * axes[axis, place]
+        for place in range(size):
+            squared_offset += (deviation * rotated[place]) ** 2
             for level in range(NUM_CENTRES):
-                tables[row, place, level] = (rotated[row, place] - _LEVELS[level]) ** 2 * (-step * step / 2)
-        span = (squared_length + longest * longest) * (1 + 1e-6)  # a score is rounded to float32
-        rounding = (queries.shape[1] + 2) * 2.0**-52 * np.sqrt(squared_length) * longest
-        numbers[row, SPAN], numbers[row, SLACK] = span, _ROUNDING * np.sqrt(squared_offset)
-        numbers[row, ROUNDING], numbers[row, ERROR_UNIT], numbers[row, LEEWAY] = rounding, share * unit, leeway
-    return tables, numbers
+                tables[row, place, level] = (rotated[place] - _LEVELS[level]) ** 2 * (-deviation * deviation / 2)
+        numbers[row, SPAN] = (squared_length + longest * longest) * (1 + 1e-6)  # a score is rounded to float32
+        numbers[row, SLACK] = _ROUNDING * np.sqrt(squared_offset)
+        numbers[row, ROUNDING] = (dim + 2) * 2.0**-52 * np.sqrt(squared_length) * longest
+        # An error points anywhere, so only its share along one axis moves a score.
+        numbers[row, ERROR_UNIT] = unit if is_exact else unit * min(_DEVIATIONS_OF_ERROR / np.sqrt(size), 1)
+        numbers[row, LEEWAY] = np.inf if is_exact else _LEEWAY
+    return tables, queries.astype(np.float64), numbers
