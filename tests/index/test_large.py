@@ -45,14 +45,13 @@ def many_photos(tmp_path_factory):
 
 @pytest.mark.parametrize("num_bytes", [None, 8])
 def test_the_recall_of_cells_holds_for_other_photos(many_photos, num_bytes):
-    update_index(many_photos, "index", recall=0.95, bytes=num_bytes)
+    update_index(many_photos, "index", recall=0.99, bytes=num_bytes)
     index, about = PhotoIndex("index"), describe(Path("index"))
-    assert about["recall"] >= 0.94 and about["cells_searched"] < about["cells"]
+    assert about["recall"] >= 0.985 and about["cells_searched"] < about["cells"] / 2
     queries = [crop(name, seed) for name in CLASSES for seed in range(1000, 1100)]
     pairs = zip(index.search_many(queries), index.search_many(queries, exact=True), strict=True)
     found = np.mean([np.isin([hit.score for hit in true], [hit.score for hit in hits]) for hits, true in pairs])
-    print("FOUND", found, about)
-    assert about["recall"] - 0.01 <= found < 1
+    assert found >= about["recall"] - 0.01
 
 
 @pytest.mark.parametrize("num_bytes", [None, 8])

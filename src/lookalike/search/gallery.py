@@ -148,7 +148,8 @@ class Gallery:
         found = divided._ranked(queries, depth, gates).scores
         is_found = [np.isin(ours[later], theirs) for ours, theirs in zip(scores, found, strict=True)]
         num_read = len(cells.directions) if gates is None else (gates >= scores[:, nearest][:, -1:]).sum(axis=1).mean()
-        divided.cells = cells._replace(measured=np.array([reach, np.mean(is_found), num_read]))
+        # What these queries find beyond that share, queries from elsewhere do not.
+        divided.cells = cells._replace(measured=np.array([reach, min(np.mean(is_found), recall), num_read]))
         return divided
 
     def search(self, queries: Signatures, k: int, *, exact: bool = False) -> TopK:
