@@ -3,6 +3,7 @@
 import datetime
 import io
 import json
+import os
 import shutil
 import tarfile
 import uuid
@@ -24,7 +25,7 @@ from lookalike.data.sources.source import open_source
 from lookalike.files import file_digest
 from lookalike.index.embed import on_ray
 from lookalike.index.embed.on_ray import plan_workers
-from lookalike.index.embed.worker import Part
+from lookalike.index.embed.worker import Done, Part
 
 
 def write_shard(path, members):
@@ -246,17 +247,17 @@ def test_ray_places_its_worker_beside_a_head_without_a_gpu(lookalike, photos, mo
     assert done.total == 48
 
 
-def test_a_part_that_has_killed_three_workers_is_given_up(monkeypatch):
-    def die(*_):
-        raise SystemExit
+def test_ray_gives_up_a_part_that_keeps_killing_its_worker(monkeypatch):
+    def run(parts, _):
+        if parts[0].seen == [7]:
+            os._exit(1)
+        yield Done(1, 1, {}, "float32")
 
-    monkeypatch.setattr("ray.get", lambda value: value)
-    tries, network = (
-        SimpleNamespace(remote=on_ray._Tries().begin),
-        SimpleNamespace(encoder=None, graph=None, graph_precision=""),
-    )
-    worker = on_ray._Worker(SimpleNamespace(run=die), network, "", "cpu", SimpleNamespace(begin=tries))
-    for _ in range(3):
-        with pytest.raises(SystemExit):
-            worker._run(Part(Rows.of(["a.jpg"]), [7], {}))
-    assert "has killed 3 workers" in worker._run(Part(Rows.of(["a.jpg"]), [7], {})).failures["a.jpg"].reason
+    monkeypatch.setattr(on_ray, "available_cores", lambda: 1)
+    parts = [Part(Rows.of([f"{number}.jpg"]), [number], {}) for number in (6, 7, 8)]
+    runner = SimpleNamespace(network=SimpleNamespace(encoder=None, graph=None, graph_precision=""), fit="")
+    done = list(on_ray.run_on_ray("local", SimpleNamespace(run=run), parts, runner, "cpu"))
+    assert sum(each.num_rows for each in done) == 2
+    assert [str(error.reason) for each in done for error in each.failures.values()] == [
+        "the part that it is in has killed 3 workers"
+    ]
