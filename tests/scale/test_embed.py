@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -104,3 +106,21 @@ def test_a_database_that_is_loaded_as_the_manual_says_gives_our_hits(lookalike, 
     first, *others = blocks(PAGE, "python")
     exec(first + next(block for block in others if database in block), names := {})
     assert names["ids"] == ranking("photos.index", "query.jpg")
+
+
+def test_embeddings_are_indexed_without_torch_in_the_users_process(lookalike, photos, model):
+    """The script has no `__main__` guard, and must run once all the same."""
+    embed(photos, "rows", checkpoint=model)
+    Path("script.py").write_text(
+        "import sys, lookalike\n"
+        "print(lookalike.update_index('rows', sys.argv[1], bytes=8).total, 'torch' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "script.py", "apart"], capture_output=True, text=True, check=True)
+    assert done.stdout == "48 False\n"
+    update_index("rows", "together", bytes=8)
+    apart, together = (PhotoIndex(name).search(photos / "coffee/00.jpg", 48) for name in ("apart", "together"))
+    assert [hit.name for hit in apart] == [hit.name for hit in together]
+
+    Path("rows/_encoder.ckpt").write_bytes(b"cut off")
+    done = subprocess.run([sys.executable, "-m", "lookalike", "index", "rows", "new"], capture_output=True, text=True)
+    assert done.returncode and "_encoder.ckpt" in done.stderr and "Traceback" not in done.stderr

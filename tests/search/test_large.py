@@ -57,3 +57,13 @@ def test_cells_keep_their_recall_for_other_queries_and_fill_any_page(recall):
     np.testing.assert_equal(tuple(gallery.search(queries, 10, exact=True)), tuple(true))
     allowed = np.arange(len(vectors)) % 600 == 0
     assert {*gallery.only(allowed).search(queries[[0]], 20).positions[0]} == {*np.flatnonzero(allowed)}
+
+
+@pytest.mark.parametrize("dim", [5, 32, 100, 2048])
+def test_gates_are_the_products_with_the_cells_directions(dim):
+    random = np.random.default_rng(dim)
+    gallery, queries = Gallery(Descriptors(clustered(random, 1500, dim))), clustered(random, 3, dim)
+    cells = gallery.with_cells(0.9).cells._replace(measured=np.array([2.0]))
+    directions = cells.directions[:, :dim] * cells.scales[:, None].astype(float)
+    expected = (queries @ cells.mean_terms)[:, None] + 2 * queries @ directions.T
+    np.testing.assert_allclose(cells.gates(Descriptors(queries)), expected, atol=2e-4)

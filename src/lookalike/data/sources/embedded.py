@@ -67,13 +67,7 @@ class About:
 
 
 def part_names(folder: Pictures) -> list[str]:
-    root = folder.root
-    names = (
-        (path.name for path in root.glob("*"))
-        if isinstance(root, Path)
-        else (name for name, _ in folder.remote.walk(root))
-    )
-    return sorted(name for name in names if name.endswith(".parquet") and not name.startswith(("_", ".")))
+    return sorted(name for name in folder.names() if name.endswith(".parquet") and not name.startswith(("_", ".")))
 
 
 def as_root(photos: str) -> Path | str:
@@ -183,7 +177,7 @@ class Embeddings:
     @functools.cached_property
     def _groups(self) -> tuple[list[tuple[str, int]], np.ndarray]:
         """Each row group's file and number, and its first row."""
-        sizes = {}
+        sizes: dict[tuple[str, int], int] = {}
         for name in self.files:
             with self.folder.open_parquet(name) as file:
                 sizes |= {

@@ -70,6 +70,18 @@ class Pictures:
             return Path(self.root, name)
         return joined(self.root, name)
 
+    def names(self) -> list[str]:
+        """Of what lies in `root`."""
+        if isinstance(self.root, str):
+            return [name for name, _ in self.remote.walk(self.root)]
+        return [self.root.name] if self.root.is_file() else [path.name for path in self.root.glob("*")]
+
+    def as_file(self, name: str, scratch: Path) -> Path:
+        """One behind an address is downloaded into that folder."""
+        if isinstance(place := self.locate(name), str):
+            self.remote.download(place, place := scratch / Path(name).name)
+        return place
+
     def is_local(self, name: str) -> bool:
         return self._container_of(name) is None and isinstance(self.locate(name), Path)
 

@@ -177,11 +177,8 @@ def _tables(
 def _read_table(pictures: Pictures, name: str) -> Table:
     if name.lower().endswith(_TYPED):
         return TableFiles(name, [name], pictures).whole()
-    if isinstance(place := pictures.locate(name), Path):
-        return read_manifest(place)
     with tempfile.TemporaryDirectory() as scratch:
-        pictures.remote.download(place, file := Path(scratch, posixpath.basename(name)))
-        return replace(read_manifest(file), path=place)
+        return replace(read_manifest(pictures.as_file(name, Path(scratch))), path=pictures.locate(name))
 
 
 def _names(table: Table, pictures: Pictures, cells: list[str]) -> list[str]:

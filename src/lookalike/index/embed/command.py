@@ -110,7 +110,7 @@ def embed(
 
 
 def _earlier(output: Output, photos: Source, asked: Asked, scratch: Path) -> About | None:
-    if EMBEDDED not in output.names():
+    if EMBEDDED not in output.place.names():
         return None
     about, root = About.read(output.place), output.place.root
     if about.source != _whole_name(photos.title):
@@ -120,16 +120,10 @@ def _earlier(output: Output, photos: Source, asked: Asked, scratch: Path) -> Abo
         from lookalike.checkpoint.file import read_checkpoint
         from lookalike.index.encoding.fitting import is_default_on
 
-        is_other = not is_default_on(read_checkpoint(_stored_encoder(output, scratch)), asked.backbone)
+        is_other = not is_default_on(read_checkpoint(output.place.as_file(ENCODER, scratch)), asked.backbone)
     if is_other:
         raise LookalikeError(f"{root} is of another encoder, with the fit {about.fit}. Give a new folder.")
     return about
-
-
-def _stored_encoder(output: Output, scratch: Path) -> Path:
-    with output.place.open_file(ENCODER) as file:
-        (scratch / ENCODER).write_bytes(file.read())
-    return scratch / ENCODER
 
 
 def _whole_name(place: str | Path) -> str:
@@ -150,7 +144,7 @@ def _encode(
     if about:
         own = asked.precision or ("int8" if "int8" in about.precision else "float32")
         asked = replace(
-            asked, checkpoint=Given(_stored_encoder(output, scratch), about.encoder), backbone=None, precision=own
+            asked, checkpoint=Given(output.place.as_file(ENCODER, scratch), about.encoder), backbone=None, precision=own
         )
     encoding = Encoding.choose(None, asked).with_graph(
         lambda count: opened_sample(found.files(with_cells=False), count, pictures), found.num_changed

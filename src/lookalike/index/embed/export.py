@@ -36,7 +36,7 @@ def export_parquet(index: Snapshot, target: str | Path) -> None:
             for table in tables:
                 writer.write_table(table)
         return
-    if (output := Output.at(target)).names():
+    if (output := Output.at(target)).place.names():
         raise LookalikeError(f"{target} exists. Delete it, or choose another name.")
     encoder, is_exact = index.header.encoder, isinstance(index.header.layout.example, Descriptors)
     precision = "int8" if encoder.precision == "int8" else index.state.precisions[0]

@@ -37,15 +37,10 @@ class Output:
             return cls(Pictures(address.rstrip("/"), Remote((address,))))
         return cls(Pictures(as_path("The folder", given).absolute()))
 
-    def names(self) -> list[str]:
-        if isinstance(root := self.place.root, str):
-            return [name for name, _ in self.place.remote.walk(root)]
-        return [path.name for path in root.glob("*")] if not root.is_file() else [root.name]
-
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Behind an address there is no lock. Two runs there do work twice, and the next one drops the doubles."""
-        names = [name for name in self.names() if name != _LOCK and not name.startswith(".")]
+        names = [name for name in self.place.names() if name != _LOCK and not name.startswith(".")]
         if names and EMBEDDED not in names and names != [ENCODER]:
             raise LookalikeError(f"{self.place.root} holds other files, and is left as it is. Give a new folder.")
         if isinstance(root := self.place.root, Path):
@@ -55,7 +50,7 @@ class Output:
         except Timeout:
             raise LookalikeError(f"Another process is writing {root}. Wait for it to finish.") from None
         with lock:
-            for name in self.names():
+            for name in self.place.names():
                 if name.startswith((".part-", f".{ENCODER}", f".{EMBEDDED}")):  # what a kill has left
                     self.remove(name)
             yield

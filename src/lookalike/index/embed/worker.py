@@ -15,6 +15,7 @@ from lookalike.images.decode import UnreadableImage
 from lookalike.index.embed.folder import Output, as_table
 from lookalike.index.encoding.records import Found, InMemory, Kept, Reader, RecordCache
 from lookalike.index.storage.vectors import as_records
+from lookalike.index.update.kept import EmbeddingRecords
 from lookalike.index.update.scan import as_files
 from lookalike.search import Descriptors
 from lookalike.threads import chunks
@@ -39,23 +40,6 @@ class Done(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Earlier(Kept):
-    """The embeddings and codes in the output's files."""
-
-    stored: Embeddings
-
-    def has(self, digests: Sequence[bytes]) -> set[bytes]:
-        return {digest for digest, row in zip(digests, self.stored.find(digests), strict=True) if row >= 0}
-
-    def get(self, digests: Sequence[bytes]) -> dict[bytes, bytes]:
-        if not len(places := np.flatnonzero((rows := self.stored.find(digests)) >= 0)):
-            return {}
-        columns = ["embedding", *["signature"] * self.stored.has_signatures]
-        table = np.hstack([self.stored.read(rows[places], column).view(np.uint8) for column in columns])
-        return dict(zip((digests[place] for place in places.tolist()), as_records(table), strict=True))
-
-
-@dataclass(frozen=True)
 class Job:
     """`earlier` are the output's files whose rows have changed. An image that is in one is not encoded again."""
 
@@ -66,9 +50,13 @@ class Job:
     def run(self, parts: Iterable[Part], runner: "Runner", features: RecordCache | None = None) -> Iterator[Done]:
         """`features` are those of the sample that the encoder was fitted on."""
         work, pictures = InMemory(), replace(self.pictures, signed={})
-        cache = RecordCache(
-            lambda: runner, lambda: work, _Earlier(Embeddings(self.output.place, self.earlier)), features=features
-        )
+        earlier = Embeddings(self.output.place, self.earlier)
+
+        def stored(rows: np.ndarray) -> np.ndarray:
+            columns = ["embedding", *["signature"] * earlier.has_signatures]
+            return np.hstack([earlier.read(rows, column).view(np.uint8) for column in columns])
+
+        cache = RecordCache(lambda: runner, lambda: work, EmbeddingRecords(earlier, stored, Kept()), features=features)
 
         def pieces(parts: Iterable[Part]) -> Iterator[Sequence[Found]]:
             for part in parts:

@@ -104,14 +104,14 @@ class Judge:
 
     def rank(self, view: View, query: Signatures, hits: np.ndarray, k: int) -> Ranked:
         """For one query, with its first hits."""
-        if (calibration := self.calibration(view)).space is None or not (labels := self.labels_of(view.snapshot)).names:
+        if (space := self.calibration(view).space) is None or not (labels := self.labels_of(view.snapshot)).names:
             raise NoLabels(
                 f"{view.snapshot.index} has fewer than two labels, so it cannot name one. Index a folder for each "
                 "label, or a table with the column label."
             )
-        names, means = labels.candidates(hits[:HITS_COMPARED], calibration.project)
+        names, means = labels.candidates(hits[:HITS_COMPARED], space.project)
         (vector,) = query_vectors(query, lambda: view.snapshot.encoder.codebook)
-        best, *cosines = likeliest(calibration.project(vector), means, k)
+        best, *cosines = likeliest(space.project(vector), means, k)
         # What lies outside a quantiser's axes is like no image of the index.
         inside = float(np.linalg.norm(vector)) if isinstance(query, Quantised) else 1.0
         scores, rivals = (inside * np.array([shown_score(each, query) for each in own.tolist()]) for own in cosines)

@@ -4,7 +4,6 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from lookalike.errors import LookalikeError
 from lookalike.export.fits import marked_score
 from lookalike.index.identify.confidence import FALSE_ACCEPTS, Confidence, Trials, passed_by
-from lookalike.index.identify.labels import Labels, Project
+from lookalike.index.identify.labels import Labels
 from lookalike.index.identify.own_trials import Asking, Groups, asking, quantising_noise
 from lookalike.index.identify.space import Space
 from lookalike.index.storage.damage import StoredFile, new_name, reading
@@ -75,11 +74,6 @@ class Calibration:
     confidence: Confidence | None = None
     space: Space | None = None
     num_queries: int = 0
-
-    @cached_property
-    def project(self) -> Project:
-        assert self.space is not None
-        return self.space.project
 
     @classmethod
     def stored(cls, index: Snapshot) -> Self | None:

@@ -54,7 +54,7 @@ class Labels:
         if len(self.names) > MOST_COMPARED:
             names = list(dict.fromkeys(label for item in self.snapshot.numbered(hits) for label in item.labels))
             return names, self._projected(names, project)
-        if (known := self._all) is None or known[0] is not project:
+        if (known := self._all) is None or known[0] != project:
             self._all = known = project, self._projected(self.names, project)
         return self.names, known[1]
 

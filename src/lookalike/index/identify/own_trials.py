@@ -115,7 +115,6 @@ class _Turn:
     def __init__(self, labels: Labels, left_out: set[str], refit: Refit | None, space: Space) -> None:
         self._labels, self._left_out, self._refit, self._space = labels, left_out, refit, space
         self._noise, self._random = quantising_noise(labels.snapshot), np.random.default_rng(0)
-        self._project = self._projected  # one object, by which `Labels` knows what it has projected
 
     def trials(self, asked: Asking, *, as_unknown: bool) -> Iterator[Trial]:
         labels, item = self._labels, asked.item
@@ -139,5 +138,5 @@ class _Turn:
     def _later(self, vector: np.ndarray) -> np.ndarray:
         return self._refit.later(vector) if self._refit else vector
 
-    def _projected(self, means: np.ndarray) -> np.ndarray:
+    def _project(self, means: np.ndarray) -> np.ndarray:
         return self._space.project(self._refit.later(means) if self._refit else means)

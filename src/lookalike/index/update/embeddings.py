@@ -19,6 +19,7 @@ from lookalike.index.storage.vectors import Layout
 
 # Otherwise glibc and Arrow keep what the export has freed, which is several copies of the weights.
 _RETURN_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**18), "ARROW_DEFAULT_MEMORY_POOL": "system"}
+_SECONDS_IDLE = 10  # after which that process ends, should this one have been killed
 
 
 @contextmanager
@@ -27,9 +28,7 @@ def with_own_encoder(asked: Asked, embeddings: Embeddings) -> Iterator[Asked]:
     if asked.backbone or (asked.checkpoint and asked.checkpoint.digest != digest):
         raise LookalikeError(f"{folder.root} has its own encoder. Leave --checkpoint and --backbone out.")
     with tempfile.TemporaryDirectory() as scratch:
-        if isinstance(file := folder.locate(ENCODER), str):
-            folder.remote.download(file, file := Path(scratch, ENCODER))
-        yield replace(asked, checkpoint=Given(file, digest))
+        yield replace(asked, checkpoint=Given(folder.as_file(ENCODER, Path(scratch)), digest))
 
 
 def with_written_encoder(index: Path, encoding: Encoding, embeddings: Embeddings) -> tuple[Encoding, list[str]]:
@@ -42,7 +41,7 @@ def with_written_encoder(index: Path, encoding: Encoding, embeddings: Embeddings
     else:
         from loky import ProcessPoolExecutor  # unlike Python's own, it does not run the user's script again
 
-        with ProcessPoolExecutor(1, env=_RETURN_FREED_MEMORY) as process:
+        with ProcessPoolExecutor(1, timeout=_SECONDS_IDLE, env=_RETURN_FREED_MEMORY) as process:
             files, layout, notes = process.submit(_write_encoder, *job).result()
     encoder = StoredEncoder(index, files)
     graph = cache(lambda: stored_graph(encoder, files))

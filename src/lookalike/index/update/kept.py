@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ from lookalike.index.encoding.choice import Encoding
 from lookalike.index.encoding.records import Kept, RecordCache
 from lookalike.index.storage.encoder import StoredEncoder
 from lookalike.index.storage.snapshot import Snapshot
-from lookalike.index.storage.vectors import as_records, pack
+from lookalike.index.storage.vectors import as_records
 from lookalike.search import Quantised
 
 if TYPE_CHECKING:  # a server folds its journal in, and has no pyarrow
@@ -45,10 +45,10 @@ class IndexRecords(Kept):
 
 @dataclass(frozen=True)
 class EmbeddingRecords(Kept):
-    """Records that are made from a folder's embeddings. The `others` come from elsewhere."""
+    """`records_of` gives uint8 (rows, size) for rows of the `embeddings`. The `others` come from elsewhere."""
 
     embeddings: Embeddings
-    coder: Callable[[], Coder | None]
+    records_of: Callable[[np.ndarray], np.ndarray]
     others: Kept
 
     def has(self, digests: Sequence[bytes]) -> set[bytes]:
@@ -59,17 +59,10 @@ class EmbeddingRecords(Kept):
         rows = self.embeddings.find(digests)
         records = self.others.get([digests[place] for place in np.flatnonzero(rows < 0).tolist()])
         if len(places := np.flatnonzero(rows >= 0)):
-            records |= zip(map(digests.__getitem__, places.tolist()), self._records(rows[places]), strict=True)
+            records |= zip(
+                map(digests.__getitem__, places.tolist()), as_records(self.records_of(rows[places])), strict=True
+            )
         return records
-
-    def _records(self, rows: np.ndarray) -> list[bytes]:
-        if (coder := self.coder()) is None:
-            column = "signature" if self.embeddings.has_signatures else "embedding"
-            return as_records(self.embeddings.read(rows, column).view(np.uint8))
-        from threadpoolctl import threadpool_limits
-
-        with threadpool_limits(1, "blas"):  # its threads spin on after a product, on the cores that the rows need
-            return pack(Quantised.from_centres(coder.encode(self.embeddings.read(rows, "embedding"))))
 
 
 def record_cache(index: Path, encoding: Encoding, now: Snapshot | None, embeddings: Embeddings | None) -> RecordCache:
@@ -85,12 +78,23 @@ def record_cache(index: Path, encoding: Encoding, now: Snapshot | None, embeddin
 
     kept = IndexRecords(now) if now and encoding.stored else Kept()
     if embeddings:
-        kept = EmbeddingRecords(embeddings, cache(lambda: _own_coder(index, encoding)), kept)
+        kept = EmbeddingRecords(
+            embeddings, partial(_signatures, embeddings, cache(lambda: _own_coder(index, encoding))), kept
+        )
     records = RecordCache(lambda: encoding.runner, cache(lambda: work(False)), kept)
     if not encoding.is_provisional:
         return records
     kept = IndexRecords(now, now.header.layout.signature_bytes) if now and encoding.has_kept_features else Kept()
     return replace(records, features=RecordCache(records.runner, cache(lambda: work(True)), kept, as_features=True))
+
+
+def _signatures(embeddings: Embeddings, own_coder: Callable[[], Coder | None], rows: np.ndarray) -> np.ndarray:
+    if (coder := own_coder()) is None:
+        return embeddings.read(rows, "signature" if embeddings.has_signatures else "embedding").view(np.uint8)
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):  # its threads spin on after a product, on the cores that the rows need
+        return Quantised.from_centres(coder.encode(embeddings.read(rows, "embedding"))).codes
 
 
 def _own_coder(index: Path, encoding: Encoding) -> Coder | None:

@@ -75,4 +75,4 @@ def next_key(keys: np.ndarray, last: int) -> int:
     start, least = np.uint32(last + 1), np.uint32(_GREATEST_KEY)
     for place in range(len(keys)):
         least = min(least, np.uint32(keys[place] - start))
-    return last + 1 + np.int64(least)
+    return last + 1 + int(least)
