@@ -96,13 +96,13 @@ def built(recipe: str, rows: np.ndarray) -> Any:
     return index
 
 
-def ours(gallery: Gallery, k: int, *, exact: bool = False) -> Search:
-    return lambda queries: gallery.search(Descriptors(queries), k, exact=exact).positions
+def ours(gallery: Gallery, k: int) -> Search:
+    return lambda queries: gallery.search(Descriptors(queries), k).positions
 
 
-def through_index(index: PhotoIndex, k: int, *, exact: bool = False) -> Search:
+def through_index(index: PhotoIndex, k: int) -> Search:
     def search(queries: np.ndarray) -> np.ndarray:
-        found = index.search_many(queries, k, fit=index.fit, exact=exact)
+        found = index.search_many(queries, k, fit=index.fit)
         return np.array([[int(hit.id) for hit in hits] for hits in found])
 
     return search
@@ -127,7 +127,7 @@ def measure_exact(gallery: Gallery, index: PhotoIndex, rows: np.ndarray, queries
     flat, figures = built("Flat", rows), dict[str, Any]()
     for k, suffix in zip(KS, ("", "_k100"), strict=True):
         contestants = {"faiss": lambda some: flat.search(some, k), "ours": ours(gallery, k)}  # noqa: B023
-        ms = beside(contestants | {"index": through_index(index, k, exact=True)}, queries[:50, None])
+        ms = beside(contestants | {"index": through_index(index, k)}, queries[:50, None])
         batch = {name: timed(lambda: search(queries))[1] for name, search in contestants.items()}  # noqa: B023
         figures |= {f"exact{suffix}": ms["faiss"] / ms["ours"], f"exact_index{suffix}": ms["faiss"] / ms["index"]}
         figures |= {f"exact_batch{suffix}": batch["faiss"] / batch["ours"], f"exact_ms{suffix}": ms}
@@ -198,9 +198,7 @@ def indexed(rows: np.ndarray, photos: Sequence[Path], work: Path) -> PhotoIndex:
     for number, photo in enumerate(photos):
         shutil.copy(photo, work / "photos" / f"{number}{photo.suffix}")
     embed(work / "photos", work / "few", backbone="resnet18", precision="float32")
-    update_index(
-        write_embeddings(work / "few", work / "rows", len(rows), rows.__getitem__), work / "index", recall=RECALL
-    )
+    update_index(write_embeddings(work / "few", work / "rows", len(rows), rows.__getitem__), work / "index")
     return PhotoIndex(work / "index")
 
 
@@ -224,6 +222,8 @@ def main() -> None:
         index, stored = indexed(rows, photos[:600], Path(scratch)), Descriptors(rows)
         exact = Gallery(stored, threads=1, arrays=Gallery(stored).arrays())
         figures = {"rows": len(rows), **measure_exact(exact, index, rows, queries)}
+        update_index(Path(scratch, "rows"), Path(scratch, "index"), recall=RECALL)
+        index.reload()
         with_cells, points = measure_cells(exact, index, rows, queries, options.recipes)
     show(figures | with_cells, options.json)
     if options.plot:
