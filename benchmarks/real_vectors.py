@@ -34,7 +34,7 @@ from lookalike.search import Descriptors, Gallery, reference
 
 RECIPES = ("PQ64x4fs,RFlat", "IVF1024,PQ128x4fs,RFlat", "IVF1024,RaBitQfs,RFlat", "IVF1024,SQ8", "HNSW16")
 KS, RECALL = (10, 100), 0.99
-REACHES = (0.6, 0.7, 0.8, 0.9, 1, 1.15, 1.5, 2)  # as shares of the one that this recall takes
+REACHES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1, 1.15, 1.5, 2)  # as shares of the one that this recall takes
 NUM_ASKING, NUM_QUERIES, NUM_TIMED = 125, 1000, 200
 _BREADTHS = (4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 
@@ -178,7 +178,7 @@ def draw(points: Sequence[Point], size: int, file: Path) -> None:
     figure, axes = plot.subplots(figsize=(8.5, 3.8), layout="constrained")
     for name, own in itertools.groupby(points, lambda point: point.name):
         best = best_of(list(own))
-        style = {"color": "#1d5fd1", "linewidth": 2.5, "zorder": 3} if "Lookalike" in name else {"linewidth": 1}
+        style = {"color": "black", "linewidth": 2.5, "zorder": 3} if "Lookalike" in name else {"linewidth": 1}
         label, marker = name if "Lookalike" in name else f"faiss {name}", "*" if "exact" in name else "o"
         times, recalls = [each.ms for each in best], [each.recall for each in best]
         axes.plot(times, recalls, marker=marker, markersize=12 if "exact" in name else 4, label=label, **style)
