@@ -19,7 +19,8 @@ def test_every_adapter_learns_and_merges_to_the_same_features(name):
     for weight in backbone.parameters():  # some start at 0, which would hide their branch
         weight.add_(0.05 * torch.randn_like(weight))
     extractor, images = Extractor(backbone, LastLayers()), torch.randint(256, (2, 3, NETWORKS[name], NETWORKS[name]))
-    extractor.precision, keys, before = torch.float32, backbone.state_dict().keys(), extractor(images)
+    extractor.precision = torch.float32
+    keys, before = backbone.state_dict().keys(), extractor(images)
     extractor.unfreeze(1 if "beit" in name else "all", lora_rank=2)
     torch.testing.assert_close(extractor(images), before, rtol=1e-3, atol=1e-3)
 
