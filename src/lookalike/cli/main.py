@@ -1,5 +1,7 @@
 """The `lookalike` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
@@ -47,6 +49,9 @@ def _program(
 
 
 def main() -> NoReturn:
+    # Python's last collections take two seconds once torch is loaded. A user's own code may need them, to close a file.
+    if sys.argv[1:2] not in (["train"], ["eval"], ["reproduce"]):
+        atexit.register(gc.freeze)
     exit_after(lambda: dispatch(sys.argv[1:]))
 
 
