@@ -4,7 +4,8 @@
     python benchmarks/encoding.py --photos PHOTOS --labelled HOLIDAYS GROCERIES --checkpoint runs/hdsh --json
 
 The plain peer is the faster of a transformers loop, at its best precision and batch size, and ONNX Runtime in float32.
-OpenVINO runs where it is installed. Without --photos, they are views of the demo's photographs.
+The sides take turns, and each figure is a median over the rounds. OpenVINO runs where it is installed.
+Without --photos, they are views of the demo's photographs.
 """
 
 import argparse
@@ -26,7 +27,7 @@ from typing import Any
 import httpx
 import numpy as np
 import torch
-from measuring import show
+from measuring import ROUNDS, show
 from PIL import Image
 from releases import python, release_environment
 from serving import LOOKALIKE, seconds
@@ -98,60 +99,83 @@ def peers(work: Path) -> dict[str, dict[str, Any]]:
 def fastest(ways: dict[str, Any], photos: Sequence[Path]) -> str:
     for encode in ways.values():
         encode(photos[:2])
-    return min(ways, key=lambda name: seconds(lambda: ways[name](photos)))
+    times = in_turns({name: partial(seconds, partial(encode, photos)) for name, encode in ways.items()})
+    return min(times, key=times.__getitem__)
+
+
+def in_turns(contestants: dict[str, Callable[[], float]]) -> dict[str, float]:
+    """Each one's median result. They take turns, so that a change in the machine's load hits all alike."""
+    rounds = [{name: measure() for name, measure in contestants.items()} for _ in range(ROUNDS)]
+    return {name: statistics.median(each[name] for each in rounds) for name in contestants}
+
+
+def copied(photos: Sequence[Path], folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for number, photo in enumerate(photos):
+        shutil.copy(photo, folder / f"{number}{photo.suffix}")
+    return folder
+
+
+def measure_first_index(work: Path, photos: Sequence[Path]) -> dict[str, float]:
+    """It leaves today's index in `work`."""
+
+    def first_index(index: Path, environment: dict[str, str] | None) -> float:
+        shutil.rmtree(index, ignore_errors=True)
+        return seconds(lambda: python("-m", "lookalike", "index", source, index, environment=environment))
+
+    source, release = copied(photos, work / "photos"), release_environment(work / "release")
+    times = in_turns(
+        {"then": partial(first_index, work / "earlier", release), "now": partial(first_index, work / "index", None)}
+    )
+    return {"first_index": times["then"] / times["now"], "first_index_seconds": times}
 
 
 def measure_speed(work: Path, photos: Sequence[Path]) -> dict[str, Any]:
-    """The rate is that of an update with new photos, less the time of one with a single new photo."""
-
-    def with_photos(some: Sequence[Path]) -> Path:
-        (work / "photos").mkdir(exist_ok=True)
-        for photo in some:
-            shutil.copy(photo, work / "photos" / f"{photos.index(photo)}.jpg")
-        return work / "photos"
-
-    def first_index(name: str, environment: dict[str, str] | None) -> float:
-        return seconds(
-            lambda: python("-m", "lookalike", "index", work / "photos", work / name, environment=environment)
-        )
-
-    with_photos(photos[:FIRST])
-    then, now = first_index("earlier", release_environment(work / "release")), first_index("index", None)
-    figures: dict[str, Any] = {"first_index": then / now, "first_index_seconds": now}
+    """Our rate is that of an update with new photos, less the time of one with a single new photo."""
+    figures: dict[str, Any] = measure_first_index(work, photos[:FIRST])
 
     # In the precision that it has chosen, and as a model that is not fitted again.
     figures["precision"] = precision = IndexStore(work / "index").read_finished().header.encoder.precision
     model = shutil.copy(next(work.glob("index/encoder-*")), work / "model")
-    update_index(work / "photos", work / "index", checkpoint=model, precision=precision)
+    update_index(copied(photos[:1], work / "photos"), work / "started", checkpoint=model, precision=precision)
 
     def update(some: Sequence[Path]) -> float:
-        return seconds(partial(update_index, with_photos(some), work / "index"))
+        shutil.rmtree(work / "growing", ignore_errors=True)
+        index = shutil.copytree(work / "started", work / "growing")
+        return seconds(partial(update_index, copied([photos[0], *some], work / "photos"), index))
 
-    fixed = min(update([photo]) for photo in photos[FIRST : FIRST + 2])
-    more, ways = photos[FIRST + 2 :], peers(work)
-    rates = {"ours": (len(more) - 1) / (update(more) - fixed)}
-    for kind, own in ways.items():
-        figures[f"{kind}_peer"] = name = fastest(own, photos[:NUM_TRIED])
-        rates[kind] = len(some := more[: MORE // 2]) / seconds(lambda: own[name](some))  # noqa: B023
-    figures |= {"index_speedup": rates["ours"] / rates["plain"], "photos_per_second": rates}
+    def rate(encode: Callable[[Sequence[Path]], None]) -> float:
+        return len(more) / seconds(lambda: encode(more))
+
+    more, ways = photos[FIRST:], peers(work)
+    best = {kind: fastest(own, photos[:NUM_TRIED]) for kind, own in ways.items()}
+    contestants = {kind: partial(rate, ways[kind][name]) for kind, name in best.items()}
+    rates = in_turns({"ours": lambda: (len(more) - 1) / (update(more) - update(more[:1])), **contestants})
+    figures |= {"peers": best, "index_speedup": rates["ours"] / rates["plain"], "photos_per_second": rates}
     figures["over_openvino"] = rates["ours"] / rates["openvino"] if "openvino" in rates else None
     singly = {name: way for name, way in ways["plain"].items() if name.endswith(" 1")}
     return figures | measure_requests(work / "index", singly[fastest(singly, photos[:8])], photos[:NUM_REQUESTS])
 
 
-def measure_requests(index: Path, plain: Callable[[Sequence[Path]], None], photos: Sequence[Path]) -> dict[str, float]:
+def measure_requests(index: Path, plain: Callable[[Sequence[Path]], None], photos: Sequence[Path]) -> dict[str, Any]:
+    def request(photo: Path) -> None:
+        client.post("/search", content=photo.read_bytes()).raise_for_status()
+
+    def median_ms(ask: Callable[[Path], None]) -> float:
+        return 1000 * statistics.median(seconds(partial(ask, photo)) for photo in photos)
+
     command = [*LOOKALIKE, "serve", str(index), "--port", "0", "--no-access-log"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            with httpx.Client(
-                base_url=re.findall(r"http://\S+", server.stdout.readline())[0], trust_env=False
-            ) as client:
-                asking = (partial(client.post, "/search", content=each.read_bytes()) for each in photos)
-                ours = [seconds(lambda ask=ask: ask().raise_for_status()) for ask in asking]
+            address = re.findall(r"http://\S+", server.stdout.readline())[0]
+            with httpx.Client(base_url=address, trust_env=False) as client:
+                ms = in_turns(
+                    {"ours": partial(median_ms, request), "plain": partial(median_ms, lambda one: plain([one]))}
+                )
         finally:
             server.terminate()
-    theirs = statistics.median(seconds(lambda: plain([each])) for each in photos)  # noqa: B023
-    return {"request_speedup": theirs / statistics.median(ours), "request_ms": 1000 * statistics.median(ours)}
+    return {"request_speedup": ms["plain"] / ms["ours"], "request_ms": ms}
 
 
 def mean_ap(source: Path, index: Path, **options: Any) -> float:
