@@ -13,6 +13,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import argparse
 import contextlib
 import copy
+import gc
 import itertools
 import shutil
 import sys
@@ -221,6 +222,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
         index, stored = indexed(rows, photos[:600], Path(scratch)), Descriptors(rows)
         exact = Gallery(stored, threads=1, arrays=Gallery(stored).arrays())
+        gc.freeze()  # one collection among torch's objects takes as long as a hundred searches, which need no torch
         figures = {"rows": len(rows), **measure_exact(exact, index, rows, queries)}
         update_index(Path(scratch, "rows"), Path(scratch, "index"), recall=RECALL)
         index.reload()
