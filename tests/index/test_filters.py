@@ -12,6 +12,7 @@ from lookalike import LookalikeError, PhotoIndex, load, update_index
 from lookalike.images.decode import ImageSource
 from lookalike.index.filters import parse_conditions
 from lookalike.index.hits import Options
+from lookalike.index.identify.own_trials import QuantisingLoss
 
 pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
 QUERY = crop("coffee", 99)
@@ -95,11 +96,11 @@ def test_the_suggested_min_score_has_the_rates_that_searching_gives(lookalike, o
     shutil.copy("photos/coffee/00.jpg", "photos/coffee/copy.jpg")
     update_index("photos", "index", **options)
     index, kept, turned_away = PhotoIndex("index"), [], []
-    suggestion = index.suggest_min_score()
+    suggestion, ratio = index.suggest_min_score(), QuantisingLoss.in_index(index._searcher.snapshot).score_ratio
     for path in Path("photos").glob("*/*"):
         (item,) = index._searcher.snapshot.named([f"{path.parent.name}/{path.name}"])
         query = item if options else ImageSource(path)  # a short signature asks as it is stored
-        (hits,) = index._searcher.search([query], Options(200, min_score=suggestion.min_score))
+        (hits,) = index._searcher.search([query], Options(200, min_score=suggestion.min_score / ratio))
         kept.append(any(hit.path.read_bytes() != path.read_bytes() for hit in hits))
         turned_away.append(all(hit.label == path.parent.name for hit in hits))
     assert 0.8 < np.mean(kept) < 1 and np.mean(turned_away) >= 0.95

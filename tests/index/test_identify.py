@@ -5,13 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support import CLASSES, crop, naive_ap, save
 
 from lookalike import LookalikeError, PhotoIndex, update_index
 from lookalike.index.identify.confidence import Confidence, Trials, passed_by
+from lookalike.index.identify.own_trials import QuantisingLoss
 from lookalike.index.info import describe
 from lookalike.inspection.evaluate import calibration_error
+from lookalike.nn.quantisers import AdditiveQuantiser
 
 pytestmark = pytest.mark.usefixtures("tiny_default_backbone", "lookalike")
 
@@ -54,6 +57,18 @@ def test_it_names_what_it_holds_and_a_product_from_the_moment_it_is_added(index,
     for view in (1, 2):
         index.add(save(product(number, view), Path(f"{view}.png")), "new", id=f"new-{view}")
     assert index.identify(product(number, 0)).candidates[0].label == "new"
+
+
+@pytest.mark.parametrize("fall", [0, 0.5, 1.5], ids=["whitened", "gentle", "steep"])
+def test_a_signatures_scores_are_put_on_the_scale_of_its_images(fall):
+    random, deviations = np.random.default_rng(0), np.arange(1, 257) ** (-fall / 2)
+    pairs = (random.normal(size=(4000, 256)) + random.normal(size=(2, 4000, 256))) * deviations
+    first, second = torch.nn.functional.normalize(torch.from_numpy(pairs).float(), dim=2)
+    quantiser = AdditiveQuantiser(256, 32)
+    quantiser.fit(first)
+    stored, asking = (quantiser.decode(quantiser.encode(each)) for each in (first, second))
+    by_image, by_signature = (float((query * stored).sum(dim=1).mean()) for query in (second, asking))
+    assert QuantisingLoss.of(quantiser.coder()).score_ratio == pytest.approx(by_image / by_signature, rel=0.1)
 
 
 def test_each_box_gets_an_answer_and_an_index_without_labels_says_so(index, lookalike):

@@ -12,7 +12,7 @@ from lookalike.errors import LookalikeError
 from lookalike.export.fits import marked_score
 from lookalike.index.identify.confidence import FALSE_ACCEPTS, Confidence, Trials, passed_by
 from lookalike.index.identify.labels import Labels
-from lookalike.index.identify.own_trials import Asking, Groups, asking, quantising_noise
+from lookalike.index.identify.own_trials import Asking, Groups, asking
 from lookalike.index.identify.space import Space
 from lookalike.index.storage.damage import StoredFile, new_name, reading
 from lookalike.index.storage.snapshot import Snapshot
@@ -120,8 +120,7 @@ def measure(view: View, false_accepts: float) -> Calibration:
         return unlabelled
     confidence = Confidence.fitted(Trials(*map(np.array, zip(*trials, strict=True))), false_accepts)
     to_strangers = np.fmax([each.to_stranger for each in asked], refitted)
-    # A signature that asks lacks its image's noise, and so scores higher.
-    to_strangers = to_strangers[~np.isnan(to_strangers)] / np.hypot(1, np.linalg.norm(quantising_noise(index)))
+    to_strangers = to_strangers[~np.isnan(to_strangers)]
     least = passed_by(to_strangers, false_accepts) if len(to_strangers) >= FEWEST_PHOTOS else None
     space = Space.fitted(list(groups.vectors.values()))
     return replace(unlabelled, suggestion=_suggestion(index, asked, least), confidence=confidence, space=space)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from lookalike.index.views import View
 from lookalike.search import concatenate
 from lookalike.search.codebook import as_query
 from lookalike.threads import chunks
+
+if TYPE_CHECKING:
+    from lookalike.search.beam import Coder
 
 _FOLDS, _AT_ONCE, _MOST_HITS, _STRANGERS_COMPARED = 10, 64, 512, 8
 _SPACE_WORK = 2**28  # the number of rows for a space, times their squared length
@@ -28,7 +31,7 @@ class Asking(NamedTuple):
 
     Attributes:
         others: its first hits, but for copies of it. `strangers` are those of other labels.
-        to_other: the best of their scores, or NaN. So is `to_stranger`.
+        to_other: the best score that its image would get with those, or NaN. So is `to_stranger`.
         is_alone: in its label.
     """
 
@@ -42,12 +45,13 @@ class Asking(NamedTuple):
 
 def asking(view: View, labels: Labels, sample: Sequence[Item]) -> Iterator[Asking]:
     index, num_classes = view.snapshot, len(view.snapshot.encoder.metadata.class_names)
+    ratio = QuantisingLoss.in_index(index).score_ratio
     for items in chunks(sample, _AT_ONCE):
         stored = view.signatures[[item.number for item in items]]
         queries = [as_query(stored[[row]], lambda: index.encoder.codebook, num_classes) for row in range(len(items))]
         owns = [np.concatenate([np.empty(0, np.int64), *map(labels.rows, item.labels)]) for item in items]
         found = view.search(concatenate(queries), min(max(map(len, owns)) + HITS_COMPARED, _MOST_HITS))
-        for item, own, hits, scores in zip(items, owns, *found, strict=True):
+        for item, own, hits, scores in zip(items, owns, found.positions, ratio * found.scores, strict=True):
             is_other = ~np.isin(hits, [copy.number for copy in index.showing([item.picture])])
             is_stranger = is_other & ~np.isin(hits, own)
             # Where a large label fills all the hits, a stranger scores no more than the last of them.
@@ -56,16 +60,38 @@ def asking(view: View, labels: Labels, sample: Sequence[Item]) -> Iterator[Askin
             yield Asking(item, hits[is_other][:1], hits[is_stranger][:_STRANGERS_COMPARED], *best, len(own) == 1)  # type: ignore[call-arg, arg-type]
 
 
-def quantising_noise(index: Snapshot) -> np.ndarray:
-    """On each axis, the deviation of what an image's query holds beyond its signature, whose length is 1.
+class QuantisingLoss(NamedTuple):
+    """What an image's query holds beyond its signature, whose length is 1.
 
-    The quantiser has shared out its bits by the axes' variances, so those follow from the shares that it codes.
+    Attributes:
+        noise: its deviation on each axis.
+        gain: similar images share some of that, and so score this much higher than if it were only noise. It is 1
+            where whole axes are dropped, and most where all are blurred alike, as after whitening.
     """
-    if (coder := index.encoder.coder) is None or len(coder.centres) + 1 != len(index.encoder.codebook.centres):
-        return np.zeros(1)
-    shares = coder.coded_shares.astype(np.float64).clip(max=0.999)
-    variances = (1 - shares) ** (-2 / 3)
-    return np.sqrt(variances * (1 - shares) / (variances @ shares))
+
+    noise: np.ndarray
+    gain: float
+
+    @classmethod
+    def in_index(cls, index: Snapshot) -> Self:
+        if (coder := index.encoder.coder) is None or len(coder.centres) + 1 != len(index.encoder.codebook.centres):
+            return cls(np.zeros(1), 1.0)
+        return cls.of(coder)
+
+    @classmethod
+    def of(cls, coder: "Coder") -> Self:
+        shares = coder.coded_shares.astype(np.float64).clip(max=0.999)
+        variances = (1 - shares) ** (-2 / 3)  # the quantiser has shared out its bits by them
+        coded = variances @ shares
+        # A query also reaches outside the quantiser's axes, which counts only where the variances hardly fall.
+        outside = (len(coder.mean) - len(shares)) * variances.min() * shares.min() / shares.max()
+        inside = np.sqrt(variances.sum() / (variances.sum() + outside))
+        return cls(np.sqrt(variances * (1 - shares) / coded), float(inside * coded / (variances @ shares**2)))
+
+    @property
+    def score_ratio(self) -> float:
+        """A hit's score for an image, over that for its signature."""
+        return self.gain / float(np.hypot(1, np.linalg.norm(self.noise)))
 
 
 @dataclass(frozen=True)
@@ -114,12 +140,12 @@ class Groups:
 class _Turn:
     def __init__(self, labels: Labels, left_out: set[str], refit: Refit | None, space: Space) -> None:
         self._labels, self._left_out, self._refit, self._space = labels, left_out, refit, space
-        self._noise, self._random = quantising_noise(labels.snapshot), np.random.default_rng(0)
+        self._loss, self._random = QuantisingLoss.in_index(labels.snapshot), np.random.default_rng(0)
 
     def trials(self, asked: Asking, *, as_unknown: bool) -> Iterator[Trial]:
         labels, item = self._labels, asked.item
         (vector,) = labels.vectors(np.array([item.number]))
-        query = self._space.project(self._later(vector + self._noise * self._random.normal(size=len(vector))))
+        query = self._space.project(self._later(vector + self._loss.noise * self._random.normal(size=len(vector))))
         names, means = labels.candidates(np.append(asked.others, asked.strangers), self._project)
         means = means[:, [name not in self._left_out and name not in item.labels for name in names]]
         counts = {label: len(labels.rows(label)) for label in item.labels if not as_unknown}
@@ -127,13 +153,14 @@ class _Turn:
         if means.shape[1] and (as_unknown or rest):
             means = np.concatenate([self._project(np.array(rest)), means], axis=1) if rest else means
             (best,), (score,), (rival,) = likeliest(query, means, 1)
-            yield score, score - rival, best < len(rest), as_unknown
+            yield self._loss.gain * score, self._loss.gain * (score - rival), best < len(rest), as_unknown
 
     def to_stranger(self, asked: Asking) -> float:
         if self._refit is None or not len(asked.strangers):
             return math.nan
         vectors = self._labels.vectors(np.append(asked.item.number, asked.strangers))
-        return float((unit(self._refit.known(vectors[1:])) @ self._later(vectors[0])).max())
+        cosines = unit(self._refit.known(vectors[1:])) @ self._later(vectors[0])
+        return self._loss.score_ratio * float(cosines.max())
 
     def _later(self, vector: np.ndarray) -> np.ndarray:
         return self._refit.later(vector) if self._refit else vector

@@ -7,9 +7,10 @@ import numpy as np
 
 _DAMPING = 2.0  # a direction is halved where it varies six times as much within labels as the mean one
 _SHRINKAGE = 0.1  # of the mean variance, added to each before whitening
-# Of a whitening with shrinkage: about how much of its first axis's scale is the data's own. And the share of its axes
-# that are chance, where it has as many as images.
-_FIRST_LEVERAGE, _CHANCE_AXES = 0.9, 0.1
+_FIRST_LEVERAGE = 0.9  # about how much of the scale of a whitening's first axis is the data's own, and not shrinkage
+# Some of a whitening's last axes only describe the very images that it was fitted on, and a later image has little on
+# them. Their share is this times its axes for each image. It is larger where it could choose among many directions.
+_CHANCE_AXES, _CHANCE_AXES_IF_CHOSEN = 0.1, 0.7
 
 
 class Space(NamedTuple):
@@ -65,7 +66,9 @@ class Refit(NamedTuple):
         mean, losses = others.mean(axis=0), 1 - 1 / np.sqrt(1 - variances / whole)
         own_axes = _spectrum(unit(_shortened(others - mean, axes, losses)))[1]
         rank = min(len(others) - 1, len(mean))
-        return cls(mean, axes, losses, own_axes[: int(rank * (1 - _CHANCE_AXES * rank / len(others)))])
+        per_image = rank / len(others)
+        by_chance = per_image * np.interp(per_image, [0, 1], [_CHANCE_AXES_IF_CHOSEN, _CHANCE_AXES])
+        return cls(mean, axes, losses, own_axes[: int(rank * (1 - by_chance))])
 
     def known(self, vectors: np.ndarray) -> np.ndarray:
         return _shortened(vectors - self.mean, self.axes, self.losses)
