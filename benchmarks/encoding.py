@@ -31,7 +31,7 @@ from measuring import ROUNDS, show
 from PIL import Image
 from releases import python, release_environment
 from serving import LOOKALIKE, seconds
-from serving_photos import write_views
+from serving_photos import copied, write_views
 from transformers import AutoModel
 
 from lookalike import update_index
@@ -107,14 +107,6 @@ def in_turns(contestants: dict[str, Callable[[], float]]) -> dict[str, float]:
     """Each one's median result. They take turns, so that a change in the machine's load hits all alike."""
     rounds = [{name: measure() for name, measure in contestants.items()} for _ in range(ROUNDS)]
     return {name: statistics.median(each[name] for each in rounds) for name in contestants}
-
-
-def copied(photos: Sequence[Path], folder: Path) -> Path:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    for number, photo in enumerate(photos):
-        shutil.copy(photo, folder / f"{number}{photo.suffix}")
-    return folder
 
 
 def measure_first_index(work: Path, photos: Sequence[Path]) -> dict[str, float]:

@@ -15,7 +15,6 @@ import contextlib
 import copy
 import gc
 import itertools
-import shutil
 import sys
 import tempfile
 import time
@@ -28,6 +27,7 @@ import numpy as np
 from embedding_folders import write_embeddings
 from measuring import race, require_equal, show
 from patch_vectors import DIM, patch_vectors
+from serving_photos import copied
 
 from lookalike import PhotoIndex, embed, update_index
 from lookalike.data.sources.folder import list_images
@@ -195,10 +195,7 @@ def draw(points: Sequence[Point], size: int, file: Path) -> None:
 
 def indexed(rows: np.ndarray, photos: Sequence[Path], work: Path) -> PhotoIndex:
     """Any encoder of as many dimensions does, as the queries are rows."""
-    (work / "photos").mkdir()
-    for number, photo in enumerate(photos):
-        shutil.copy(photo, work / "photos" / f"{number}{photo.suffix}")
-    embed(work / "photos", work / "few", backbone="resnet18", precision="float32")
+    embed(copied(photos, work / "photos"), work / "few", backbone="resnet18", precision="float32")
     update_index(write_embeddings(work / "few", work / "rows", len(rows), rows.__getitem__), work / "index")
     return PhotoIndex(work / "index")
 

@@ -1,6 +1,7 @@
-"""The photos, real and made up, of `serving.py`."""
+"""The photos, real and made up, of the benchmarks that index and serve."""
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
@@ -60,3 +61,12 @@ def made_up_sketches(count: int, least_cosine: float) -> np.ndarray:
 
 def _unit(rows: np.ndarray) -> np.ndarray:
     return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+
+
+def copied(photos: Sequence[Path], folder: Path) -> Path:
+    """The folder then holds these alone, named by their numbers."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for number, photo in enumerate(photos):
+        shutil.copy(photo, folder / f"{number}{photo.suffix}")
+    return folder

@@ -8,8 +8,8 @@ import numpy as np
 _DAMPING = 2.0  # a direction is halved where it varies six times as much within labels as the mean one
 _SHRINKAGE = 0.1  # of the mean variance, added to each before whitening
 _FIRST_LEVERAGE = 0.9  # about how much of the scale of a whitening's first axis is the data's own, and not shrinkage
-# Some of a whitening's last axes only describe the very images that it was fitted on, and a later image has little on
-# them. Their share is this times its axes for each image. It is larger where it could choose among many directions.
+# A whitening's last axes describe only the images that it was fitted on. Their share is axes / images, times a factor:
+# the first where there are as many axes as images, rising to the second where a few axes were chosen from many.
 _CHANCE_AXES, _CHANCE_AXES_IF_CHOSEN = 0.1, 0.7
 
 
