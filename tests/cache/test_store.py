@@ -61,3 +61,16 @@ def test_a_full_disk_costs_only_the_work(tmp_path, cold_cache, monkeypatch):
         patch.setattr(Path, "open", full)
         assert remembered(file, "question", lambda _: "first") == "first"
     assert [remembered(file, "question", lambda _, text=text: text) for text in ("second", "third")] == ["second"] * 2
+
+
+def test_a_value_is_found_though_another_thread_has_just_read_the_new_entries(tmp_path, monkeypatch):
+    Store(tmp_path, 1000).put(["a", "b"], [b"1", b"2"])
+    store = Store(tmp_path, 1000)
+    refresh = store._refresh
+
+    def after_another_thread():
+        refresh()
+        return refresh()
+
+    monkeypatch.setattr(store, "_refresh", after_another_thread)
+    assert store.get(["b", "c"]) == [b"2", None]

@@ -37,8 +37,10 @@ class Store:
         self._own_state = (0, 0)  # the process that writes to it, and its size
 
     def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        values = self._look_up(keys)
-        return self._look_up(keys) if None in values and self._refresh() else values
+        known = self._runs
+        if None in (values := self._look_up(keys)):
+            self._refresh()
+        return values if self._runs is known else self._look_up(keys)  # another thread may have read the new entries
 
     def put(self, keys: Sequence[str], values: Sequence[bytes]) -> None:
         entries = np.empty(len(keys), _ENTRY)
@@ -77,19 +79,18 @@ class Store:
                     os.utime(file.name)
         return values
 
-    def _refresh(self) -> bool:
-        """Reads the entries that were written since the last time. Whether there were any."""
+    def _refresh(self) -> None:
+        """Reads the entries that were written since the last time."""
         with _thread_lock(os.getpid()):
             news = [self._new_entries(file) for file in sorted(_files(self.folder, ".index"), key=os.fspath)]
             if not (parts := [part for part in news if part is not None]):
-                return False
+                return
             runs = list(self._runs)
             while runs and len(runs[-1][0]) <= 2 * sum(len(hashes) for hashes, _ in parts):
                 parts.insert(0, runs.pop())
             hashes, places = map(np.concatenate, zip(*parts, strict=True))
             order = np.argsort(hashes, kind="stable")
             self._runs = [*runs, (hashes[order], places[order])]
-            return True
 
     def _new_entries(self, file: os.DirEntry[str]) -> tuple[np.ndarray, np.ndarray] | None:
         if file.name not in self._read_so_far:
